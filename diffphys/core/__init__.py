@@ -1,0 +1,25 @@
+"""What all solvers share: precision, errors, status, argument checks and loops."""
+
+import jax
+
+from .arguments import as_float, is_traced, require_choice, require_count
+from .errors import InputError, SolverError
+from .loops import checkpointed_scan
+from .named import NamedParameters
+from .status import AbstractResult, Status, nan_where
+
+jax.config.update("jax_enable_x64", True)
+
+__all__ = [
+    "AbstractResult",
+    "InputError",
+    "NamedParameters",
+    "SolverError",
+    "Status",
+    "as_float",
+    "checkpointed_scan",
+    "is_traced",
+    "nan_where",
+    "require_choice",
+    "require_count",
+]

@@ -1,0 +1,49 @@
+"""Checks and conversions of arguments, made in Python before anything is compiled."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.core import Tracer
+from jaxtyping import Array, Float
+
+from .errors import InputError
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is under `jit`, `vmap` or differentiation."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_float(name: str, value: Any) -> Float[Array, "..."]:
+    """`value` as a float64 array, so that it is a leaf that can be fitted and batched."""
+    try:
+        array = jnp.asarray(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be a number or an array of numbers, not {value!r}.") from error
+    if jnp.iscomplexobj(array):
+        raise InputError(f"{name} must be real, not complex.")
+    return jnp.asarray(array, dtype=jnp.float64)
+
+
+def require_count(name: str, value: Any, minimum: int = 0, maximum: int = 2**31 - 1) -> int:
+    """A whole number that fixes a shape or a number of steps, and so cannot be traced."""
+    if is_traced(value):
+        raise InputError(f"{name} fixes the number of steps and cannot be traced: pass a Python int.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} must be a whole number, not {value!r}.") from None
+    if not minimum <= count <= maximum:
+        raise InputError(f"{name} must be between {minimum} and {maximum}, not {count}.")
+    return count
+
+
+def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    """Refuse an option that is not one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -1,0 +1,66 @@
+"""How a solve reports failure, with and without tracing."""
+
+import enum
+from collections.abc import Mapping
+from typing import ClassVar, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from .arguments import is_traced
+from .errors import SolverError
+
+Tree = TypeVar("Tree")
+
+
+class Status(enum.IntEnum):
+    """The values of `result.status`. The numbers never change."""
+
+    OK = 0
+    INVALID_INPUT = 1
+    NOT_CONVERGED = 2
+    UNSTABLE = 3
+    UNRESOLVED = 4
+
+
+class AbstractResult(eqx.Module):
+    """A result with a status for each member of a batch. `advice` says what each failure calls for."""
+
+    status: eqx.AbstractVar[Int[Array, "..."]]
+    advice: ClassVar[Mapping[Status, str]] = {}
+
+    @property
+    def ok(self) -> Bool[Array, "..."]:
+        """Whether the solve succeeded."""
+        return self.status == Status.OK.value
+
+    @property
+    def message(self) -> str:
+        """The first failure in words, or "ok". Needs concrete values."""
+        codes = np.asarray(self.status)
+        failed = np.flatnonzero(codes)
+        if not failed.size:
+            return "ok"
+        status = Status(codes.flat[failed[0]])
+        text = self.advice.get(status, status.name.lower().replace("_", " "))
+        return (
+            f"{failed.size} of {codes.size} failed, first number {failed[0]}: {text}" if codes.ndim else text
+        )
+
+    def check(self) -> Self:
+        """Raise `SolverError` if the solve failed, else return the result. Does nothing under tracing."""
+        if not is_traced(self) and np.any(np.asarray(self.status)):
+            raise SolverError(self.message)
+        return self
+
+
+def nan_where(bad: Bool[Array, "..."], tree: Tree) -> Tree:
+    """Turn the floating-point leaves of `tree`, and their derivatives, to NaN where `bad`.
+
+    It multiplies, because selecting with `where` would leave a plausible derivative of zero.
+    """
+    factor = jnp.where(bad, jnp.nan, 1.0)
+    return jax.tree.map(lambda x: x * factor.astype(x.dtype) if eqx.is_inexact_array(x) else x, tree)
