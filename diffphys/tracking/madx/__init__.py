@@ -1,0 +1,5 @@
+"""Reading and writing rings in the MAD-X language."""
+
+from .reader import read_madx
+
+__all__ = ["read_madx"]

@@ -1,0 +1,219 @@
+"""The syntax inside a statement: expressions, conditions, lists of attributes and the members of a LINE."""
+
+import functools
+import itertools
+import math
+import re
+from typing import Any, NamedTuple
+
+from ...core import InputError
+from ..beam import ELECTRON_MASS, MUON_MASS, PROTON_MASS, SPEED_OF_LIGHT
+from ..expressions import OPERATIONS, Expression
+from .source import NAME, STRING, excerpt
+
+CONSTANTS = {
+    "pi": math.pi,
+    "twopi": 2 * math.pi,
+    "degrad": 180 / math.pi,
+    "raddeg": math.pi / 180,
+    "e": math.e,
+    "amu0": 4e-7 * math.pi,
+    "emass": ELECTRON_MASS,
+    "mumass": MUON_MASS,
+    "nmass": 0.93956542052,
+    "umass": 0.93149410242,
+    "pmass": PROTON_MASS,
+    "clight": SPEED_OF_LIGHT,
+    "qelect": 1.602176634e-19,
+    "hbar": 6.582119569e-25,
+    "erad": 2.8179403262e-15,
+    "prad": 2.8179403262e-15 * ELECTRON_MASS / PROTON_MASS,
+    "version": 50902.0,
+}
+MOST_PARENTHESES = 1000
+
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[ed][+-]?[0-9]+)?"
+_GRAMMAR = rf"""
+?sum: product | "+" product | "-" product -> negate | sum PLUS product -> binary | sum MINUS product -> binary
+?product: power | product TIMES power -> binary | product OVER power -> binary
+?power: atom | power RAISED atom -> binary
+?atom: NUMBER -> number | NAME -> name | NAME "->" NAME -> attribute | NAME "%" NAME "->" NAME -> beam
+     | NAME "(" sum ")" -> function | "(" sum ")"
+
+?condition: all | condition "||" all -> either
+?all: test | all "&&" test -> both
+?test: sum COMPARISON sum -> compare | "(" condition ")"
+
+members: "(" member ("," member?)* ")"
+?member: NAME -> use | NAME members -> use | members -> group | "-" member -> reflect | NUMBER "*" member -> times
+
+PLUS: "+"
+MINUS: "-"
+TIMES: "*"
+OVER: "/"
+RAISED: "^"
+COMPARISON: "==" | "<>" | "<=" | ">=" | "<" | ">"
+NAME: /[a-z_][a-z0-9_.$]*/
+NUMBER: /{_NUMBER}/
+%ignore /\s+/
+"""
+_SIGNED_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[+-]?[0-9]++)?")
+_NAME = re.compile(NAME)
+_PLAIN_MEMBERS = re.compile(rf"\(\s*+{NAME}(?:\s*+,\s*+{NAME})*+\s*+\)")
+_CALL = re.compile(rf"(?<![a-z0-9_.$])({NAME})\s*+\(")
+_FIELD = re.compile(rf"(?:[^,{{\"']++|\{{[^{{}}]*+\}}|{STRING}|[{{\"'])++")
+_ATTRIBUTE = re.compile(rf"(-?)\s*+({NAME})\s*+(?:(:?)\s*+=\s*+(.+))?", re.DOTALL)
+_NOT_IMPLEMENTED = {
+    **dict.fromkeys(("ranf", "gauss", "tgauss"), "draws random numbers"),
+    **dict.fromkeys(("table", "tabindex", "tabstring"), "reads the results of MAD-X's own commands"),
+}
+
+
+class Member(NamedTuple):
+    """`count` times a name, a line with arguments or an unnamed group; reflected if `reverse`."""
+
+    name: str | None
+    members: tuple["Member", ...] = ()
+    count: int = 1  # pyright: ignore[reportIncompatibleMethodOverride]
+    reverse: bool = False
+
+
+class Attribute(NamedTuple):
+    """One `name=value` of a command. A bare name has no text; a negated one has the text "false"."""
+
+    name: str
+    text: str | None
+    deferred: bool
+
+
+class _Actions:
+    """What each rule of the grammar builds. Expressions are lists of tokens in postfix order."""
+
+    def number(self, parts: list[Any]) -> list[Any]:
+        return [float(parts[0].replace("d", "e"))]
+
+    def name(self, parts: list[Any]) -> list[Any]:
+        return [CONSTANTS.get(parts[0], str(parts[0]))]
+
+    def attribute(self, parts: list[Any]) -> list[Any]:
+        return ["->".join(parts)]
+
+    def beam(self, parts: list[Any]) -> list[Any]:
+        return ["{}%{}->{}".format(*parts)]
+
+    def negate(self, parts: list[Any]) -> list[Any]:
+        return [*parts[0], "-()"]
+
+    def function(self, parts: list[Any]) -> list[Any]:
+        return [*parts[1], f"{parts[0]}()"]
+
+    def binary(self, parts: list[Any]) -> list[Any]:
+        left, operation, right = parts
+        left += [*right, str(operation)]
+        return left
+
+    # A condition is a list too: comparisons (left, operator, right) joined by "&&" and "||" in postfix order.
+    def compare(self, parts: list[Any]) -> list[Any]:
+        return [(tuple(parts[0]), str(parts[1]), tuple(parts[2]))]
+
+    def both(self, parts: list[Any]) -> list[Any]:
+        return self.binary([parts[0], "&&", parts[1]])
+
+    def either(self, parts: list[Any]) -> list[Any]:
+        return self.binary([parts[0], "||", parts[1]])
+
+    def members(self, parts: list[Any]) -> tuple[Member, ...]:
+        return tuple(parts)
+
+    def use(self, parts: list[Any]) -> Member:
+        return Member(str(parts[0]), *parts[1:])
+
+    def group(self, parts: list[Any]) -> Member:
+        return Member(None, parts[0])
+
+    def reflect(self, parts: list[Any]) -> Member:
+        return parts[0]._replace(reverse=not parts[0].reverse)
+
+    def times(self, parts: list[Any]) -> Member:
+        count = self.number(parts)[0]
+        if not count.is_integer():
+            raise InputError(f"A line is repeated a whole number of times, not {excerpt(parts[0])}.")
+        return parts[1]._replace(count=min(int(count) * parts[1].count, 10**18))
+
+
+@functools.cache
+def _parser() -> Any:
+    import lark
+
+    return lark.Lark(_GRAMMAR, parser="lalr", start=["sum", "condition", "members"], transformer=_Actions())
+
+
+def _parse(text: str, start: str, what: str, most_parentheses: int = MOST_PARENTHESES) -> Any:
+    import lark
+
+    if text.count("(") > most_parentheses:
+        depths = itertools.accumulate(1 if bracket == "(" else -1 for bracket in re.findall(r"[()]", text))
+        if max(depths) > most_parentheses:
+            raise InputError(f"Parentheses are nested more than {most_parentheses} deep.")
+    try:
+        return _parser().parse(text, start=start)
+    except lark.UnexpectedInput as fault:
+        at_end = getattr(getattr(fault, "token", None), "type", "") == "$END"
+        where = "it ends too early" if at_end else f"unexpected {excerpt(text[fault.pos_in_stream :])}"
+        if re.search(r"[-+*/^]\s*[-+]", text) and start != "members":
+            where += ". MAD-X needs parentheses around a sign that follows an operator, as in 2*(-3)"
+        elif "\n" in text:
+            where += ". Is a ';' or a ',' missing?"
+        raise InputError(
+            f"Cannot read {what} {excerpt(text)}: {where.rstrip('.')}" + "."[: where[-1] != "?"]
+        ) from None
+
+
+def _check_functions(text: str) -> None:
+    for name in _CALL.findall(text):
+        if name in _NOT_IMPLEMENTED:
+            raise InputError(f"{name}() is not supported: it {_NOT_IMPLEMENTED[name]}.")
+        if f"{name}()" not in OPERATIONS:
+            raise InputError(f"MAD-X has no function {excerpt(name)}.")
+
+
+def simple_expression(text: str) -> Expression | None:
+    """A lone number or name, as most values are, read without the parser. None for anything else."""
+    if _SIGNED_NUMBER.fullmatch(text):
+        return (float(text),)
+    return (CONSTANTS.get(text, text),) if _NAME.fullmatch(text) else None
+
+
+def parse_expression(text: str) -> Expression:
+    """An arithmetic expression."""
+    _check_functions(text)
+    return tuple(_parse(text, "sum", "the expression"))
+
+
+def parse_condition(text: str) -> list[Any]:
+    """The condition of IF or WHILE: comparisons (left, operator, right), "&&" and "||" in postfix order."""
+    _check_functions(text)
+    return _parse(text, "condition", "the condition")
+
+
+def parse_members(text: str) -> tuple[Member, ...]:
+    """The parenthesised members of a LINE."""
+    if _PLAIN_MEMBERS.fullmatch(text):
+        return tuple(map(Member, _NAME.findall(text)))
+    return _parse(text, "members", "the line", most_parentheses=100)
+
+
+def split_fields(text: str) -> list[str]:
+    """The parts between the commas that are outside braces and strings."""
+    return [field for part in _FIELD.findall(text) if (field := part.strip())]
+
+
+def parse_attributes(text: str) -> list[Attribute]:
+    """The attributes of a command or an element, with their values as text."""
+    attributes = []
+    for field in split_fields(text):
+        match = _ATTRIBUTE.fullmatch(field)
+        if not match or (match[1] and match[4]):
+            raise InputError(f"Cannot read the attribute {excerpt(field)}: expected name=value.")
+        attributes.append(Attribute(match[2], "false" if match[1] else match[4], bool(match[3])))
+    return attributes
