@@ -1,0 +1,121 @@
+"""The user's function of the parameter vector, traced once, and its compiled derivatives."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..core import InputError, require_choice
+from .parameters import Parameters
+from .trees import Matrix, Vector
+
+_CHUNK = 32  # derivatives carried through the model at a time, which bounds the memory
+
+
+class Model:
+    """`flatten(function(params))` as a function of the free parameters.
+
+    Attributes:
+        traced: The function of `(x, parameters.arrays)`. It is jitted, so that every derivative reuses
+            the one trace made here, but it is never compiled on its own.
+        size: The length of its output.
+        eps: The rounding error of its output's type.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        flatten: Callable[[Any], Array],
+        parameters: Parameters,
+        mode: str,
+    ) -> None:
+        require_choice("mode", mode, ("auto", "forward", "reverse"))
+        if not callable(function):
+            raise InputError(f"The first argument must be a function of the parameters, not {function!r}.")
+        self.parameters = parameters
+        self._function = function
+        self._mode = mode
+        self.arrays = jax.tree.map(jnp.asarray, parameters.arrays)
+        self.traced = jax.jit(lambda x, arrays: flatten(function(parameters.build(x, arrays))))
+        output = self.traced.trace(parameters.initial, self.arrays).out_info
+        self.size: int = output.size
+        self.eps = float(jnp.finfo(output.dtype).eps)
+        self._jacobian = self.differentiate(self.traced, self.size)
+
+    def value_and_jacobian(self, x: Vector) -> tuple[Vector, Matrix]:
+        """The output and its derivatives, from one compiled function."""
+        return self._jacobian(x, self.arrays)
+
+    def differentiate(
+        self, function: Callable[..., Array], rows: int
+    ) -> Callable[[Vector, Any], tuple[Vector, Matrix]]:
+        """Compile, on first use, `function(x, arguments)` with the Jacobian of its first `rows` outputs."""
+        count = self.parameters.initial.size
+        cheapest = "reverse" if (rows == 1 < count) or count > max(_CHUNK, 4 * rows) else "forward"
+        modes = sorted(_MODES, key=lambda mode: mode != cheapest) if self._mode == "auto" else [self._mode]
+        compiled = None
+
+        def compile_in(mode: str, x: Vector, arguments: Any) -> Any:
+            def both(x: Array, arguments: Any) -> tuple[Array, Array]:
+                return _MODES[mode](lambda x: function(x, arguments), x, rows)
+
+            return jax.jit(both).lower(x, arguments).compile()
+
+        def evaluate(x: Vector, arguments: Any) -> tuple[Vector, Matrix]:
+            nonlocal compiled
+            if compiled is None:
+                try:
+                    compiled = compile_in(modes[0], x, arguments)
+                except (TypeError, ValueError, NotImplementedError):
+                    # A custom_vjp has no forward mode, and a while_loop has no reverse mode.
+                    if len(modes) == 1:
+                        raise
+                    compiled = compile_in(modes[1], x, arguments)
+            value, jacobian = compiled(x, arguments)
+            return np.asarray(value, dtype=float), np.asarray(jacobian, dtype=float)
+
+        return evaluate
+
+    def refuse_start(self, value: Vector, jacobian: Matrix) -> NoReturn:
+        """Say why the model is not finite at the start, in the words of its own solver if it has any."""
+        self._function(self.parameters.build(self.parameters.initial, self.arrays))
+        if bad := np.count_nonzero(~np.isfinite(value)):
+            problem = f"{bad} of its {value.size} values are NaN or infinite"
+        elif (columns := np.flatnonzero(~np.isfinite(jacobian).all(axis=0))).size:
+            problem = f"its derivative with respect to {self.parameters.names[columns[0]]!r} is not finite"
+        else:
+            problem = "the squares of its residuals overflow"
+        raise InputError(f"The model is invalid at the start: {problem}. Start from other values.")
+
+
+def _forward(function: Callable[[Array], Array], x: Array, rows: int) -> tuple[Array, Array]:
+    along = jax.vmap(lambda tangent: jax.jvp(function, (x,), (tangent,)), out_axes=(None, 0))
+    # Each chunk repeats the value, so that the compiled program holds one copy of the model, not two.
+    values, columns = _over_unit_vectors(along, x.size, x)
+    return values[0], columns.reshape(-1, values.shape[1])[: x.size, :rows].T
+
+
+def _reverse(function: Callable[[Array], Array], x: Array, rows: int) -> tuple[Array, Array]:
+    value, pull_back = jax.vjp(function, x)
+    if rows == 1:
+        return value, pull_back(jnp.zeros_like(value).at[0].set(1))[0][None]
+    (jacobian,) = _over_unit_vectors(jax.vmap(pull_back), rows, value)
+    return value, jacobian.reshape(-1, x.size)[:rows]
+
+
+def _over_unit_vectors(function: Callable[[Array], Any], count: int, like: Float[Array, " k"]) -> Any:
+    """`function` of the first `count` unit vectors, in equal chunks along a new leading axis."""
+
+    def chunk(indices: Array) -> Any:
+        return function(jax.nn.one_hot(indices, like.size, dtype=like.dtype))
+
+    chunks = math.ceil(count / _CHUNK)
+    indices = jnp.arange(chunks * math.ceil(count / chunks)).reshape(chunks, -1)
+    return jax.lax.map(chunk, indices) if chunks > 1 else jax.tree.map(lambda y: y[None], chunk(indices[0]))
+
+
+_MODES = {"forward": _forward, "reverse": _reverse}
