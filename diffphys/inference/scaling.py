@@ -1,0 +1,60 @@
+"""Units for the parameters and the objective in which a gradient method sees numbers of order one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .curvature import hessian_times
+from .linearization import column_norms
+from .objective import FEW, AbstractObjective, Point
+from .trees import Vector
+
+
+class Units(NamedTuple):
+    """A typical step of each parameter, and the change in the objective that such steps bring."""
+
+    x: Vector
+    value: float
+
+
+def sizes(x: Vector) -> Vector:
+    """The size of each parameter. Of one at zero nothing is known, so it gets 1."""
+    return np.where(x == 0, 1.0, np.abs(x))
+
+
+def choose_units(objective: AbstractObjective, point: Point) -> Units:
+    """Units from the curvature along each parameter or, for many parameters, from the size of each array."""
+    gradient = point.gradient * objective.movable(point)
+    if point.x.size > FEW:
+        steps = _by_array(objective, point)
+        return Units(steps, float(np.linalg.norm(steps * gradient)) or 1.0)
+    size = sizes(point.x)
+    if point.residuals is not None:
+        curvature, gain = 2 * column_norms(point) ** 2, 2 * point.value
+    else:
+        columns = [hessian_times(objective, point, direction) for direction in np.diag(size)]
+        curvature = np.abs(np.diag(np.array(columns))) / size
+        # Where the loss is nearly straight, a parameter's size says more than its curvature.
+        curvature = np.maximum(
+            curvature, np.abs(gradient) / (10 * size) * ((point.x != 0) | (curvature == 0))
+        )
+        gain = float(np.sum(gradient**2 / np.where(curvature > 0, curvature, np.inf)))
+    steps = np.where(curvature > 0, np.sqrt(gain / curvature), size)
+    # Weak parameters would leap onto plateaus from which they never return.
+    steps = np.where(point.x == 0, steps, np.minimum(steps, 10 * size))
+    steps = np.where(np.isfinite(steps) & (steps > 0), steps, size)
+    return Units(np.minimum(steps, objective.bounds.upper - objective.bounds.lower), gain or 1.0)
+
+
+def _by_array(objective: AbstractObjective, point: Point) -> Vector:
+    steps = np.ones(point.x.size)
+    for group in objective.model.parameters.groups:
+        size = np.sqrt(np.mean(point.x[group] ** 2))
+        if size == 0 and point.gradient[group].any():
+            direction = np.zeros(point.x.size)
+            direction[group] = -point.gradient[group] / np.abs(point.gradient[group]).max()
+            curvature = abs(hessian_times(objective, point, direction) @ direction)
+            size = abs(point.gradient @ direction) / curvature if curvature else 0.0
+        # Arrays of ordinary size keep their units, so that a network trains at its usual learning rates.
+        steps[group] = 1.0 if size == 0 or 1e-2 <= size <= 10 else size
+    return steps
