@@ -1,0 +1,184 @@
+"""Least-squares fits with errors."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import numpy as np
+
+from ..core import InputError
+from .bounds import Bounds
+from .linearization import is_solved
+from .model import Model
+from .objective import FEW, ChiSquare, Point
+from .observations import Observations
+from .parameters import Parameters
+from .probes import Verdict
+from .results import AbstractSearchResult, axes, search_fields
+from .scaling import sizes
+from .search import check_options, search
+from .trees import Matrix, Vector
+from .uncertainty import Uncertainty, estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class FitResult(AbstractSearchResult):
+    """The result of `fit`. It prints as a summary.
+
+    Attributes:
+        params: The best parameters, shaped like `start`.
+        errors: One standard deviation, shaped like `start`: zero if fixed, infinite if undetermined.
+        names: The free parameters, in the order of `values`, `covariance` and `correlation`.
+        chi2: The sum of squared residuals, weighted by the errors of the data.
+        dof: The number of real data less the number of free parameters.
+        at_bounds: The names of the parameters that ended on a bound.
+        history: `chi2` at the start and after each step.
+    """
+
+    errors: Any
+    chi2: float
+    dof: int = eqx.field(static=True)
+    _uncertainty: Uncertainty
+    _data: Vector
+    _sigma: Vector | None
+    _prediction: Vector
+
+    @property
+    def covariance(self) -> Matrix:
+        """The covariance of the parameters. An undetermined one has inf on the diagonal and NaN beside."""
+        return self._uncertainty.covariance
+
+    @property
+    def correlation(self) -> Matrix:
+        """The covariance divided by the errors, or NaN where an error is zero or infinite."""
+        errors = self._uncertainty.errors
+        with np.errstate(invalid="ignore"):
+            return self.covariance / errors / errors[:, None]
+
+    @property
+    def degenerate(self) -> list[dict[str, float]]:
+        """The changes that leave the prediction as it is, to first order, each as `{name: amount}`."""
+        return [self._combination(row) for row in self._uncertainty.null]
+
+    def plot(self, ax: "Axes | None" = None, *, x: Any = None) -> "Axes":
+        """Draw the data with their errors and the fitted prediction, against `x` or the data's index."""
+        where = np.arange(self._data.size) if x is None else np.ravel(x)
+        if where.size != self._data.size:
+            raise InputError(f"x has {where.size} entries, but the data have {self._data.size}.")
+        ax, order = axes(ax), np.argsort(where)
+        ax.errorbar(where, self._data, yerr=self._sigma, fmt="o", markersize=3, label="data")
+        ax.plot(where[order], self._prediction[order], "x" if where.size < 10 else "-", label="fit", zorder=3)
+        title = f"χ² = {self.chi2:.5g}, dof = {self.dof}" + ("" if self.converged else " (not converged)")
+        ax.set(title=title, xlabel="data point" if x is None else "")
+        ax.legend()
+        return ax
+
+    def __repr__(self) -> str:
+        errors, null = self._uncertainty.errors, self._uncertainty.null
+        quality = f"chi2 = {self.chi2:.6g}, dof = {self.dof}"
+        if self.dof > 0:
+            quality += f", chi2/dof = {self.chi2 / self.dof:.4g}"
+        lines = [self._headline(), quality, self._parameter_table(errors)]
+        if np.isnan(errors).all():
+            lines.append("No errors: the Jacobian is too large, or the fit was interrupted before it.")
+        elif self._sigma is None:
+            has_scatter = len(self.names) - len(null) < self._data.size
+            source = "come from the scatter of the residuals" if has_scatter else "are unknown"
+            lines.append(f"No sigma or covariance was given, so the errors {source}.")
+        if len(null):
+            lines.append(f"Degenerate directions, which the data do not determine: {len(null)}")
+        for row in null[:5]:
+            terms = [f"{amount:+.3g} {name}" for name, amount in self._combination(row).items()]
+            lines.append("  " + " ".join(terms[:6]) + " ..." * (len(terms) > 6))
+        return "\n".join(lines + ["  ..."] * (len(null) > 5))
+
+    def _combination(self, row: Vector) -> dict[str, float]:
+        return {self.names[i]: float(row[i]) for i in np.flatnonzero(row)}
+
+
+def fit(
+    predict: Callable[[Any], Any],
+    start: Any,
+    data: Any,
+    sigma: Any = None,
+    covariance: Any = None,
+    free: str | Iterable[str] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    method: Any = "lm",
+    *,
+    max_steps: int | None = None,
+    mode: str = "auto",
+    progress: bool | None = None,
+) -> FitResult:
+    r"""Minimise $\chi^2 = r^T C^{-1} r$, where $r$ is `predict(params) - data`.
+
+    A fit that does not converge warns, and returns its best point with `converged` False.
+
+    Args:
+        predict: A JAX function from an object like `start` to an array or pytree shaped like `data`.
+            Where it or a derivative is not finite, the step is shortened.
+        start: A dict of numbers and arrays, an Equinox module, or an object with named parameters.
+        data: An array or a pytree, real or complex.
+        sigma: Standard deviations: a number, or shaped like `data`. With neither this nor
+            `covariance`, the parameter errors come from the scatter of the residuals.
+        covariance: The matrix $C$, in the order in which `data` is written.
+        free: The names to vary, such as `"potential.depth"`; a prefix frees all below it. All by default.
+        bounds: `{name: (lower, upper)}`, with None for an open end.
+        method: "lm" (Levenberg-Marquardt), "lbfgs", "adam" or an optax optimiser.
+        max_steps: By default 1000 for "lm" and 5000 for the others.
+        mode: The mode of differentiation: "forward", "reverse", or "auto" for the cheaper that works.
+        progress: Whether to show a progress bar. By default only terminals and notebooks get one.
+    """
+    check_options(method, ("lm", "lbfgs", "adam"), max_steps)
+    parameters = Parameters(start, free)
+    box = Bounds(parameters, bounds)
+    observations = Observations(data, sigma, covariance)
+    model = Model(predict, observations.flatten, parameters, mode)
+    # With few parameters the Jacobian, which the errors need anyway, also gives the gradient.
+    objective = ChiSquare(model, box, observations, method == "lm" or len(parameters.names) <= FEW)
+
+    with np.errstate(all="ignore"):  # trial points overflow, and are then rejected
+        first = objective.start()
+        outcome = None
+        if (weights := _balancing_weights(first)) is not None:
+            balanced = objective.reweighted(weights)
+            outcome = search(balanced, balanced.start(), method, max_steps, progress)
+            tolerance = 100 * objective.precision
+            is_met = outcome.point.value < tolerance**2 or is_solved(outcome.point, tolerance)
+            if not is_met and outcome.verdict is not Verdict.INTERRUPTED:
+                outcome = weights = None
+        outcome = outcome or search(objective, first, method, max_steps, progress)
+        point = outcome.point
+        if outcome.verdict is not Verdict.INTERRUPTED:
+            point = objective.with_jacobian(point)
+        uncertainty = estimate(point, model.eps, observations.sigma is not None, weights)
+
+    outcome.warn_unless_converged("fit")
+    assert point.residuals is not None
+    return FitResult(
+        **search_fields(objective, outcome),
+        errors=parameters.zeros_with(uncertainty.errors),
+        chi2=float(outcome.history[-1]),
+        dof=observations.values.size - len(parameters.names),
+        _uncertainty=uncertainty,
+        _data=observations.values,
+        _sigma=observations.sigma,
+        _prediction=point.residuals.prediction,
+    )
+
+
+def _balancing_weights(point: Point) -> Vector | None:
+    """Weights that even out targets of very different size, such as a tune and an emittance.
+
+    If all targets can be met, weights do not change the solution, only the ease of finding it. So they
+    are tried when there are no more targets than parameters, and dropped if a residual remains.
+    """
+    if point.residuals is None or point.residuals.jacobian is None:
+        return None
+    residuals, jacobian = point.residuals.values, point.residuals.jacobian
+    if residuals.size > point.x.size:
+        return None
+    size = np.maximum(np.linalg.norm(jacobian * sizes(point.x), axis=1), np.abs(residuals))
+    return 1 / size if size.max() > 1e3 * size.min() > 0 else None

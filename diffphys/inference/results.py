@@ -1,0 +1,92 @@
+"""What the results of `fit` and `minimize` share, and tables for printing."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from ..core import AbstractResult, Status
+from .objective import AbstractObjective
+from .probes import Verdict
+from .search import Outcome
+from .trees import Vector
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_ROWS = 30
+
+
+class AbstractSearchResult(AbstractResult):
+    """The end of a search.
+
+    Attributes:
+        params: The best parameters, shaped like `start`.
+        names: The free parameters, one name for each number.
+        values: Their best values, in that order.
+        at_bounds: The names of those that ended on a bound.
+        history: The objective at the start and, at the best point so far, after each step.
+    """
+
+    params: Any
+    values: Vector
+    history: Vector
+    status: Int[Array, ""]  # pyright: ignore[reportIncompatibleVariableOverride]
+    names: tuple[str, ...] = eqx.field(static=True)
+    at_bounds: tuple[str, ...] = eqx.field(static=True)
+    _reason: str = eqx.field(static=True)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the result passed the tests for a local minimum."""
+        return bool(self.ok)
+
+    @property
+    def message(self) -> str:
+        """Why the search did not converge and what to change, or "ok"."""
+        return "ok" if self.converged else f"Not converged: {self._reason}."
+
+    def _headline(self) -> str:
+        steps = f"{len(self.history) - 1} step{'s' * (len(self.history) != 2)}"
+        return f"Converged in {steps}." if self.converged else f"NOT CONVERGED after {steps}: {self._reason}."
+
+    def _parameter_table(self, errors: Vector | None = None) -> str:
+        rows = [["parameter", "value", *(["error"] if errors is not None else []), ""]]
+        for i, name in enumerate(self.names[:MOST_ROWS]):
+            error = [] if errors is None else [f"{errors[i]:.3g}"]
+            rows.append([name, f"{self.values[i]:.10g}", *error, "on a bound" * (name in self.at_bounds)])
+        return table(rows, len(self.names) - MOST_ROWS)
+
+
+def search_fields(objective: AbstractObjective, outcome: Outcome) -> dict[str, Any]:
+    """The fields of `AbstractSearchResult`."""
+    parameters, x = objective.model.parameters, outcome.point.x
+    status = Status.OK if outcome.verdict is Verdict.CONVERGED else Status.NOT_CONVERGED
+    return {
+        "params": parameters.build(x, parameters.arrays),
+        "values": x,
+        "history": outcome.history,
+        "status": jnp.asarray(status.value),
+        "names": parameters.names,
+        "at_bounds": tuple(parameters.names[i] for i in np.flatnonzero(objective.bounds.touched(x))),
+        "_reason": outcome.verdict.value,
+    }
+
+
+def table(rows: Sequence[Sequence[str]], omitted: int = 0) -> str:
+    """Aligned columns: labels to the left, numbers to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    ]
+    return "\n".join(lines + [f"... and {omitted} more"] * (omitted > 0))
+
+
+def axes(ax: "Axes | None") -> "Axes":
+    """`ax`, or new axes."""
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1] if ax is None else ax

@@ -1,0 +1,117 @@
+"""Labelled derivatives of a model's outputs with respect to its parameters."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..core import InputError
+from . import trees
+from .model import Model
+from .parameters import Parameters
+from .results import MOST_ROWS, axes, table
+from .trees import Matrix, Vector
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_COLUMNS = 8
+
+
+class SensitivityResult(eqx.Module):
+    """The result of `sensitivity`. It prints as two tables.
+
+    Attributes:
+        outputs: The names of the outputs y, which label the rows.
+        names: The names of the parameters p, which label the columns.
+        prediction: The values of the outputs.
+        values: The values of the parameters.
+        jacobian: dy/dp.
+    """
+
+    outputs: tuple[str, ...] = eqx.field(static=True)
+    names: tuple[str, ...] = eqx.field(static=True)
+    prediction: Vector
+    values: Vector
+    jacobian: Matrix
+
+    @property
+    def log_jacobian(self) -> Matrix:
+        """d ln y / d ln p, which is NaN for an output that is zero."""
+        return self.jacobian * self.values / np.where(self.prediction == 0, np.nan, self.prediction)[:, None]
+
+    def derivative(self, output: str, name: str) -> float | np.ndarray:
+        """dy/dp by name. The name of an array or a subtree gives an axis over all its entries."""
+        return self._look_up(self.jacobian, output, name)
+
+    def log_derivative(self, output: str, name: str) -> float | np.ndarray:
+        """d ln y / d ln p by name, as for `derivative`."""
+        return self._look_up(self.log_jacobian, output, name)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw d ln y / d ln p as a coloured matrix."""
+        ax, matrix = axes(ax), self.log_jacobian
+        limit = np.abs(matrix[np.isfinite(matrix)]).max(initial=0.0) or 1.0
+        image = ax.imshow(matrix, cmap="coolwarm", vmin=-limit, vmax=limit, aspect="auto")
+        ax.figure.colorbar(image, ax=ax, label="d ln y / d ln p")
+        for axis, labels in ((ax.xaxis, self.names), (ax.yaxis, self.outputs)):
+            stride = -(-len(labels) // MOST_ROWS)
+            axis.set_ticks(range(0, len(labels), stride), labels[::stride])
+        ax.tick_params(axis="x", labelrotation=90)
+        return ax
+
+    def __repr__(self) -> str:
+        parts = [self._table("dy/dp", self.jacobian), self._table("d ln y / d ln p", self.log_jacobian)]
+        if (omitted := len(self.names) - _MOST_COLUMNS) > 0:
+            parts.append(f"... and {omitted} more parameters")
+        return "\n\n".join(parts)
+
+    def _table(self, title: str, matrix: Matrix) -> str:
+        rows = [[title, *self.names[:_MOST_COLUMNS]]]
+        for output, row in zip(self.outputs[:MOST_ROWS], matrix, strict=False):
+            rows.append([output, *(f"{entry + 0.0:.6g}" for entry in row[:_MOST_COLUMNS])])
+        return table(rows, len(self.outputs) - MOST_ROWS)
+
+    def _look_up(self, matrix: Matrix, output: str, name: str) -> float | np.ndarray:
+        rows, columns = trees.select("output", output, self.outputs), trees.select("name", name, self.names)
+        block = matrix[np.ix_(rows, columns)].squeeze()
+        return block if block.ndim else float(block)
+
+
+def sensitivity(
+    predict: Callable[[Any], Any], params: Any, free: str | Iterable[str] | None = None, *, mode: str = "auto"
+) -> SensitivityResult:
+    """The derivatives of `predict(params)`, an array or a pytree, with respect to the free parameters.
+
+    Outputs are named by their paths, such as `"tune[0]"`; a bare array or a sequence is called `"y"`.
+    `params`, `free` and `mode` are as for `fit`.
+    """
+    parameters = Parameters(params, free)
+    outputs: list[str] = []
+
+    def flatten(prediction: Any) -> Float[Array, " m"]:
+        arrays = list(_named_arrays(prediction, ""))
+        outputs[:] = [
+            n for path, a in arrays for n in trees.element_names(path, a.shape, jnp.iscomplexobj(a))
+        ]
+        if not outputs:
+            raise InputError(f"predict must return floating-point numbers, not {prediction!r}.")
+        return jnp.concatenate([trees.to_reals(array) for _, array in arrays])
+
+    model = Model(predict, flatten, parameters, mode)
+    prediction, jacobian = model.value_and_jacobian(parameters.initial)
+    if not (np.isfinite(prediction).all() and np.isfinite(jacobian).all()):
+        model.refuse_start(prediction, jacobian)
+    return SensitivityResult(tuple(outputs), parameters.names, prediction, parameters.initial, jacobian)
+
+
+def _named_arrays(node: Any, path: str) -> Iterator[tuple[str, Array]]:
+    """The floating-point leaves. Others, such as the status of a result, have no derivative."""
+    if (split := trees.branches(node)) is not None:
+        for key, child in split[0].items():
+            yield from _named_arrays(child, trees.join(path or "y" * isinstance(key, int), key))
+    elif trees.is_inexact(node):
+        yield path or "y", jnp.asarray(node)
