@@ -1,0 +1,118 @@
+"""The dynamic aperture: which starting points on a grid survive."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ..core import AbstractResult, InputError, as_float, is_traced, nan_where
+from .lowering import RING_ADVICE
+from .particles import Particles, Tracks
+from .ring import Ring
+from .tracker import Tracker, tracker_or_default
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Aperture(AbstractResult):
+    """Survival on a grid. Rows are y and columns x, as in an image; several momenta add a first axis.
+
+    Attributes:
+        area: The cells of the survivors added up, in m², for each momentum. It is a step function of the
+            ring, so its derivative is zero.
+    """
+
+    x: Float[Array, " x"]
+    y: Float[Array, " y"]
+    delta: Float[Array, "*momenta"]
+    alive: Bool[Array, "*momenta y x"]
+    turns_survived: Int[Array, "*momenta y x"]
+    area: Float[Array, "*momenta"]
+    status: Int[Array, ""]
+    turns: int = eqx.field(static=True)
+    backend: str = eqx.field(static=True)
+
+    advice: ClassVar = RING_ADVICE
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Aperture(traced)"
+        if self.status.ndim or not self.ok:
+            return f"Aperture{list(self.status.shape) or ''}: {self.message}"
+        lines = [
+            f"Dynamic aperture on {self.x.size} x {self.y.size} points, {self.turns} turns ({self.backend})"
+        ]
+        masks = np.asarray(self.alive).reshape(-1, self.y.size, self.x.size)
+        for delta, area, alive in zip(np.ravel(self.delta), np.ravel(self.area), masks, strict=True):
+            note = " (reaches the edge of the grid)" if alive[:, [0, -1]].any() or alive[-1].any() else ""
+            lines.append(
+                f"  delta {100 * delta:+6.2f} %  {alive.sum():6d} survive  {1e6 * area:9.1f} mm²{note}"
+            )
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The turns survived as a map or, for several momenta, the outline of each aperture."""
+        from .plots import plot_aperture
+
+        return plot_aperture(self, ax)
+
+
+def dynamic_aperture(
+    ring: Ring,
+    x: ArrayLike,
+    y: ArrayLike,
+    delta: ArrayLike = 0.0,
+    turns: int = 1000,
+    tracker: Tracker | None = None,
+    *,
+    progress: bool = False,
+) -> Aperture:
+    """Track a particle from each point of a grid, with px = py = 0.
+
+    Args:
+        x, y: The axes of the grid in m, each in order. They are measured from the design orbit, not from the
+            closed orbit. An axis of one point has no width, so the area is then zero.
+        delta: One momentum offset or a list of them.
+        tracker: The default is `Tracker()`, the exact model.
+    """
+    x, y, delta = _axis("x", x), _axis("y", y), as_float("delta", delta)
+    if delta.ndim > 1:
+        raise InputError(f"delta must be one number or a list of them, not of shape {delta.shape}.")
+    tracks = tracker_or_default(tracker)(ring, _grid(x, y, delta), turns, progress=progress)
+    return _summarise(tracks, x, y, delta)
+
+
+def _axis(name: str, values: ArrayLike) -> Float[Array, " points"]:
+    axis = as_float(name, values)
+    if axis.ndim > 1:
+        raise InputError(
+            f"{name} must be one axis of the grid, such as linspace gives, not of shape {axis.shape}."
+        )
+    axis = jnp.atleast_1d(axis)
+    if not is_traced(axis):
+        steps = np.diff(np.asarray(axis))
+        if (steps <= 0).any() and (steps >= 0).any():
+            raise InputError(
+                f"{name} is an axis of the grid and must rise, or fall, from each point to the next."
+            )
+    return axis
+
+
+@jax.jit
+def _grid(x: Array, y: Array, delta: Array) -> Particles:
+    return Particles(x=x, y=y[:, None], delta=delta[..., None, None])
+
+
+@jax.jit
+def _summarise(tracks: Tracks, x: Array, y: Array, delta: Array) -> Aperture:
+    width, height = (jnp.abs(jnp.asarray(jnp.gradient(a))) if a.size > 1 else jnp.zeros(1) for a in (x, y))
+    # Through the coordinates, so that the derivative of a failure is NaN and not a plausible zero.
+    survives = tracks.alive + 0 * jnp.where(tracks.alive | ~tracks.ok, tracks.particles.x, 0)
+    area = nan_where(~tracks.ok, (survives * width * height[:, None]).sum((-2, -1)))
+    return Aperture(
+        x, y, delta, tracks.alive, tracks.turns_survived, area, tracks.status, tracks.turns, tracks.backend
+    )

@@ -1,0 +1,82 @@
+"""The Mosaic GPU kernel: each thread keeps its particles in registers for the whole run.
+
+It holds no physics. It only schedules the routines of a `Program`.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxtyping import Array, Float, Int
+
+from .maps.state import Momentum, State
+from .program import Program, Routine
+from .turns import Bunch, circulate
+
+THREADS = 128
+
+
+def block_size(particles: int) -> int:
+    """Several particles a thread share the cost of reading the table, once there are enough to fill the GPU."""
+    return THREADS * (4 if particles >= 2**17 else 2 if particles >= 2**15 else 1)
+
+
+def advance(
+    program: Program,
+    bunch: Bunch,
+    delta: Float[Array, " particles"],
+    limit: Float[Array, ""],
+    turns: Int[Array, ""],
+) -> Bunch:
+    """`circulate` the bunch through the program."""
+    count = delta.size
+    block = block_size(count)
+    blocks = -(-count // block)
+    stages, width = program.table.shape
+
+    def kernel(codes: Any, table: Any, offsets: Any, lanes: Any, limit: Any, turns: Any, *refs: Any) -> None:
+        mine = pl.ds(lax.axis_index("block") * block, block)
+        delta, x, px, y, py, alive, survived = (ref[mine] for ref in refs[:7])
+        momentum = Momentum.of(delta)
+
+        def run(routine: Routine, z: State, stage: Int[Array, ""]) -> State:
+            if routine.varied:
+                first = offsets[stage]
+                return routine(z, momentum, lambda column: lanes[first + column, mine])
+            first = stage * width
+            return routine(z, momentum, lambda column: table[first + column])
+
+        branches = [functools.partial(run, routine) for routine in program.routines]
+
+        def one_stage(stage: Int[Array, ""], carry: tuple[State, Array]) -> tuple[State, Array]:
+            z, code = carry
+            following = codes[stage + 1]  # asked for early, so that the wait overlaps the arithmetic
+            return lax.switch(code, branches, z, stage), following
+
+        def one_pass(z: State) -> State:
+            return lax.fori_loop(np.int32(0), np.int32(stages), one_stage, (z, codes[0]))[0]
+
+        out = circulate(one_pass, Bunch(State(x, px, y, py), alive, survived), limit[0], turns[0])
+        for ref, value in zip(refs[7:], jax.tree.leaves(out), strict=True):
+            ref[mine] = value
+
+    def pad(array: Array) -> Array:  # with particles that are already lost
+        return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, blocks * block - count)])
+
+    state = [pad(leaf) for leaf in jax.tree.leaves(bunch)]
+    call = plgpu.kernel(
+        kernel,
+        out_type=[jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in state],
+        grid=(blocks,),
+        grid_names=("block",),
+        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+    )
+    lanes = jnp.zeros(1, delta.dtype) if program.lanes is None else pad(program.lanes)
+    tables = jnp.pad(program.codes, (0, 1)), program.table.ravel(), program.offsets, lanes
+    out = call(*tables, limit[None], turns[None], pad(delta), *state)
+    return jax.tree.unflatten(jax.tree.structure(bunch), [leaf[:count] for leaf in out])

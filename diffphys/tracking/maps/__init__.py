@@ -1,0 +1,1 @@
+"""The symplectic maps from which every element is composed. This is the only statement of the physics."""

@@ -1,0 +1,101 @@
+"""Power series for the functions whose closed forms are 0/0 at zero strength.
+
+They have no branch, so derivatives of any order are right at zero, and they vectorise where the
+library's sine does not.
+"""
+
+import functools
+import math
+
+import jax
+from jax import lax
+
+from jaxtyping import Array, Float
+
+Real = Float[Array, "..."]
+
+TERMS = 12
+MAX_PHASE = 3.0
+"""Up to this √|w|, the trigonometric series are right to 5e-13, and up to 2 to rounding."""
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _polynomial(coefficients: tuple[float, ...], w: Real) -> Real:
+    total = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * w + coefficient
+    return total + 0 * w if len(coefficients) == 1 else total
+
+
+@_polynomial.defjvp
+def _polynomial_jvp(
+    coefficients: tuple[float, ...], primals: tuple[Real], tangents: tuple[Real]
+) -> tuple[Real, Real]:
+    slope = tuple(n * c for n, c in enumerate(coefficients))[1:] or (0.0,)
+    return _polynomial(coefficients, *primals), _polynomial(slope, *primals) * tangents[0]
+
+
+@jax.custom_jvp
+def inverse(x: Real) -> Real:
+    return 1 / x
+
+
+inverse.defjvps(lambda dx, out, x: -(out * out) * dx)
+
+
+@jax.custom_jvp
+def rsqrt(x: Real) -> Real:
+    return lax.rsqrt(x)
+
+
+rsqrt.defjvps(lambda dx, out, x: -0.5 * out * out * out * dx)
+
+
+@jax.custom_jvp
+def sqrt(x: Real) -> Real:
+    return lax.sqrt(x)
+
+
+sqrt.defjvps(lambda dx, out, x: 0.5 * rsqrt(x) * dx)
+
+
+def _coefficients(offset: int) -> tuple[float, ...]:
+    return tuple((-1) ** n / math.factorial(2 * n + offset) for n in range(TERMS))
+
+
+def stumpff(offset: int, w: Real) -> Real:
+    """Σ (−w)ⁿ/(2n + offset)!. With w = φ²: cos φ, sin φ/φ, (1 − cos φ)/φ², (φ − sin φ)/φ³ for offset 0 to 3."""
+    return _polynomial(_coefficients(offset), w)
+
+
+def stumpff_parts(offset: int, w_squared: Real) -> tuple[Real, Real]:
+    """`(even, odd)` such that `stumpff(offset, ±w) = even ± w * odd`: both planes for the price of one."""
+    coefficients = _coefficients(offset)
+    return _polynomial(coefficients[0::2], w_squared), _polynomial(coefficients[1::2], w_squared)
+
+
+def atan_over(u: Real) -> Real:
+    """atan(u)/u: right to rounding for |u| < 0.2, and to 2e-9 at 0.5."""
+    return _polynomial(tuple((-1) ** n / (2 * n + 1) for n in range(TERMS)), u * u)
+
+
+@jax.custom_jvp
+def tan_less(tan: Real, angle: Real) -> Real:
+    """tan(atan(tan) − angle)."""
+    cos, sin = stumpff(0, angle * angle), angle * stumpff(1, angle * angle)
+    return (tan * cos - sin) / (cos + tan * sin)
+
+
+tan_less.defjvps(
+    lambda d, out, tan, angle: (1 + out * out) * inverse(1 + tan * tan) * d,
+    lambda d, out, tan, angle: -(1 + out * out) * d,
+)
+
+
+@jax.custom_jvp
+def stretch(u: Real) -> Real:
+    """The root of g = 1 + u g²/2 that is 1 at u = 0."""
+    return 2 / (1 + lax.sqrt(1 - 2 * u))
+
+
+stretch.defjvps(lambda d, out, u: 0.5 * out * out * rsqrt(1 - 2 * u) * d)

@@ -1,0 +1,57 @@
+"""The closed orbit, by Newton's method on the coordinates at all steps together (multiple shooting)."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from .chain import Chain, linearise
+from .symplectic import accumulate, periodic_response
+
+MAX_ITERATIONS = 40
+TOLERANCE = 1e-10  # m and rad, on the last correction; the error after it is about its square
+
+
+class ClosedOrbit(NamedTuple):
+    """The outcome of the iteration.
+
+    Attributes:
+        orbit: Before each step and after the last.
+        correction: The size of the last Newton step.
+        design_matrix: One turn about the axis, which tells an unstable ring from one with no closed orbit.
+    """
+
+    orbit: Float[Array, "steps+1 4"]
+    correction: Float[Array, ""]
+    design_matrix: Float[Array, "4 4"]
+
+
+@eqx.filter_custom_jvp
+def closed_orbit(chain: Chain, delta: Float[Array, ""]) -> ClosedOrbit:
+    def unfinished(carry: tuple[Array, ClosedOrbit]) -> Array:
+        iteration, state = carry
+        return (iteration < MAX_ITERATIONS) & (state.correction > TOLERANCE)
+
+    def newton(carry: tuple[Array, ClosedOrbit]) -> tuple[Array, ClosedOrbit]:
+        iteration, (orbit, _, design_matrix) = carry
+        images, matrices, _ = linearise(chain, orbit[:-1], delta)
+        transfer = accumulate(matrices)
+        step = periodic_response(transfer, images - orbit[1:])
+        design_matrix = jnp.where(iteration == 0, transfer[-1], design_matrix)
+        return iteration + 1, ClosedOrbit(orbit + step, jnp.abs(step).max(), design_matrix)
+
+    start = ClosedOrbit(jnp.zeros((len(chain.order) + 1, 4)), jnp.asarray(jnp.inf), jnp.eye(4))
+    return lax.while_loop(unfinished, newton, (jnp.asarray(0), start))[1]
+
+
+@closed_orbit.def_jvp
+def _closed_orbit_jvp(primals: Any, tangents: Any) -> tuple[ClosedOrbit, ClosedOrbit]:
+    """Implicit: a change of the parameters is a kick at each step, and the orbit is its closed response."""
+    out = closed_orbit(*primals)
+    _, kicks = eqx.filter_jvp(lambda chain, delta: chain(out.orbit[:-1], delta), primals, tangents)
+    # The optics needs these matrices too, so the compiler shares them.
+    transfer = accumulate(linearise(primals[0], out.orbit[:-1], primals[1]).matrices)
+    response = periodic_response(transfer, kicks)
+    return out, ClosedOrbit(response, jnp.zeros(()), jnp.zeros((4, 4)))

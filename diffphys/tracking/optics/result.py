@@ -1,0 +1,140 @@
+"""The optics of a ring, and the equilibrium beam that follows from them."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ...core import AbstractResult, InputError, Status, is_traced, nan_where
+from ..beam import ELECTRON_MASS, Beam
+from ..layout import Layout
+from ..lowering import RING_ADVICE
+from .radiation import Integrals
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+C_QUANTUM = 3.8319386e-13  # m, for electrons
+C_GAMMA = 8.8462738e-5  # m/GeV³, for electrons
+
+
+class Optics(AbstractResult):
+    """Periodic optics in SI units. Derivatives by momentum are per δ = p/p0 − 1.
+
+    Functions along the ring have `len(ring) + 1` rows: the start, then the exit of each element. Pairs are
+    (horizontal, vertical), or with coupling the modes that are mostly so at the start.
+
+    Attributes:
+        tune: With the integer part.
+        beta, alpha: Edwards-Teng functions.
+        phase: Phase advance from the start, over 2π.
+        orbit: The closed orbit (x, px, y, py).
+        dispersion: Its derivative by δ.
+        orbit_residual: The last Newton correction to the closed orbit, in m or rad.
+    """
+
+    tune: Float[Array, "2"]
+    chromaticity: Float[Array, "2"]
+    momentum_compaction: Float[Array, ""]
+    s: Float[Array, " points"]
+    beta: Float[Array, "points 2"]
+    alpha: Float[Array, "points 2"]
+    phase: Float[Array, "points 2"]
+    orbit: Float[Array, "points 4"]
+    dispersion: Float[Array, "points 4"]
+    one_turn_matrix: Float[Array, "4 4"]
+    orbit_residual: Float[Array, ""]
+    status: Int[Array, ""]
+    _integrals: Integrals
+    _beam: Beam
+    _layout: Layout = eqx.field(static=True)
+
+    advice: ClassVar = {
+        **RING_ADVICE,
+        Status.UNSTABLE: (
+            "The ring is unstable: a tune lies in an integer, half-integer or sum-resonance stop band, or a "
+            "plane has no net focusing. Change the quadrupole strengths, or delta."
+        ),
+        Status.NOT_CONVERGED: (
+            "No closed orbit was found. Reduce the kicks or delta, or move the tunes away from an integer."
+        ),
+    }
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The label of each row: "#start", then the elements."""
+        return ("#start", *self._layout.names)
+
+    @property
+    def radiation_integrals(self) -> Float[Array, "5"]:
+        """I1 to I5, with I4 and I5 of the horizontal mode."""
+        i1, i2, i3, i4, i5 = self._integrals
+        return jnp.stack([i1, i2, i3, i4[..., 0], i5[..., 0]], axis=-1)
+
+    @property
+    def emittance(self) -> Float[Array, ""]:
+        """The natural horizontal emittance in m·rad; NaN if radiation does not damp that mode."""
+        return self._equilibrium(self._integrals.i5[..., 0], self._integrals.i2 - self._integrals.i4[..., 0])
+
+    @property
+    def vertical_emittance(self) -> Float[Array, ""]:
+        """The emittance of the other mode, from coupling and vertical bends."""
+        return self._equilibrium(self._integrals.i5[..., 1], self._integrals.i2 - self._integrals.i4[..., 1])
+
+    @property
+    def energy_spread(self) -> Float[Array, ""]:
+        """The natural rms of δ."""
+        _, i2, i3, i4, _ = self._integrals
+        return jnp.sqrt(self._equilibrium(i3, 2 * i2 + i4.sum(-1)))
+
+    @property
+    def energy_loss(self) -> Float[Array, ""]:
+        """The energy radiated in a turn, in eV."""
+        scale = C_GAMMA * self._beam.charge**2 * ELECTRON_MASS**4
+        return 1e9 * scale * self._gamma**4 * self._integrals.i2 / (2 * jnp.pi)
+
+    @property
+    def _gamma(self) -> Float[Array, ""]:
+        if self._beam.energy is None:
+            raise InputError('The ring has no beam energy. Give one in GeV: ring.set({"beam->energy": 3.0}).')
+        return self._beam.energy / self._beam.mass
+
+    def _equilibrium(self, excitation: Float[Array, ""], damping: Float[Array, ""]) -> Float[Array, ""]:
+        quantum = C_QUANTUM * ELECTRON_MASS / self._beam.mass
+        return nan_where(damping <= 0, quantum * self._gamma**2 * excitation / damping)
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Optics(traced)"
+        if self.status.ndim or not self.ok:
+            return f"Optics{list(self.status.shape) or ''}: {self.message}"
+
+        def line(label: str, values: Array | np.ndarray, form: str) -> str:
+            return f"  {label:<28}" + "".join(f"{value:>14{form}}" for value in np.atleast_1d(values))
+
+        beta, orbit, dispersion = map(np.asarray, (self.beta, self.orbit, self.dispersion))
+        lines = [
+            f"Optics of {len(self._layout.names)} elements, {float(self.s[-1]):.6f} m",
+            line("tune", self.tune, ".6f"),
+            line("chromaticity", self.chromaticity, ".4f"),
+            line("beta at the start [m]", beta[0], ".4f"),
+            line("largest beta [m]", beta.max(0), ".4f"),
+            line("largest |dispersion| [m]", np.abs(dispersion[:, ::2]).max(0), ".4f"),
+            line("largest |orbit| [mm]", 1e3 * np.abs(orbit[:, ::2]).max(0), ".4f"),
+            line("momentum compaction", self.momentum_compaction, ".5e"),
+        ]
+        if self._beam.energy is not None and self._beam.mass < 2 * ELECTRON_MASS:
+            lines += [
+                line("emittance [nm]", 1e9 * np.array([self.emittance, self.vertical_emittance]), ".4f"),
+                line("energy spread", self.energy_spread, ".5e"),
+                line("energy loss a turn [keV]", self.energy_loss / 1e3, ".2f"),
+            ]
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Beta functions and dispersion along the ring, above a strip that shows the magnets."""
+        from ..plots import plot_optics
+
+        return plot_optics(self, ax)

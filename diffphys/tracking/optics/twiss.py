@@ -1,0 +1,92 @@
+"""`twiss`: the periodic optics of a ring."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ...core import InputError, Status, as_float, nan_where
+from ..lowering import lower
+from ..models import Scheme
+from ..ring import Ring
+from ..tracker import Tracker, require_physical, require_ring, tracker_or_default
+from .chain import build_chain, linearise
+from .modes import beta_and_alpha, normal_modes, phase_advance
+from .orbit import TOLERANCE, closed_orbit
+from .radiation import radiation_integrals
+from .result import Optics
+from .symplectic import accumulate, conjugate, periodic_response, product
+
+
+def twiss(ring: Ring, tracker: Tracker | None = None, *, delta: ArrayLike = 0.0) -> Optics:
+    """The closed orbit and the linear optics about it, from the maps that `tracker` tracks with.
+
+    Args:
+        tracker: Gives the model, the slicing and `throw`. The default is `Tracker()`, the exact model.
+        delta: The momentum offset, one number. Use `jax.vmap` for several.
+
+    Raises:
+        SolverError: If the ring is unstable or has no closed orbit, and the values are concrete.
+    """
+    require_ring(ring)
+    tracker = tracker_or_default(tracker)
+    delta = as_float("delta", delta)
+    if delta.ndim:
+        raise InputError(f"delta must be one number, not of shape {delta.shape}: use jax.vmap for several.")
+    require_physical({"delta": delta})
+    optics = _twiss(ring, delta, tracker._scheme)
+    return optics.check() if tracker.throw else optics
+
+
+def _tune_shift(change: Float[Array, "steps 4 4"], basis: Float[Array, "steps+1 4 4"]) -> Float[Array, "2"]:
+    """To first order in a change of every step's matrix."""
+    generator = product(conjugate(basis[1:]), product(change, basis[:-1])).sum(0)
+    return (jnp.diagonal(generator, 1)[::2] - jnp.diagonal(generator, -1)[::2]) / (4 * jnp.pi)
+
+
+@functools.partial(jax.jit, static_argnames="scheme")
+def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
+    lowered = lower(ring, scheme)
+    chain, status = build_chain(lowered, scheme, ring.layout.has_gap)
+    orbit, correction, design_matrix = closed_orbit(chain, delta)
+    _, matrices, sources = linearise(chain, orbit[:-1], delta)
+    transfer = accumulate(matrices)
+    dispersion = periodic_response(transfer, sources)
+    converged = correction <= TOLERANCE
+    modes = normal_modes(jnp.where(converged, transfer[-1], design_matrix))
+    basis = product(transfer, modes.basis)
+
+    status = jnp.select(
+        [~(delta > -1), status != 0, ~modes.stable, ~converged],
+        [Status.INVALID_INPUT.value, status, Status.UNSTABLE.value, Status.NOT_CONVERGED.value],
+    )
+    attributes = lowered.attributes
+    ends = jnp.cumsum(attributes["l"] + attributes["gap"][:-1])
+    points = jnp.concatenate([np.array([0]), chain.exits[:-1], np.array([len(chain.order)])])
+    phase = phase_advance(basis, chain.roll(), points)
+    beta, alpha = beta_and_alpha(basis[points])
+    off_momentum = (orbit[:-1], delta), (dispersion[:-1], 1.0)
+    _, chromatic = jax.jvp(lambda z, delta: linearise(chain, z, delta).matrices, *off_momentum)
+    _, lengthening = jax.jvp(lambda z, delta: chain(z, delta, path=True)[:, 4].sum(), *off_momentum)
+    optics = Optics(
+        tune=phase[-1],
+        chromaticity=_tune_shift(chromatic, basis),
+        momentum_compaction=lengthening / ring.length,
+        s=jnp.concatenate([jnp.zeros(1), ends[:-1], ring.length[None]]),
+        beta=beta,
+        alpha=alpha,
+        phase=phase,
+        orbit=orbit[points],
+        dispersion=dispersion[points],
+        one_turn_matrix=transfer[-1],
+        orbit_residual=correction,
+        status=status.astype(jnp.int32),
+        _integrals=radiation_integrals(
+            ring.layout, attributes, basis[chain.entrances], dispersion[chain.entrances]
+        ),
+        _beam=ring.beam,
+        _layout=ring.layout,
+    )
+    return nan_where(status != 0, optics)

@@ -1,0 +1,94 @@
+"""Particles, and what tracking makes of them."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ..core import AbstractResult, InputError, as_float, is_traced
+from .lowering import RING_ADVICE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+COORDINATES = ("x", "px", "y", "py", "delta")
+
+
+class Particles(eqx.Module):
+    """Canonical coordinates, broadcast to one shape. Those left out are zero.
+
+    Attributes:
+        x, y: Positions in m.
+        px, py: Transverse momenta over the reference momentum p0. The slope is about px/(1 + δ).
+        delta: δ = p/p0 − 1.
+    """
+
+    x: Float[Array, "*particles"]
+    px: Float[Array, "*particles"]
+    y: Float[Array, "*particles"]
+    py: Float[Array, "*particles"]
+    delta: Float[Array, "*particles"]
+
+    def __init__(
+        self,
+        x: ArrayLike = 0.0,
+        px: ArrayLike = 0.0,
+        y: ArrayLike = 0.0,
+        py: ArrayLike = 0.0,
+        delta: ArrayLike = 0.0,
+    ) -> None:
+        arrays = dict(zip(COORDINATES, map(as_float, COORDINATES, (x, px, y, py, delta)), strict=True))
+        shape = common_shape(arrays)
+        self.x, self.px, self.y, self.py, self.delta = (jnp.broadcast_to(a, shape) for a in arrays.values())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.x.shape
+
+
+def common_shape(arrays: dict[str, Array]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items() if array.ndim)
+        raise InputError(f"These shapes do not broadcast to one set of particles: {shapes}.") from None
+
+
+class Tracks(AbstractResult):
+    """The result of tracking. Losing particles is not a failure.
+
+    Attributes:
+        particles: After the last turn. A lost particle has the coordinates with which it began the turn
+            that it did not finish.
+        alive: Whether each particle finished every turn.
+        turns_survived: How many turns each particle finished.
+        history: With `turn_by_turn=True`, the particles at the start and after each turn, along a new first
+            axis. Coordinates are NaN from the loss on.
+        backend: "kernel" or "xla": what computed the values.
+    """
+
+    particles: Particles
+    alive: Bool[Array, "*particles"]
+    turns_survived: Int[Array, "*particles"]
+    history: Particles | None
+    status: Int[Array, ""]
+    turns: int = eqx.field(static=True)
+    backend: str = eqx.field(static=True)
+
+    advice: ClassVar = RING_ADVICE
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Tracks(traced)"
+        survivors = (
+            f"{np.count_nonzero(self.alive)} of {self.alive.size} particles survive {self.turns} turns"
+        )
+        return f"Tracks: {survivors} ({self.particles.x.dtype}, {self.backend})\n  status: {self.message}"
+
+    def plot(self, ax: "Axes | None" = None, plane: str = "x") -> "Axes":
+        """The phase space of plane "x" or "y": every recorded turn, or else the survivors at the end."""
+        from .plots import plot_phase_space
+
+        return plot_phase_space(self, ax, plane)

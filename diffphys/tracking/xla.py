@@ -1,0 +1,84 @@
+"""Runs a `Program` in plain XLA: on any device, and in the form that can be differentiated."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from ..core import checkpointed_scan
+from .maps.state import Momentum, Real, State
+from .program import Program, Routine
+from .turns import Bunch, circulate, select
+
+CPU_BLOCK = 512
+FLAT_STAGES = 2048  # reverse mode stores the particles after each stage, up to this many
+
+
+def one_pass(
+    program: Program, z: State, delta: Real, active: Bool[Array, " particles"] | None = None
+) -> State:
+    """One turn. With `active`, in a form for derivatives, in which the other particles do no harm.
+
+    A particle that overflows would give NaN to the gradient of every shared parameter, even with a weight
+    of zero. So inactive particles are put on the axis before each stage, where every map is finite.
+    """
+    lanes = program.lanes
+    momentum = Momentum.of(delta if active is None else jnp.where(active, delta, 0))
+    origin = State(*[jnp.zeros_like(delta)] * 4)
+
+    def run(routine: Routine, z: State, row: Float[Array, " width"], offset: Int[Array, ""]) -> State:
+        if routine.varied and lanes is not None:
+            row = lax.dynamic_slice_in_dim(lanes, offset, routine.width)
+        return routine(z if active is None else select(active, z, origin), momentum, row.__getitem__)
+
+    branches = [functools.partial(run, routine) for routine in program.routines]
+    if active is not None:
+        branches = [jax.checkpoint(branch, prevent_cse=False) for branch in branches]
+
+    def stage(z: State, entry: tuple[Array, Array, Array]) -> tuple[State, None]:
+        code, row, offset = entry
+        return lax.switch(code, branches, z, row, offset), None
+
+    entries = program.codes, program.table, program.offsets
+    if active is None:
+        return lax.scan(stage, z, entries)[0]
+    return checkpointed_scan(stage, z, entries, len(program.codes), FLAT_STAGES)[0]
+
+
+def advance(
+    program: Program,
+    bunch: Bunch,
+    delta: Float[Array, " particles"],
+    limit: Float[Array, ""],
+    turns: Int[Array, ""],
+) -> Bunch:
+    """`circulate` the bunch through the program."""
+    return circulate(lambda z: one_pass(program, z, delta), bunch, limit, turns)
+
+
+def advance_in_blocks(
+    program: Program,
+    bunch: Bunch,
+    delta: Float[Array, " particles"],
+    limit: Float[Array, ""],
+    turns: Int[Array, ""],
+) -> Bunch:
+    """`advance` for a CPU, one cache-sized block of particles after the other."""
+    count = delta.size
+    if count <= 2 * CPU_BLOCK:
+        return advance(program, bunch, delta, limit, turns)
+    blocks = -(-count // CPU_BLOCK)
+
+    def split(array: Array) -> Array:  # padded with particles that are already lost
+        padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -count % CPU_BLOCK)])
+        return jnp.moveaxis(padded.reshape(*array.shape[:-1], blocks, CPU_BLOCK), -2, 0)
+
+    def one_block(block: tuple[Array | None, Bunch, Array]) -> Bunch:
+        lanes, bunch, delta = block
+        return advance(dataclasses.replace(program, lanes=lanes), bunch, delta, limit, turns)
+
+    out = lax.map(one_block, jax.tree.map(split, (program.lanes, bunch, delta)))
+    return jax.tree.map(lambda array: array.ravel()[:count], out)
