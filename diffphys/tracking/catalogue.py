@@ -32,13 +32,14 @@ _TRACKED = {
 }
 KINDS = tuple(_TRACKED)
 ALWAYS = {kind: tuple(always.split()) for kind, (always, _) in _TRACKED.items()}
-COLUMNS = tuple(
-    "l angle e1 e2 fint fintx hgap h k0 k1 k1s k2 k2s k3 k3s ks tilt hkick vkick lrad volt lag freq harmon".split()
+COLUMNS = (
+    *("l", "angle", "e1", "e2", "fint", "fintx", "hgap", "h", "k0", "k1", "k1s", "k2", "k2s", "k3", "k3s"),
+    *("ks", "tilt", "hkick", "vkick", "lrad", "volt", "lag", "freq", "harmon"),
 )
 # Array attributes and their greatest lengths.
 ARRAYS = {
-    **dict.fromkeys("knl ksl npeak ntune nlag add_angle xma yma current l_int l_phy".split(), 64),
-    **dict.fromkeys("aperture aper_offset aper_tol aper_vx aper_vy pdamp".split(), 1000),
+    **dict.fromkeys(("knl", "ksl", "npeak", "ntune", "nlag", "add_angle", "current"), 64),
+    **dict.fromkeys(("aperture", "aper_offset", "aper_tol", "aper_vx", "aper_vy", "pdamp"), 1000),
 }
 
 _KEPT = {
@@ -50,9 +51,10 @@ _KEPT = {
     ("rfcavity",): "betrf pg shunt tfill",
 }
 _TEXT = {KINDS: "apertype type comments"}
-# Settings of MAD-X's own slicing, integration and orbit correction.
+# Settings of MAD-X's own slicing, integration and orbit correction. `_UNSUPPORTED` overrides this table.
 _IGNORED = {
-    KINDS: "at from slice magnet model method exact nst frngmax thick rbend_length",
+    KINDS: "at from slice magnet model method exact nst frngmax thick rbend_length "
+    "fringe kill_ent_fringe kill_exi_fringe",
     BENDS: "slice_straight",
     KICKERS: "chflag cvflag sintune sinphase",
     ("multipole",): "l noisemax",
@@ -62,11 +64,12 @@ _IGNORED = {
     ("rfcavity",): "no_cavity_totalpath nbin binmax",
 }
 _UNSUPPORTED = {
-    KINDS: "dx dy ds dtheta dphi dpsi fringe kill_ent_fringe kill_exi_fringe",
+    KINDS: "dx dy ds dtheta dphi dpsi",
+    ("quadrupole", "sextupole", "octupole", "solenoid", "rfcavity", *BENDS): "fringe",
     ("marker", "dipedge", "srotation"): "l",
     ("quadrupole", "sextupole", "octupole"): "ktap knl ksl e1 e2 f1 f2 h1 h2 fint fintx hgap",
     ("quadrupole",): "k0",
-    BENDS: "k0s k1s k2s k3 k3s h1 h2 ktap fcsr knl ksl f1 f2",
+    BENDS: "k0s k1s k2s k3 k3s h1 h2 ktap fcsr knl ksl f1 f2 kill_ent_fringe kill_exi_fringe",
     ("rbend",): "true_rbend add_angle",
     ("multipole",): "angle ksi ktap noise npeak ntune nlag time_var",
     ("dipedge",): "he",

@@ -77,7 +77,8 @@ class _Builder:
                     spaces.append((self.gaps, here, old.gaps[what], ()))
             elif action == "keep":
                 kept[what], heirs[what] = here, (here,)
-                self.names.append((renamed or {}).get(old.names[what], old.names[what]))
+                name: str = old.names[what]
+                self.names.append(renamed.get(name, name) if renamed else name)
                 if what in old.fills:
                     spaces.append((self.fills, here, old.fills[what], ()))
             elif action == "fill":

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from ..core import InputError, is_traced
 from .catalogue import ARRAYS, Role, canonical, is_parameter, roles, suggestion
@@ -15,7 +16,7 @@ def as_scalar(name: str, value: Any, finite: bool = True) -> Any:
     """One real number: a Python float, or a float64 tracer. Compiles nothing for a concrete value."""
     traced = is_traced(value)
     try:
-        array = jnp.asarray(value) if traced else np.asarray(value)
+        array = value if isinstance(value, Tracer) else (jnp if traced else np).asarray(value)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a real number, not {value!r}.") from error
     if array.shape:
@@ -23,7 +24,8 @@ def as_scalar(name: str, value: Any, finite: bool = True) -> Any:
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name} must be a real number, not {value!r}.")
     if traced:
-        return jnp.asarray(array, dtype=jnp.float64)
+        # The same tracer, if possible, so that two elements given it are known to be equal.
+        return array if array.dtype == jnp.float64 else array.astype(jnp.float64)
     if finite and not math.isfinite(array):
         raise InputError(f"{name} must be finite, not {value}.")
     return float(array)

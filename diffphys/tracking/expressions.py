@@ -82,7 +82,8 @@ BINARY: dict[str, Callable[..., Any]] = {
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **BINARY,
     "-()": lambda xp, x: -x,
-    **{f"{name}()": _plain(name) for name in "sin cos tan sinh cosh tanh exp abs floor ceil round".split()},
+    **{f"{name}()": _plain(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp")},
+    **{f"{name}()": _plain(name) for name in ("abs", "floor", "ceil", "round")},
     **{f"{name}()": _guarded(name, lambda x: x > 0) for name in ("sqrt", "log", "log10")},
     "asin()": _guarded("arcsin", lambda x: abs(x) < 1),
     "acos()": _guarded("arccos", lambda x: abs(x) < 1),

@@ -16,7 +16,7 @@ _PIN = "<pin>"
 _KINDS = (_PIN, *OPERATIONS)
 _CODES = {kind: code for code, kind in enumerate(_KINDS)}
 # Deeper graphs run as a loop over blocks of nodes, whose compilation does not grow with the depth.
-_MOST_UNROLLED_GROUPS = 64
+_MOST_UNROLLED_GROUPS = 8
 _BLOCK = 32
 
 

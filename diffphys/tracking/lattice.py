@@ -25,7 +25,7 @@ class Definition(NamedTuple):
 
 
 class Space(NamedTuple):
-    """A distance in m: `base` plus, for each (index, weight) of `lengths`, weight times that element's length."""
+    """A distance in m: `base` plus the weighted lengths of elements, given as (index, weight)."""
 
     base: Expression
     lengths: tuple[tuple[int, float], ...] = ()

@@ -25,7 +25,7 @@ _ROUNDING = 1e-11
 
 
 class Numbers(NamedTuple):
-    """The leaves of a ring. Where a mask is 1, the value beside it replaces an expression or a family's value."""
+    """The leaves of a ring. Where a mask is 1, its value replaces an expression or a family's value."""
 
     values: Any
     pinned: Any
@@ -34,7 +34,7 @@ class Numbers(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """A variable or a family's attribute: it is set at `index` of the values and read at `node` of the graph."""
+    """A variable or a family's attribute: set at `index` of the values, read at `node` of the graph."""
 
     index: int  # pyright: ignore[reportIncompatibleMethodOverride]
     node: int

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -22,7 +23,15 @@ from .lattice import Definition, Lattice, add_elements, beam_variables
 from .layout import Layout, Numbers, separate
 from .parameters import Parameter, locate, select
 
-_traced_attributes = jax.jit(lambda layout, numbers: layout.attributes(jnp, numbers), static_argnums=0)
+
+@functools.partial(jax.jit, static_argnums=0)
+def _traced_attributes(layout: Layout, numbers: Numbers) -> dict[str, Float[Array, " n"]]:
+    return layout.attributes(jnp, numbers)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def _traced_nodes(layout: Layout, numbers: Numbers, everything: bool) -> Float[Array, " nodes"]:
+    return layout.graph.evaluate(jnp, numbers.values, numbers.pinned, everything)
 
 
 def _updated(array: Any, changes: Mapping[int, Any]) -> Any:
@@ -153,7 +162,7 @@ class Ring(eqx.Module):
         return jnp.asarray(validity.is_valid(jnp if is_traced(self) else np, self.layout, self._columns()))
 
     def indices(self, selection: Any) -> Int[np.ndarray, " selected"]:
-        """The indices, from 0, of the elements meant by a name, a parent class, a kind, `"qf[3]"` or `"q*"`."""
+        """The indices, from 0, of the elements of a name, a parent class, a kind, `"qf[3]"` or `"q*"`."""
         return select(self.layout, selection)
 
     def affected(self, names: Iterable[str]) -> tuple[Bool[np.ndarray, " n"], Bool[np.ndarray, " n+1"]]:
@@ -290,10 +299,11 @@ class Ring(eqx.Module):
         graph, (index, node) = self.layout.graph, self.layout.slots[key]
         if index == node:
             return numbers.values[index]
+        everything = node >= graph.needed_size
+        if xp is jnp:
+            return _traced_nodes(self.layout, numbers, everything)[node]
         with np.errstate(all="ignore"):
-            return graph.evaluate(xp, numbers.values, numbers.pinned, everything=node >= graph.needed_size)[
-                node
-            ]
+            return graph.evaluate(np, numbers.values, numbers.pinned, everything)[node]
 
     def _known_pins(self) -> Bool[np.ndarray, " values"]:
         pinned = self._numbers.pinned
@@ -319,7 +329,7 @@ class Ring(eqx.Module):
         )
 
     def _declaring(self, parameters: Iterable[Parameter]) -> Self:
-        """This ring with room for parameters that it lacks. The leaves are only moved, so all may be traced."""
+        """This ring with room for the parameters it lacks. Leaves are only moved, so all may be traced."""
         old, numbers = self.layout, self._numbers
         missing = {ENERGY if p.key in DERIVED else p.key for p in parameters if p.key not in old.slots}
         if not missing:

@@ -1,36 +1,46 @@
 """The commands and classes of MAD-X that the reader does not carry out, by what it does with them."""
 
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
 # They print, plot or compute without changing the ring.
-SKIPPED = frozenset(
-    """aperture assign coguess coption create deselect distribution dumpsequ dynap emit endtrack eoption eprint
-    esave etable fill help ibs observe plot print printf readmytable readtable resplot ripple run rviewer save
-    save_state savebeta sddsin sddsout select select_ptc_normal set setplot show shrink sixtrack sodd start
-    survey sxfwrite threader title touschek track twiss usekick usemonitor value write
-    ptc_align ptc_create_layout ptc_create_universe ptc_dumpmaps ptc_end ptc_enforce6d ptc_export_xml ptc_knob
+SKIPPED = _words(
+    """aperture assign coguess coption create deselect distribution dumpsequ dynap emit endtrack eoption
+    eprint esave etable fill help ibs observe plot print printf readmytable readtable resplot ripple run
+    rviewer save save_state savebeta sddsin sddsout select select_ptc_normal set setplot show shrink sixtrack
+    sodd start survey sxfwrite threader title touschek track twiss usekick usemonitor value write ptc_align
+    ptc_create_layout ptc_create_universe ptc_dumpmaps ptc_end ptc_enforce6d ptc_export_xml ptc_knob
     ptc_moments ptc_move_to_layout ptc_normal ptc_observe ptc_oneturnmap ptc_printframes ptc_printparametric
     ptc_refreshpartables ptc_select ptc_select_moment ptc_setswitch ptc_start ptc_track ptc_track_end
-    ptc_track_shape ptc_trackline ptc_twiss""".split()
+    ptc_track_shape ptc_trackline ptc_twiss"""
 )
 # They act on the computer. They are skipped with a warning, since a later CALL may expect their effect.
-NEVER_RUN = frozenset({"system", "removefile", "renamefile", "copyfile"})
+NEVER_RUN = ("system", "removefile", "renamefile", "copyfile")
 # They change the ring or its variables.
-REFUSED = frozenset(
-    """add2expr chdir constraint correct couple cycle ealign efcomp endedit endmatch extract fill_knob fix flatten
-    getdisp getkick getorbit global gweight install jacobian level lmdif makethin match migrad move putdisp
-    putkick putorbit readcorr reflect remove replace rmatrix seqedit setcorr seterr setvars setvars_const
-    setvars_knob setvars_lin siman simplex sxfread taper tmatrix use_macro vary weight ptc_eplacement
-    ptc_open_gino ptc_putbeambeam ptc_read_errors ptc_refresh_k ptc_script ptc_setfieldcomp ptc_setknobvalue
-    ptc_varyknob""".split()
+REFUSED = _words(
+    """add2expr chdir constraint correct couple cycle ealign efcomp endedit endmatch extract fill_knob fix
+    flatten getdisp getkick getorbit global gweight install jacobian level lmdif makethin match migrad move
+    putdisp putkick putorbit readcorr reflect remove replace rmatrix seqedit setcorr seterr setvars
+    setvars_const setvars_knob setvars_lin siman simplex sxfread taper tmatrix use_macro vary weight
+    ptc_eplacement ptc_open_gino ptc_putbeambeam ptc_read_errors ptc_refresh_k ptc_script ptc_setfieldcomp
+    ptc_setknobvalue ptc_varyknob"""
 )
 # They may be defined, and are refused if the ring contains one.
-OTHER_CLASSES = frozenset(
+OTHER_CLASSES = _words(
     """beambeam beta0 blmonitor changeref changerefp0 crabcavity elseparator hacdipole imonitor matrix nllens
-    rfmultipole sixmarker slmonitor thinwire translation twcavity vacdipole wire xrotation yrotation""".split()
+    rfmultipole sixmarker slmonitor thinwire translation twcavity vacdipole wire xrotation yrotation"""
 )
 # Options that change the maps, with the only value that is implemented.
 FIXED_OPTIONS = {"update_from_parent": False, "thin_foc": True, "thin_cf": False, "cfsbend": True}
 BEAM_FLAGS = ("bunched", "radiate")
-BEAM_NUMBERS = tuple(
-    """mass charge energy pc gamma beta brho ex exn ey eyn et sigt sige kbunch npart bcurrent freq0 circ dtbyds
-    deltap alfa u0 qs arad bv pdamp n1min""".split()
+BEAM_NUMBERS = _words(
+    """mass charge energy pc gamma beta brho ex exn ey eyn et sigt sige kbunch npart bcurrent freq0 circ
+    dtbyds deltap alfa u0 qs arad bv pdamp n1min"""
+)
+# The remaining words that cannot name an element.
+OTHER_KEYWORDS = _words(
+    """antiproton beam call const delete electron else elseif endsequence exec exit if int ion line macro
+    negmuon option positron posmuon proton quit real resbeam return sequence shared stop use while"""
 )

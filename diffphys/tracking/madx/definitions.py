@@ -12,13 +12,15 @@ from ..expressions import Expression, references
 from . import grammar
 from .commands import BEAM_FLAGS, BEAM_NUMBERS, OTHER_CLASSES
 from .grammar import CONSTANTS, Attribute
-from .scope import BeamRecord, ElementRecord, LineRecord, Placement, Scope, SequenceRecord
+from .scope import MOST_PLACEMENTS, BeamRecord, ElementRecord, LineRecord, Placement, Scope, SequenceRecord
 from .source import NAME, excerpt, unquoted
 
 _FLAGS = {"true": 1.0, "false": 0.0, ".true.": 1.0, ".false.": 0.0}
 _LOGICAL = {"kill_ent_fringe", "kill_exi_fringe", "true_rbend", "time_var", *BEAM_FLAGS}
 _REFER = {"entry": 0.5, "centre": 0.0, "center": 0.0, "exit": -0.5}
 _EXIST = re.compile(rf"(?<![a-z0-9_.$])exist\s*+\(\s*+({NAME})\s*+\)")
+# A loop that moves along a sequence is making progress, and earns the work for its next round.
+_WORK_PER_PLACEMENT = 40
 _WORD = re.compile(r"[^\s:=]+")
 
 
@@ -162,6 +164,9 @@ class Definer:
 
     def place(self, name: str, attributes: list[Attribute]) -> None:
         """`name, at=...` inside a sequence."""
+        if name in KINDS and name not in self.scope.elements:
+            self.journal.warn(f"A {name} without a name is not placed, as in MAD-X.")
+            return
         if self.scope.element(name) is None and not isinstance(
             self.scope.beamlines.get(name), SequenceRecord
         ):
@@ -184,7 +189,12 @@ class Definer:
             raise InputError(
                 f"{name} is in the sequence {self.open_sequence[0]} but has no position: add at=."
             )
-        self.open_sequence[1].placements.append(Placement(self.journal.place, name, at, origin))
+        placements = self.open_sequence[1].placements
+        if placements and placements[-1][2:] != (at, origin):
+            self.journal.budget += _WORK_PER_PLACEMENT
+        placements.append(Placement(self.journal.place, name, at, origin))
+        if len(placements) > MOST_PLACEMENTS:
+            raise InputError(f"A sequence can place at most {MOST_PLACEMENTS} elements.")
 
     def line(self, name: str, arguments: list[str], text: str) -> None:
         """`name(arguments): line = (...)`."""
@@ -239,15 +249,16 @@ class Definer:
         particle, numbers = words.get("particle", old.particle), dict(old.numbers)
         if not re.fullmatch(NAME, particle):
             raise InputError(f"{excerpt(particle)} is not the name of a particle.")
-        if particle in PARTICLES:
-            usual = dict(zip((MASS, CHARGE), PARTICLES[particle], strict=True))
+        if particle in PARTICLES and ("particle" in words or MASS not in given):
+            fixed = PARTICLES[particle] if "particle" in words else (numbers[MASS], numbers[CHARGE])
+            usual = dict(zip((MASS, CHARGE), fixed, strict=True))
             if any(not math.isclose(given.get(key, x), x, rel_tol=1e-4) for key, x in usual.items()):
                 self.journal.warn(f"The mass and charge of a {particle} cannot be changed: use particle=ion.")
             given |= usual
         elif "particle" in words:
             if MASS not in given and particle != "ion":
                 self.journal.warn(f"The unknown particle {particle} gets the electron's mass, as in MAD-X.")
-            numbers |= {MASS: CONSTANTS["nmass"] if particle == "ion" else ELECTRON_MASS, CHARGE: 1.0}
+            numbers |= {MASS: CONSTANTS["nmass"]} if particle == "ion" else {MASS: ELECTRON_MASS, CHARGE: 1.0}
         numbers |= {key: value for key, value in given.items() if key not in DERIVED}
         if ENERGY not in given and (measure := next((key for key in DERIVED if key in given), None)):
             numbers[ENERGY] = total_energy(measure, given[measure], numbers[MASS], numbers[CHARGE])

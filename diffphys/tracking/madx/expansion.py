@@ -10,7 +10,7 @@ from ..catalogue import THIN, suggestion
 from ..expressions import Expression, is_number
 from ..lattice import GAP_TOLERANCE, MOST_ELEMENTS, Space
 from .grammar import Member
-from .scope import MOST_NESTING, LineRecord, Scope, SequenceRecord
+from .scope import MOST_NESTING, MOST_PLACEMENTS, LineRecord, Scope, SequenceRecord
 from .source import Place, error, excerpt
 
 
@@ -110,7 +110,7 @@ class _Lines:
 
 
 class _Point:
-    """A point on the orbit, at a distance from its `parent`: the sum of signed `terms` and weighted `lengths`.
+    """A point on the orbit, whose distance from its `parent` is a weighted sum of `terms` and `lengths`.
 
     Distances are taken through the nearest common ancestor, so they stay short in long chains of FROM.
     """
@@ -149,7 +149,7 @@ class _Sequences:
             self._sizes[name] = sum(
                 2 + self._size(key, sub, (*path, name)) if sub else 1 for key, sub in inner
             )
-            if self._sizes[name] > MOST_ELEMENTS // 2:  # there may be a drift after each
+            if self._sizes[name] > MOST_PLACEMENTS:
                 raise _too_large(record.place)
         return self._sizes[name]
 
@@ -199,15 +199,20 @@ class _Sequences:
         self._add(f"{name}$start", start, 0.0)
         points = self._lay_out(name, record, start, end)
         self._add(f"{name}$end", end, 0.0)
+        centre.terms += [(record.length, refer)] if refer else []
         if not record.refpos:
-            centre.terms += [(record.length, refer)] if refer else []
             return
-        # The named element, rather than the centre, lies at the given position.
-        point: _Point | None = _find(points, record.refpos, name, record.place)
-        while point and point is not centre:
+        # The named element lies at the given position. FROM this sequence still counts from `centre`.
+        start.terms = [(record.length, -refer)] if refer else []
+        point = _find(points, record.refpos, name, record.place)
+        seen: set[_Point] = set()
+        while point is not start:
+            if point in seen or point.parent is None:
+                raise error(point.place, "This position depends on itself through FROM.")
+            seen.add(point)
             self._scope.journal.spend(0.2 * (1 + len(point.terms)))
-            centre.terms += [(term, -weight) for term, weight in point.terms]
-            centre.lengths += [(index, -weight) for index, weight in point.lengths]
+            start.terms += [(term, -weight) for term, weight in point.terms]
+            start.lengths += [(index, -weight) for index, weight in point.lengths]
             point = point.parent
 
     def _locate(self, point: _Point) -> None:

@@ -40,13 +40,15 @@ _GRAMMAR = rf"""
 ?atom: NUMBER -> number | NAME -> name | NAME "->" NAME -> attribute | NAME "%" NAME "->" NAME -> beam
      | NAME "(" sum ")" -> function | "(" sum ")"
 
-?condition: all | condition "||" all -> either
-?all: test | all "&&" test -> both
-?test: sum COMPARISON sum -> compare | "(" condition ")"
+condition: "(" test ")" | "(" test (AND test)+ ")" | "(" test (OR test)+ ")"
+test: sum COMPARISON sum
 
 members: "(" member ("," member?)* ")"
-?member: NAME -> use | NAME members -> use | members -> group | "-" member -> reflect | NUMBER "*" member -> times
+?member: NAME -> use | NAME members -> use | members -> group
+       | "-" member -> reflect | NUMBER "*" member -> times
 
+AND: "&&"
+OR: "||"
 PLUS: "+"
 MINUS: "-"
 TIMES: "*"
@@ -61,7 +63,7 @@ _SIGNED_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[+-]?[0-9]
 _NAME = re.compile(NAME)
 _PLAIN_MEMBERS = re.compile(rf"\(\s*+{NAME}(?:\s*+,\s*+{NAME})*+\s*+\)")
 _CALL = re.compile(rf"(?<![a-z0-9_.$])({NAME})\s*+\(")
-_FIELD = re.compile(rf"(?:[^,{{\"']++|\{{[^{{}}]*+\}}|{STRING}|[{{\"'])++")
+_FIELD = re.compile(rf"(?:[^,({{\"']++|\([^()]*+\)|\{{[^{{}}]*+\}}|{STRING}|[({{\"'])++")
 _ATTRIBUTE = re.compile(rf"(-?)\s*+({NAME})\s*+(?:(:?)\s*+=\s*+(.+))?", re.DOTALL)
 _NOT_IMPLEMENTED = {
     **dict.fromkeys(("ranf", "gauss", "tgauss"), "draws random numbers"),
@@ -76,6 +78,13 @@ class Member(NamedTuple):
     members: tuple["Member", ...] = ()
     count: int = 1  # pyright: ignore[reportIncompatibleMethodOverride]
     reverse: bool = False
+
+
+class Condition(NamedTuple):
+    """Comparisons (left, operator, right), of which all or any must hold."""
+
+    tests: tuple[tuple[Expression, str, Expression], ...]
+    needs_all: bool
 
 
 class Attribute(NamedTuple):
@@ -112,15 +121,11 @@ class _Actions:
         left += [*right, str(operation)]
         return left
 
-    # A condition is a list too: comparisons (left, operator, right) joined by "&&" and "||" in postfix order.
-    def compare(self, parts: list[Any]) -> list[Any]:
-        return [(tuple(parts[0]), str(parts[1]), tuple(parts[2]))]
+    def test(self, parts: list[Any]) -> tuple[Expression, str, Expression]:
+        return tuple(parts[0]), str(parts[1]), tuple(parts[2])
 
-    def both(self, parts: list[Any]) -> list[Any]:
-        return self.binary([parts[0], "&&", parts[1]])
-
-    def either(self, parts: list[Any]) -> list[Any]:
-        return self.binary([parts[0], "||", parts[1]])
+    def condition(self, parts: list[Any]) -> Condition:
+        return Condition(tuple(parts[::2]), needs_all="||" not in parts[1:2])
 
     def members(self, parts: list[Any]) -> tuple[Member, ...]:
         return tuple(parts)
@@ -160,13 +165,19 @@ def _parse(text: str, start: str, what: str, most_parentheses: int = MOST_PARENT
     except lark.UnexpectedInput as fault:
         at_end = getattr(getattr(fault, "token", None), "type", "") == "$END"
         where = "it ends too early" if at_end else f"unexpected {excerpt(text[fault.pos_in_stream :])}"
-        if re.search(r"[-+*/^]\s*[-+]", text) and start != "members":
-            where += ". MAD-X needs parentheses around a sign that follows an operator, as in 2*(-3)"
-        elif "\n" in text:
-            where += ". Is a ';' or a ',' missing?"
-        raise InputError(
-            f"Cannot read {what} {excerpt(text)}: {where.rstrip('.')}" + "."[: where[-1] != "?"]
-        ) from None
+        raise InputError(f"Cannot read {what} {excerpt(text)}: {where}.{_advice(text, start)}") from None
+
+
+def _advice(text: str, start: str) -> str:
+    if start != "members" and re.search(r"[-+*/^]\s*+[-+]", text):
+        return " MAD-X needs parentheses around a sign that follows an operator, as in 2*(-3)."
+    if start == "condition":
+        return (
+            " MAD-X takes comparisons (== <> < > <= >=), not in parentheses, joined all by && or all by ||."
+        )
+    if "->" in text and "[" in text:
+        return " MAD-X cannot read an entry of an array in an expression."
+    return " Is a ';' or a ',' missing?" if "\n" in text else ""
 
 
 def _check_functions(text: str) -> None:
@@ -190,8 +201,8 @@ def parse_expression(text: str) -> Expression:
     return tuple(_parse(text, "sum", "the expression"))
 
 
-def parse_condition(text: str) -> list[Any]:
-    """The condition of IF or WHILE: comparisons (left, operator, right), "&&" and "||" in postfix order."""
+def parse_condition(text: str) -> Condition:
+    """The parenthesised condition of IF or WHILE."""
     _check_functions(text)
     return _parse(text, "condition", "the condition")
 
@@ -204,7 +215,7 @@ def parse_members(text: str) -> tuple[Member, ...]:
 
 
 def split_fields(text: str) -> list[str]:
-    """The parts between the commas that are outside braces and strings."""
+    """The parts between the commas that are outside brackets and strings."""
     return [field for part in _FIELD.findall(text) if (field := part.strip())]
 
 

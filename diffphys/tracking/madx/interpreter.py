@@ -15,6 +15,7 @@ from .grammar import Attribute
 from .scope import MOST_NESTING, Journal, Scope
 from .source import (
     NAME,
+    STRING,
     Block,
     LocatedError,
     Place,
@@ -39,8 +40,11 @@ _COMMAND = re.compile(rf"{_PREFIXES}(?:({NAME})\s*+:\s*+)?({NAME})(?![^\s,\"'])(
 _MACRO = re.compile(rf"({NAME})\s*+(?:\(([^()]*+)\)\s*+)?:\s*+macro\s*+:?=")
 _CONTROL = re.compile(r"(if|else\s*if|else|while)\s*(.*)", re.DOTALL)
 _EXEC = re.compile(rf"[\s,]*+({NAME})\s*+(?:\((.*)\))?", re.DOTALL)
-_SWALLOWED_DEFINITION = re.compile(rf":\s*+{NAME}\s*+(?:[,=]|\Z)|\n[^\S\n]*+{NAME}\s*+:=")
-_SWALLOWED_ASSIGNMENT = re.compile(rf"[a-z0-9_.)\]][^\S\n]*+\n\s*+({NAME})\s*+(?:=|->|,)")
+_MACRO_ARGUMENT = re.compile(
+    rf"{STRING}|(?:\$\s*+)?(?:[0-9.]++[ed][+-][0-9]++|[a-z0-9_.#][a-z0-9_.$]*+(?:->{NAME})?)"
+)
+# Inside a skipped command: a line that begins like a statement, after one that does not end in a comma.
+_SWALLOWED = re.compile(rf"[^\s,=(][^\S\n]*+\n\s*+{NAME}\s*+(?:[:=,]|->)")
 _COMPARISONS = {
     "==": operator.eq,
     "<>": operator.ne,
@@ -70,7 +74,7 @@ class Interpreter:
     Attributes:
         scope: Everything defined so far.
         uses: For each line or sequence, the place of its last USE and the scope at that moment.
-        last_change: The place of the last statement that defined anything.
+        changed_since_use: Those of them after whose last USE anything was defined.
     """
 
     def __init__(self) -> None:
@@ -137,8 +141,11 @@ class Interpreter:
                     self.journal.spend(1 + len(statement.text) / 12)
                     if statement.block:
                         taken = self._block(lower_case(statement.text), statement.block, taken)
+                    elif statement.has_semicolon:
+                        self._statement(statement.text)
+                        taken = None
                     else:
-                        taken = self._statement(statement.text)
+                        self.journal.warn("A statement without ';' before '}' is ignored, as in MAD-X.")
                 except LocatedError:
                     raise
                 except InputError as fault:
@@ -176,15 +183,14 @@ class Interpreter:
         raise InputError(f"This WHILE has not ended after {_MOST_ITERATIONS} rounds.")
 
     def _holds(self, condition: str) -> bool:
-        stack: list[bool] = []
-        for item in self._definer.parse(grammar.parse_condition, condition):
-            self.journal.spend(0.5)
-            if isinstance(item, str):
-                stack[-2:] = [all(stack[-2:]) if item == "&&" else any(stack[-2:])]
-            else:
-                left, comparison, right = item
-                stack.append(_COMPARISONS[comparison](self.scope.value(left), self.scope.value(right)))
-        return stack[0]
+        tests, needs_all = self._definer.parse(grammar.parse_condition, condition)
+        self.journal.spend(len(tests) / 2)
+        if len(tests) > 2:
+            self.journal.warn(
+                "All comparisons here are tested, but MAD-X misreads more than two: nest the IFs."
+            )
+        value = self.scope.value
+        return (all if needs_all else any)(_COMPARISONS[sign](value(a), value(b)) for a, sign, b in tests)
 
     def _statement(self, original: str) -> None:
         text, definer = lower_case(original), self._definer
@@ -263,9 +269,8 @@ class Interpreter:
         return True
 
     def _skip(self, keyword: str, rest: str, label: str | None) -> None:
-        bare = without_strings(rest.replace('"', 'x"', 1))
-        following = (match[1] for match in _SWALLOWED_ASSIGNMENT.finditer(f"x{bare}"))
-        if _SWALLOWED_DEFINITION.search(bare) or next(following, None):
+        bare = without_strings(rest)
+        if _SWALLOWED.search(keyword + bare):
             raise InputError(f"{keyword.upper()} seems to run into the next statement: is a ';' missing?")
         if keyword in commands.NEVER_RUN:
             self.journal.warn(f"{keyword.upper()} is never carried out.")
@@ -324,16 +329,20 @@ class Interpreter:
             name = match[1] if match else rest
             raise InputError(f"There is no macro {excerpt(name)}.{suggestion(name, self._macros)}")
         formal, (text, place) = self._macros[match[1]]
-        actual = grammar.split_fields(match[2] or "")
+        actual = _MACRO_ARGUMENT.findall(match[2] or "")
+        if _MACRO_ARGUMENT.sub("", match[2] or "").replace(",", "").strip():
+            raise InputError(
+                "An argument of a macro must be a name, a string or a number without a sign, since MAD-X "
+                "takes anything else apart: assign the expression to a variable and pass that."
+            )
         if len(actual) != len(formal):
-            raise InputError(f"The macro {match[1]} takes {len(formal)} arguments, not {len(actual)}.")
-        for name, value in zip(formal, actual, strict=True):
+            self.journal.warn(f"The macro {match[1]} takes {len(formal)} arguments, not {len(actual)}.")
+        for name, value in zip(formal, actual, strict=False):
             if value.startswith("$"):
                 number = self._definer.expression(value[1:].strip(), deferred=False)[0]
                 if not math.isfinite(number):
                     raise InputError(f"{value} is {number}, not a whole number.")
                 value = str(int(number))
-            value = "".join(value.split()) if unquoted(value) == value else unquoted(value)
             if len(text) + text.count(name) * len(value) > _MOST_MACRO_CHARACTERS:
                 raise InputError(f"The macro {match[1]} grows beyond {_MOST_MACRO_CHARACTERS} characters.")
             # As in MAD-X, the arguments are replaced one after another, and even inside longer names.

@@ -38,18 +38,24 @@ def read_madx(path: str | os.PathLike[str], sequence: str | None = None) -> Ring
     if not isinstance(sequence, str | None):
         raise InputError(f"sequence must be the name of a line or a sequence, not {sequence!r}.")
     script = Interpreter()
-    script.run(Path(path))
-    name = _choose(script.scope, sequence, path)
+    try:
+        script.run(Path(path))
+        ring = _ring(script, _choose(script.scope, sequence, path))
+    except LocatedError as fault:
+        raise InputError(str(fault)) from None
+    _report(script.journal, path)
+    return ring
+
+
+def _ring(script: Interpreter, name: str) -> Ring:
     try:
         lattice = _lattice(script, name)
         script.journal.place = script.scope.beamlines[name].place
-        ring = from_lattice(lattice)
+        return from_lattice(lattice)
     except LocatedError:
         raise
     except InputError as fault:
         raise error(script.journal.place, fault) from None
-    _report(script.journal, path)
-    return ring
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -140,9 +146,9 @@ class _Collector:
         scope, journal = self._scope, self._journal
         if not expansion.names:
             raise error(scope.beamlines[name].place, f"{name} has no elements.")
-        fills = {expansion.names[i] for i in expansion.fills}
+        drifts = {expansion.names[i] for i in expansion.fills}
         for key in dict.fromkeys(expansion.names):
-            if key in fills:
+            if key in drifts:
                 self._definitions[key] = FILL
             elif key in expansion.markers:
                 self._definitions[key] = Definition("marker", {}, {})
@@ -156,7 +162,10 @@ class _Collector:
             journal.place = scope.places[key]
             scope.value(expression, self.known)
             self._variables[key] = expression
-        spaces = [{i: Space(self._link(x.base), x.lengths) for i, x in t.items()} for t in expansion[1:3]]
+        fills, gaps = (
+            {i: Space(self._link(x.base), x.lengths) for i, x in t.items()}
+            for t in (expansion.fills, expansion.gaps)
+        )
         self._variables |= {key: self._link(value) for key, value in scope.variables.items()}
         self._link_families()
         journal.undefined, journal.warnings = undefined, notes
@@ -169,7 +178,8 @@ class _Collector:
             self._definitions,
             variables,
             beam.particle,
-            *spaces,
+            fills,
+            gaps,
             rbarc=scope.rbarc,
         )
         return lattice.declare(self._undeclared)

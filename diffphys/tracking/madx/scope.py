@@ -18,10 +18,12 @@ from ..expressions import (
     references,
     substitute,
 )
+from ..lattice import MOST_ELEMENTS
 from .grammar import Member
 from .source import Place
 
 MOST_NESTING = 100
+MOST_PLACEMENTS = MOST_ELEMENTS // 2  # there may be a drift after each
 
 
 class Journal:

@@ -57,6 +57,7 @@ class Statement(NamedTuple):
     text: str
     place: Place
     block: Block | None = None
+    has_semicolon: bool = True
 
 
 def without_comments(text: str) -> str:
@@ -76,8 +77,8 @@ def lower_case(text: str) -> str:
 
 
 def without_strings(text: str) -> str:
-    """The text with its quoted strings taken out."""
-    return _STRINGS.sub(" ", text)
+    """The text with its quoted strings emptied."""
+    return _STRINGS.sub('""', text)
 
 
 def unquoted(text: str) -> str:
@@ -101,7 +102,7 @@ def statements(text: str, start: Place, is_file: bool = False) -> Iterator[State
             if end == len(text) and is_file and statement.lower() not in ("return", "stop", "exit", "quit"):
                 fault = "A /* comment is never closed" if statement.endswith("/*") else "A ';' is missing"
                 raise error(place, f"{fault}: the file ends in {excerpt(statement)}.")
-            yield Statement(statement, place)
+            yield Statement(statement, place, has_semicolon=end < len(text) or is_file)
         position = min(end + 1, len(text))
 
 
