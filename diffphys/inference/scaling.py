@@ -49,6 +49,9 @@ def choose_units(objective: AbstractObjective, point: Point) -> Units:
 def _by_array(objective: AbstractObjective, point: Point) -> Vector:
     steps = np.ones(point.x.size)
     for group in objective.model.parameters.groups:
+        if _has_mixed_units(point.x[group], point.gradient[group]):
+            steps[group] = sizes(point.x[group])
+            continue
         size = np.sqrt(np.mean(point.x[group] ** 2))
         if size == 0 and point.gradient[group].any():
             direction = np.zeros(point.x.size)
@@ -58,3 +61,12 @@ def _by_array(objective: AbstractObjective, point: Point) -> Vector:
         # Arrays of ordinary size keep their units, so that a network trains at its usual learning rates.
         steps[group] = 1.0 if size == 0 or 1e-2 <= size <= 10 else size
     return steps
+
+
+def _has_mixed_units(x: Vector, gradient: Vector) -> bool:
+    """Whether small entries have large derivatives, unlike those of a network or the tails of a field."""
+    known = (x != 0) & (gradient != 0)
+    if known.sum() < 2:
+        return False
+    slopes = np.log(np.abs(gradient[known]))
+    return bool(np.std(slopes + np.log(np.abs(x[known]))) < 0.5 * np.std(slopes) - 0.5)

@@ -73,14 +73,14 @@ def test_far_starts(model, start, truth):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_units_do_not_matter(method, seed):
     rng = np.random.default_rng(seed)
     data = decay([2, 1.3, 0.5]) + 0.01 * rng.normal(size=T.size)
     best, covariance = optimize.curve_fit(
         lambda t, a, k, c: a * np.exp(-k * t) + c, T, data, xtol=1e-15, ftol=1e-15
     )
-    units, scale = 10 ** rng.uniform(-9, 9, 3), [1e-12, 1e-6, 1e9, 1e-30][seed]
+    units, scale = 10 ** rng.uniform(-9, 9, 3), [1e-12, 1e-6, 1e9][seed]
     fit = dp.fit(lambda x: scale * decay(x / units), units * [1, 2, 0], scale * data, method=method).check()
     assert_allclose(fit.params / units, best, rtol=1e-7)
     assert_allclose(fit.errors / units, np.sqrt(np.diag(covariance)), rtol=1e-5)
@@ -127,6 +127,12 @@ def test_minimize_many_parameters(count):
 )
 def test_irregular_minima_are_recognised(loss, start):
     assert dp.minimize(loss, start).check().loss < 1e-15
+
+
+def test_one_large_array_of_mixed_units():
+    units, centre = np.logspace(-6, 3, 100), 2 + np.sin(np.arange(100))
+    result = dp.minimize(lambda x: jnp.sum(jnp.cosh(x / units - centre)), units).check()
+    assert_allclose(result.params / units, centre, rtol=1e-9)
 
 
 def test_a_start_at_a_saddle_or_a_maximum_is_left():

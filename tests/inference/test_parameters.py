@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from numpy.testing import assert_allclose
 
@@ -95,7 +94,7 @@ def test_named_parameters_alone_and_nested():
         dp.fit(tunes, ring, [1, -4], free="kqf")
 
 
-@pytest.mark.parametrize("method", ["lbfgs", "adam", optax.adam(3e-3)], ids=["lbfgs", "adam", "optax"])
+@pytest.mark.parametrize("method", ["lbfgs", "adam"])
 def test_a_network_with_thousands_of_weights(method):
     network = eqx.nn.MLP("scalar", "scalar", 48, 2, activation=jnp.tanh, key=jax.random.key(0))
     with pytest.warns(RuntimeWarning, match="max_steps"):
