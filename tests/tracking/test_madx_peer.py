@@ -274,6 +274,7 @@ def tunes(madx):
 
 
 EDITS = {
+    "many families": lambda r: r.insert([Drift(f"d{i}", l=i / 1000) for i in range(200)], 2),
     "set": lambda r: r.set(
         {"kf": 0.41, "qf[3]->k1": 0.39, "qd[2]->l": 0.45, "b[2]->angle": 0.39, "sf->tilt": 0.0}
     ),

@@ -13,7 +13,7 @@ from ...core import InputError, is_traced
 from ..beam import DERIVED, PARTICLES
 from ..catalogue import ARRAYS, KINDS, THIN, default, stem
 from ..expressions import ZERO, Expression, is_number, references
-from ..lattice import FILL, GAP_TOLERANCE, Definition, Lattice, Space
+from ..lattice import FILL, GAP_TOLERANCE, Definition, Lattice, Space, unused_name
 from ..ring import Ring, to_lattice
 from . import commands
 from .printing import LinearForm, expression_text
@@ -26,6 +26,7 @@ _KEYWORDS = {
     *commands.OTHER_CLASSES,
     *commands.OTHER_KEYWORDS,
 }
+_MOST_TERMS = 60
 _LONGEST_NAME = 40  # MAD-X stops at 45 characters, and appends "$start" to the name of a sequence
 
 
@@ -91,7 +92,8 @@ class _Script:
                 self._define(
                     i, f"{name}.{counts[name]}", Definition(family.kind, attributes, family.text, name)
                 )
-        self._lattice = Lattice(lattice.name, (), self._families, lattice.variables, lattice.particle)
+        self._variables = dict(lattice.variables)
+        self._lattice = Lattice(lattice.name, (), self._families, self._variables, lattice.particle)
         self._fills, self._gaps, self._rbarc = lattice.fills, lattice.gaps, lattice.rbarc
 
     def _new_name(self, wanted: str) -> str:
@@ -120,7 +122,7 @@ class _Script:
 
     def statements(self) -> Iterator[str]:
         """The whole script."""
-        beamline = list(self._sequence() if self._gaps else self._line())
+        beamline = list(self._sequence() if self._gaps or self._fills else self._line())
         if not self._rbarc:
             yield "option, rbarc = false"
         yield from self._beam()
@@ -194,9 +196,15 @@ class _Script:
         attributes = {**self._singles.get(index, {}), "l": form.expression()}
         self._define(index, self._members[index], FILL._replace(attributes=attributes))
 
+    def _abbreviated(self, position: LinearForm) -> LinearForm:
+        """The position as one new variable. In what was a line it holds the length of every family so far."""
+        name = unused_name(f"position.{len(self._variables)}", self._variables)
+        self._variables[name] = position.expression()
+        short = LinearForm()
+        short.add((name,))
+        return short
+
     def _line(self) -> Iterator[str]:
-        for index in self._fills:
-            self._define_fill(index)
         yield f"{self._name}: line = ({', '.join(self._written[name] for name in self._members)})"
 
     def _sequence(self) -> Iterator[str]:
@@ -206,6 +214,8 @@ class _Script:
                 self._add_space(position, self._gaps[i], 1.0)
             if i == len(self._members):
                 break
+            if len(position.terms) > _MOST_TERMS:
+                position = self._abbreviated(position)
             # MAD-X makes one drift of each space that is long enough. All other drifts must be spelt out.
             is_plain = i in self._fills and i not in self._singles
             implicit = is_plain and not implicit and self._columns["l"][i] > 2 * GAP_TOLERANCE
