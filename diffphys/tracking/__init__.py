@@ -21,6 +21,7 @@ from .elements import (
     SRotation,
     VKicker,
 )
+from .example import example_ring
 from .madx import read_madx, write_madx
 from .optics import Optics, twiss
 from .particles import Particles, Tracks
@@ -53,6 +54,7 @@ __all__ = [
     "Tracks",
     "VKicker",
     "dynamic_aperture",
+    "example_ring",
     "read_madx",
     "twiss",
     "write_madx",

@@ -4,6 +4,7 @@ It holds no physics. It only schedules the routines of a `Program`.
 """
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.extend.core import Literal
 from jaxtyping import Array, Float, Int
 
 from .maps.state import Momentum, State
@@ -24,6 +26,30 @@ THREADS = 128
 def block_size(particles: int) -> int:
     """Several particles a thread share the cost of reading the table, once there are enough to fill the GPU."""
     return THREADS * (4 if particles >= 2**17 else 2 if particles >= 2**15 else 1)
+
+
+def _replay(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    for equation in jaxpr.eqns:
+        inputs = [read(variable) for variable in equation.invars]
+        if equation.primitive.name == "custom_jvp_call":
+            inner = equation.params["call_jaxpr"]
+            outputs = _replay(inner.jaxpr, inner.consts, inputs)
+        else:
+            outputs = jax.tree.leaves(equation.primitive.bind(*inputs, **equation.params))
+        values.update(zip(equation.outvars, outputs, strict=True))
+    return [read(variable) for variable in jaxpr.outvars]
+
+
+def _plain_call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` without the derivative rules in it, which Mosaic GPU does not accept."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    outputs = _replay(traced.jaxpr, traced.consts, jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
 def advance(
@@ -42,14 +68,15 @@ def advance(
     def kernel(codes: Any, table: Any, offsets: Any, lanes: Any, limit: Any, turns: Any, *refs: Any) -> None:
         mine = pl.ds(lax.axis_index("block") * block, block)
         delta, x, px, y, py, alive, survived = (ref[mine] for ref in refs[:7])
-        momentum = Momentum.of(delta)
+        momentum = _plain_call(Momentum.of, delta)
 
         def run(routine: Routine, z: State, stage: Int[Array, ""]) -> State:
             if routine.varied:
                 first = offsets[stage]
-                return routine(z, momentum, lambda column: lanes[first + column, mine])
-            first = stage * width
-            return routine(z, momentum, lambda column: table[first + column])
+                row = [lanes[first + column, mine] for column in range(routine.width)]
+            else:
+                row = [table[stage * width + column] for column in range(routine.width)]
+            return _plain_call(routine, z, momentum, row)
 
         branches = [functools.partial(run, routine) for routine in program.routines]
 

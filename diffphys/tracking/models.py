@@ -17,14 +17,12 @@ from jax import lax
 from .maps import exact, kicks, linear
 from .maps.series import MAX_PHASE
 from .maps.state import Map, Real
-from .slicing import Slices, slice_magnet
+from .slicing import BEND_RULE, MULTIPOLE_RULE, Slices, slice_magnet
 
 MODELS = ("exact", "expanded", "matrix")
 FRINGES = ("physical", "ptc")
 
-MULTIPOLE_NODES = 3
-BEND_NODES = 4
-MAX_KICKED_PHASE = 2.0  # of one Gauss slice of a bend; beyond it the chromaticity is off by over 1e-3
+MAX_KICKED_PHASE = 2.0  # of one slice of a bend; beyond it the chromaticity is off by over 1e-3
 KICKS_PER_STAGE = 6
 
 
@@ -160,7 +158,7 @@ class Composer:
         strengths = {(order, False): self.read(f"k{order}")}
         if f"k{order}s" in self.declared:
             strengths[order, True] = self.read(f"k{order}s")
-        slices = slice_magnet(self.scheme.slicing, self.scheme.slices, MULTIPOLE_NODES)
+        slices = slice_magnet(self.scheme.slicing, self.scheme.slices, MULTIPOLE_RULE)
         pairs = zip(map(self._space, slices.spaces), self._kicks(strengths, slices), strict=False)
         stages = [list(pair) for pair in pairs]
         if len(stages) <= KICKS_PER_STAGE:
@@ -216,7 +214,7 @@ class Composer:
             return [[matrix(1 / self.pieces)]] * self.pieces
         count = self.pieces * scheme.slices
         self._limit(k, 1 / count, MAX_KICKED_PHASE)
-        slices = slice_magnet(scheme.slicing, count, BEND_NODES)
+        slices = slice_magnet(scheme.slicing, count, BEND_RULE)
         nodes: list[Stage] = [[] for _ in slices.weights]
         if scheme.exact:
             for node, weight in zip(nodes, slices.weights, strict=True):

@@ -5,7 +5,7 @@ ten, and new strengths are new data. Runs of drifts are added up and done at the
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -39,8 +39,7 @@ class Routine:
     def width(self) -> int:
         return 1 + max(max(columns) for _, columns in self.steps)
 
-    def __call__(self, z: State, m: Momentum, read: Callable[[int], Real]) -> State:
-        row = [read(column) for column in range(self.width)]
+    def __call__(self, z: State, m: Momentum, row: Sequence[Real]) -> State:
         for map, columns in self.steps:
             z = map(z, m, *(row[column] for column in columns))
         return z

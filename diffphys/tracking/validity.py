@@ -10,6 +10,7 @@ from .lattice import GAP_TOLERANCE
 from .layout import Layout
 
 _PHASE_PER_PIECE = 1.5
+_ANGLE_PER_PIECE = 0.3
 _MOST_PIECES = 100_000
 
 
@@ -53,12 +54,13 @@ def check(layout: Layout, columns: dict[str, np.ndarray]) -> None:
 
 
 def pieces(layout: Layout, columns: dict[str, np.ndarray]) -> Int[np.ndarray, " n"]:
-    """The fewest pieces of each element that keep the phase advance of one under 1.5 rad."""
+    """The fewest pieces of each element that each advance the phase by 1.5 rad and bend by 0.3 rad at most."""
     length, k1 = abs(columns["l"]), columns["k1"]
     with np.errstate(all="ignore"):
         h = np.where(layout.is_bend & (length > 0), columns["angle"] / length, 0.0)
         focusing = np.maximum(abs(k1 + h * h), np.hypot(k1, columns["k1s"]))
         counts = np.ceil(length * (np.sqrt(focusing) + abs(columns["ks"]) / 2) / _PHASE_PER_PIECE)
+        counts = np.maximum(counts, np.ceil(length * abs(h) / _ANGLE_PER_PIECE))
     for i in np.flatnonzero(~(counts <= _MOST_PIECES)).tolist():
         phase = counts[i] * _PHASE_PER_PIECE
         raise InputError(f"{_label(layout, i)} would advance the phase by {phase:.3g} rad: check its units.")

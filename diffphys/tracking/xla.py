@@ -32,7 +32,8 @@ def one_pass(
     def run(routine: Routine, z: State, row: Float[Array, " width"], offset: Int[Array, ""]) -> State:
         if routine.varied and lanes is not None:
             row = lax.dynamic_slice_in_dim(lanes, offset, routine.width)
-        return routine(z if active is None else select(active, z, origin), momentum, row.__getitem__)
+        z = z if active is None else select(active, z, origin)
+        return routine(z, momentum, [row[column] for column in range(routine.width)])
 
     branches = [functools.partial(run, routine) for routine in program.routines]
     if active is not None:
