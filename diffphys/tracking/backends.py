@@ -69,5 +69,5 @@ def advance(
         from . import kernel
 
         return kernel.advance(program, bunch, delta, limit, turns)
-    run = xla.advance_in_blocks if backend.platform == "cpu" else xla.advance
+    run = xla.advance_in_blocks if backend.platform == "cpu" else xla.advance_on_gpu
     return run(program, bunch, delta, limit, turns)

@@ -67,13 +67,19 @@ def advance(
 
     def kernel(codes: Any, table: Any, offsets: Any, lanes: Any, limit: Any, turns: Any, *refs: Any) -> None:
         mine = pl.ds(lax.axis_index("block") * block, block)
-        delta, x, px, y, py, alive, survived = (ref[mine] for ref in refs[:7])
+        # One layout for all, or numbers of different widths could not meet in an operation.
+        layout = plgpu.Layout.WG_STRIDED((block,), vec_size=1)
+
+        def load(ref: Any) -> Array:
+            return plgpu.load(ref, layout=layout, optimized=False)
+
+        delta, x, px, y, py, alive, survived = (load(ref.at[mine]) for ref in refs[:7])
         momentum = _plain_call(Momentum.of, delta)
 
         def run(routine: Routine, z: State, stage: Int[Array, ""]) -> State:
             if routine.varied:
                 first = offsets[stage]
-                row = [lanes[first + column, mine] for column in range(routine.width)]
+                row = [load(lanes.at[first + column, mine]) for column in range(routine.width)]
             else:
                 row = [table[stage * width + column] for column in range(routine.width)]
             return _plain_call(routine, z, momentum, row)

@@ -125,7 +125,7 @@ class Tracker(eqx.Module):
             bunch, history = run_traced(*arguments, turn_by_turn)
         else:
             bunch, history = run_eager(*arguments, progress), None
-        tracks = _extract(bunch, history, delta, status, shape, turns, backend.name)
+        tracks = Tracks(*_extract(bunch, history, delta, status, shape), status, turns, backend.name)
         return tracks.check() if self.throw else tracks
 
 
@@ -176,16 +176,11 @@ def _inject(particles: Particles, shape: tuple[int, ...], dtype: np.dtype) -> tu
     return Bunch(State(*z), alive, jnp.zeros_like(alive)), delta
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "turns", "backend"))
+@functools.partial(jax.jit, static_argnames="shape")
 def _extract(
-    bunch: Bunch,
-    history: State | None,
-    delta: Array,
-    status: Array,
-    shape: tuple[int, ...],
-    turns: int,
-    backend: str,
-) -> Tracks:
+    bunch: Bunch, history: State | None, delta: Array, status: Array, shape: tuple[int, ...]
+) -> tuple[Particles, Array, Array, Particles | None]:
+    """The first fields of `Tracks`."""
     failed = status != 0
 
     def as_particles(z: State) -> Particles:
@@ -193,12 +188,6 @@ def _extract(
         # Not through the constructor, which would turn float32 into float64.
         return nan_where(failed, jax.tree.unflatten(jax.tree.structure(Particles()), arrays))
 
-    return Tracks(
-        particles=as_particles(bunch.z),
-        alive=(bunch.alive > 0).reshape(shape) & ~failed,
-        turns_survived=bunch.survived.reshape(shape),
-        history=None if history is None else as_particles(history),
-        status=status,
-        turns=turns,
-        backend=backend,
-    )
+    alive = (bunch.alive > 0).reshape(shape) & ~failed
+    recorded = None if history is None else as_particles(history)
+    return as_particles(bunch.z), alive, bunch.survived.reshape(shape), recorded

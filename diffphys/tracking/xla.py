@@ -14,7 +14,16 @@ from .program import Program, Routine
 from .turns import Bunch, circulate, select
 
 CPU_BLOCK = 512
+GPU_UNROLL = 4
 FLAT_STAGES = 2048  # reverse mode stores the particles after each stage, up to this many
+
+
+def _run(
+    program: Program, routine: Routine, z: State, momentum: Momentum, row: Real, offset: Int[Array, ""]
+) -> State:
+    if routine.varied and program.lanes is not None:
+        row = lax.dynamic_slice_in_dim(program.lanes, offset, routine.width)
+    return routine(z, momentum, [row[column] for column in range(routine.width)])
 
 
 def one_pass(
@@ -25,15 +34,12 @@ def one_pass(
     A particle that overflows would give NaN to the gradient of every shared parameter, even with a weight
     of zero. So inactive particles are put on the axis before each stage, where every map is finite.
     """
-    lanes = program.lanes
     momentum = Momentum.of(delta if active is None else jnp.where(active, delta, 0))
     origin = State(*[jnp.zeros_like(delta)] * 4)
 
     def run(routine: Routine, z: State, row: Float[Array, " width"], offset: Int[Array, ""]) -> State:
-        if routine.varied and lanes is not None:
-            row = lax.dynamic_slice_in_dim(lanes, offset, routine.width)
         z = z if active is None else select(active, z, origin)
-        return routine(z, momentum, [row[column] for column in range(routine.width)])
+        return _run(program, routine, z, momentum, row, offset)
 
     branches = [functools.partial(run, routine) for routine in program.routines]
     if active is not None:
@@ -47,6 +53,34 @@ def one_pass(
     if active is None:
         return lax.scan(stage, z, entries)[0]
     return checkpointed_scan(stage, z, entries, len(program.codes), FLAT_STAGES)[0]
+
+
+def _pass_without_branches(program: Program, z: State, delta: Real) -> State:
+    """One turn for a GPU, on which XLA waits for the host at each branch.
+
+    Computing every routine and selecting one costs less than that wait, and lets stages fuse.
+    """
+    momentum = Momentum.of(delta)
+
+    def stage(z: State, entry: tuple[Array, Array, Array]) -> tuple[State, None]:
+        code, row, offset = entry
+        out = z
+        for index, routine in enumerate(program.routines):
+            out = select(code == index, _run(program, routine, z, momentum, row, offset), out)
+        return out, None
+
+    return lax.scan(stage, z, (program.codes, program.table, program.offsets), unroll=GPU_UNROLL)[0]
+
+
+def advance_on_gpu(
+    program: Program,
+    bunch: Bunch,
+    delta: Float[Array, " particles"],
+    limit: Float[Array, ""],
+    turns: Int[Array, ""],
+) -> Bunch:
+    """`circulate` the bunch through the program, all at once."""
+    return circulate(lambda z: _pass_without_branches(program, z, delta), bunch, limit, turns)
 
 
 def advance(

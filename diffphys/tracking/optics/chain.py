@@ -1,17 +1,19 @@
 """The steps of one turn, arranged so that all of them can be evaluated and differentiated at once.
 
 Given a trial orbit at every step, the steps are independent. Each kind of map is then compiled once and
-runs on one long vector.
+runs on long vectors.
 """
 
 import functools
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from ..lowering import Lowered, Pool
@@ -20,42 +22,54 @@ from ..maps.state import Map, Momentum, Real, State
 from ..models import Scheme, Step
 
 
+TILES = 32
+
+
 class Chain(eqx.Module):
-    """The steps of a turn, sorted by their map.
+    """The steps of a turn, dealt into tiles of one size that each hold a single kind of map.
 
     Attributes:
-        places: For each map, which steps of the turn use it.
-        parameters: For each map, its parameters at those steps.
-        order: Where each step lies in the concatenation of `places`.
+        codes: The map of each tile.
+        places: Which steps of the turn a tile holds. Repeats fill the last tile of each map.
+        order: Where each step lies in the flattened `places`.
         entrances: The first step of each element.
         exits: The step after the last of each element.
     """
 
-    maps: tuple[Map, ...] = eqx.field(static=True)
-    places: list[Int[Array, " _"]]
-    parameters: list[Float[Array, "parameters _"]]
+    maps: tuple[tuple[Map, int], ...] = eqx.field(static=True)  # each with its number of parameters
+    codes: Int[Array, " tiles"]
+    places: Int[Array, "tiles size"]
+    parameters: Float[Array, "tiles width size"]
     order: Int[Array, " steps"]
     entrances: Int[Array, " elements"]
     exits: Int[Array, " elements"]
 
-    def __call__(
-        self, z: Float[Array, "steps 4"], delta: Float[Array, ""], path: bool = False
-    ) -> Float[Array, "steps _"]:
-        """Where each step takes its own row of `z`. With `path`, a fifth column is the path length added."""
-        momentum, outputs = Momentum.of(delta), []
-        for map, places, parameters in zip(self.maps, self.places, self.parameters, strict=True):
-            state = State(*z[places].T, path=jnp.zeros(len(places)) if path else None)
-            outputs.append(jnp.stack(jax.tree.leaves(map(state, momentum, *parameters)), axis=1))
-        return jnp.concatenate(outputs)[self.order]
+    def __call__(self, z: Float[Array, "steps 4"], delta: Float[Array, ""]) -> Float[Array, "steps 5"]:
+        """Where each step takes its own row of `z`, and the path length that it adds."""
+        tiles = self.codes, z[self.places].swapaxes(1, 2), self.parameters
+        branches = [_tile_function(*entry) for entry in self.maps]
+        images = lax.map(lambda tile: lax.switch(tile[0], branches, delta, *tile[1:]), tiles)
+        return images.swapaxes(1, 2).reshape(-1, 5)[self.order]
 
     def roll(self) -> Float[Array, " steps+1"]:
         """The angle by which the frame is turned about the beam, before each step and after the last."""
-        angles = jnp.zeros(len(self.order) + 1)
-        if linear.rotation not in self.maps:
-            return angles
-        index = self.maps.index(linear.rotation)
-        cos, sin = self.parameters[index]
-        return jnp.cumsum(angles.at[self.places[index] + 1].set(jnp.arctan2(sin, cos)))
+        if (linear.rotation, 2) not in self.maps:
+            return jnp.zeros(len(self.order) + 1)
+        rotates = self.codes[:, None] == self.maps.index((linear.rotation, 2))
+        cos, sin = lax.stop_gradient(self.parameters[:, :2]).swapaxes(0, 1)
+        angles = jnp.where(rotates, jnp.arctan2(sin, cos), 0).ravel()[self.order]
+        return jnp.cumsum(jnp.pad(angles, (1, 0)))
+
+
+@functools.cache
+def _tile_function(map: Map, count: int) -> Callable[..., Array]:
+    """One function object for each map, so that JAX reuses its trace."""
+
+    def run(delta: Real, z: Float[Array, "4 size"], parameters: Float[Array, "width size"]) -> Array:
+        state = State(z[0], z[1], z[2], z[3], jnp.zeros_like(z[0]))
+        return jnp.stack(jax.tree.leaves(map(state, Momentum.of(delta), *(parameters[k] for k in range(count)))))
+
+    return jax.checkpoint(run, prevent_cse=False)
 
 
 class Linearised(NamedTuple):
@@ -64,21 +78,23 @@ class Linearised(NamedTuple):
     Attributes:
         images: Where each step takes the orbit.
         dispersion: The derivative of the images by δ.
+        path: The length of the orbit beyond the design length.
     """
 
     images: Float[Array, "steps 4"]
     matrices: Float[Array, "steps 4 4"]
     dispersion: Float[Array, "steps 4"]
+    path: Float[Array, ""]
 
 
 @jax.jit
 def linearise(chain: Chain, z: Float[Array, "steps 4"], delta: Float[Array, ""]) -> Linearised:
     def displaced(offset: Float[Array, "5"]) -> tuple[Array, Array]:
         images = chain(z + offset[:4], delta + offset[4])
-        return images, images
+        return images[:, :4], images
 
     derivatives, images = jax.jacfwd(displaced, has_aux=True)(jnp.zeros(5))
-    return Linearised(images, derivatives[..., :4], derivatives[..., 4])
+    return Linearised(images[:, :4], derivatives[..., :4], derivatives[..., 4], images[:, 4].sum())
 
 
 def _as_special_case(step: Step, present: set[Map], zero: Real) -> Step:
@@ -111,12 +127,22 @@ def build_chain(lowered: Lowered, scheme: Scheme, has_gap: np.ndarray) -> tuple[
         step = _as_special_case(step, present, zero(len(places)))
         uses[step.map].append((places, pool.columns(step.parameters)))
     values = pool.values()
-    places, slots = ([np.concatenate([use[k] for use in same]) for same in uses.values()] for k in (0, 1))
+    maps = tuple((map, same[0][1].shape[1]) for map, same in uses.items())
+    size, width = -(-exits[-1] // TILES), max(count for _, count in maps)
+    codes, places, slots = [], [], []
+    for code, same in enumerate(uses.values()):
+        own_places, own_slots = (np.concatenate(part) for part in zip(*same, strict=True))
+        members = np.resize(np.arange(len(own_places)), (-(-len(own_places) // size), size))
+        codes += [code] * len(members)
+        places.append(own_places[members])
+        slots.append(np.pad(own_slots, ((0, 0), (0, width - own_slots.shape[1])))[members].swapaxes(1, 2))
+    places = np.concatenate(places)
     chain = Chain(
-        maps=tuple(uses),
-        places=[jnp.asarray(indices) for indices in places],
-        parameters=[values[columns.T] for columns in slots],
-        order=jnp.asarray(np.argsort(np.concatenate(places))),
+        maps=maps,
+        codes=jnp.array(codes),
+        places=jnp.asarray(places),
+        parameters=values[np.concatenate(slots)],
+        order=jnp.asarray(np.unique(places, return_index=True)[1]),
         entrances=jnp.asarray(entrances[:-1]),
         exits=jnp.asarray(exits[:-1]),
     )

@@ -36,7 +36,7 @@ def closed_orbit(chain: Chain, delta: Float[Array, ""]) -> ClosedOrbit:
 
     def newton(carry: tuple[Array, ClosedOrbit]) -> tuple[Array, ClosedOrbit]:
         iteration, (orbit, _, design_matrix) = carry
-        images, matrices, _ = linearise(chain, orbit[:-1], delta)
+        images, matrices, *_ = linearise(chain, orbit[:-1], delta)
         transfer = accumulate(matrices)
         step = periodic_response(transfer, images - orbit[1:])
         design_matrix = jnp.where(iteration == 0, transfer[-1], design_matrix)
@@ -50,8 +50,7 @@ def closed_orbit(chain: Chain, delta: Float[Array, ""]) -> ClosedOrbit:
 def _closed_orbit_jvp(primals: Any, tangents: Any) -> tuple[ClosedOrbit, ClosedOrbit]:
     """Implicit: a change of the parameters is a kick at each step, and the orbit is its closed response."""
     out = closed_orbit(*primals)
-    _, kicks = eqx.filter_jvp(lambda chain, delta: chain(out.orbit[:-1], delta), primals, tangents)
-    # The optics needs these matrices too, so the compiler shares them.
+    _, kicks = eqx.filter_jvp(lambda chain, delta: chain(out.orbit[:-1], delta)[:, :4], primals, tangents)
     transfer = accumulate(linearise(primals[0], out.orbit[:-1], primals[1]).matrices)
     response = periodic_response(transfer, kicks)
     return out, ClosedOrbit(response, jnp.zeros(()), jnp.zeros((4, 4)))

@@ -12,12 +12,13 @@ from ..lowering import lower
 from ..models import Scheme
 from ..ring import Ring
 from ..tracker import Tracker, require_physical, require_ring, tracker_or_default
-from .chain import build_chain, linearise
+from .chain import build_chain
+from .chromatic import momentum_dependence
 from .modes import beta_and_alpha, normal_modes, phase_advance
 from .orbit import TOLERANCE, closed_orbit
 from .radiation import radiation_integrals
 from .result import Optics
-from .symplectic import accumulate, conjugate, periodic_response, product
+from .symplectic import conjugate, product
 
 
 def twiss(ring: Ring, tracker: Tracker | None = None, *, delta: ArrayLike = 0.0) -> Optics:
@@ -51,9 +52,7 @@ def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
     lowered = lower(ring, scheme)
     chain, status = build_chain(lowered, scheme, ring.layout.has_gap)
     orbit, correction, design_matrix = closed_orbit(chain, delta)
-    _, matrices, sources = linearise(chain, orbit[:-1], delta)
-    transfer = accumulate(matrices)
-    dispersion = periodic_response(transfer, sources)
+    transfer, dispersion, chromatic, lengthening = momentum_dependence(chain, orbit, delta)
     converged = correction <= TOLERANCE
     modes = normal_modes(jnp.where(converged, transfer[-1], design_matrix))
     basis = product(transfer, modes.basis)
@@ -67,9 +66,6 @@ def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
     points = jnp.concatenate([np.array([0]), chain.exits[:-1], np.array([len(chain.order)])])
     phase = phase_advance(basis, chain.roll(), points)
     beta, alpha = beta_and_alpha(basis[points])
-    off_momentum = (orbit[:-1], delta), (dispersion[:-1], 1.0)
-    _, chromatic = jax.jvp(lambda z, delta: linearise(chain, z, delta).matrices, *off_momentum)
-    _, lengthening = jax.jvp(lambda z, delta: chain(z, delta, path=True)[:, 4].sum(), *off_momentum)
     optics = Optics(
         tune=phase[-1],
         chromaticity=_tune_shift(chromatic, basis),

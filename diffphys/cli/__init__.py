@@ -1,0 +1,38 @@
+"""The `diffphys` command: thin commands over the public API."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from ..core import InputError, SolverError
+from . import rings
+
+app = typer.Typer(
+    help="Differentiable, GPU-fast physics solvers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _reporting(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with its warnings and failures as one line each, in place of tracebacks."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: typer.echo(f"warning: {message}", err=True)
+            try:
+                command(**arguments)
+            except (InputError, SolverError, OSError) as error:
+                typer.echo(f"error: {error}", err=True)
+                raise typer.Exit(1) from None
+
+    return run
+
+
+for _command in (rings.demo, rings.twiss, rings.aperture, rings.match):
+    app.command()(_reporting(_command))

@@ -1,0 +1,174 @@
+"""Commands for storage rings."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from typer import Argument, Option, echo
+
+from .. import tracking
+from ..core import InputError, SolverError, require_count
+from ..inference import fit
+
+Lattice = Annotated[Path | None, Argument(help="A MAD-X file. Without one, the built-in ring.")]
+Sequence = Annotated[str | None, Option(help="The line or sequence, if the file has several.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", help="NAME=VALUE, quoted: 'qf1->k1=1.5', 'kqd=-0.9', 'beam->energy=3'. May be repeated."),
+]
+Model = Annotated[Literal["exact", "expanded", "matrix"], Option(help="The tracking model.")]
+Fringe = Annotated[Literal["physical", "ptc"], Option(help="The dipole fringe of the exact model.")]
+Slices = Annotated[int | None, Option(help="Slices per nonlinear magnet.")]
+Plot = Annotated[Path | None, Option(help="Save a plot here (.png, .pdf, .svg).")]
+Pair = tuple[float, float] | None
+
+
+def demo(output: Annotated[Path, Option(help="The folder for the plots.")] = Path("output")) -> None:
+    """Fit the built-in ring's tunes and chromaticities, and plot its optics and aperture."""
+    output.mkdir(parents=True, exist_ok=True)
+    ring, targets = tracking.example_ring(), {"tune": (17.18, 8.27), "chromaticity": (2.0, 2.0)}
+    echo(f"{ring}\n\nFitting to {targets}. Most of the time goes into compiling.")
+    ring = _matched(ring, tracking.Tracker(), targets, ["qf1->k1", "qd1->k1", "sf->k2", "sd->k2"])
+    optics = tracking.twiss(ring)
+    echo(f"\n{optics}\n")
+    x, y = np.linspace(-0.09, 0.06, 61), np.linspace(0.001, 0.049, 25)
+    result = tracking.dynamic_aperture(ring, x, y, 0.0, 300, progress=sys.stderr.isatty())
+    echo(f"{result}\n")
+    _save_plot(optics, output / "optics.png", xlim=(0, float(ring.length) / 10))  # two cells
+    _save_plot(result, output / "aperture.png")
+
+
+def twiss(
+    lattice: Lattice = None,
+    sequence: Sequence = None,
+    settings: Settings = None,
+    model: Model = "exact",
+    fringe: Fringe = "physical",
+    slices: Slices = None,
+    delta: Annotated[float, Option(help="The momentum offset p/p0 - 1.")] = 0.0,
+    table: Annotated[Path | None, Option(help="Save the optics at every element here, as CSV.")] = None,
+    plot: Plot = None,
+) -> None:
+    """Print the tunes, chromaticities and other optics of a ring."""
+    _check_outputs(lattice, plot, table)
+    ring = _load(lattice, sequence, settings)
+    optics = tracking.twiss(ring, tracking.Tracker(model, fringe, slices=slices), delta=delta)
+    echo(optics)
+    if table:
+        header = "name s betx bety alfx alfy mux muy x px y py dx dpx dy dpy"
+        columns = optics.s, optics.beta, optics.alpha, optics.phase, optics.orbit, optics.dispersion
+        rows = zip(optics.names, np.column_stack(columns).tolist(), strict=True)
+        with table.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([header.split(), *([name, *row] for name, row in rows)])
+        echo(f"Wrote {table}")
+    if plot:
+        _save_plot(optics, plot)
+
+
+def aperture(
+    lattice: Lattice = None,
+    sequence: Sequence = None,
+    settings: Settings = None,
+    model: Model = "exact",
+    fringe: Fringe = "physical",
+    slices: Slices = None,
+    delta: Annotated[list[float] | None, Option(help="A momentum offset; 0 if none. May be repeated.")] = None,
+    turns: Annotated[int, Option(help="Turns to survive.")] = 1000,
+    extent: Annotated[tuple[float, float], Option(help="Half widths of the grid in x and y, m.")] = (0.03, 0.03),
+    points: Annotated[int, Option(help="Grid points along each axis.")] = 61,
+    limit: Annotated[float, Option(help="Particles are lost beyond this |x| or |y|, m.")] = 0.1,
+    backend: Annotated[Literal["auto", "xla", "kernel"], Option(help="What tracks.")] = "auto",
+    plot: Plot = None,
+) -> None:
+    """Track a grid of particles and print the dynamic aperture."""
+    _check_outputs(lattice, plot)
+    ring = _load(lattice, sequence, settings)
+    tracker = tracking.Tracker(model, fringe, slices=slices, limit=limit, backend=backend)
+    if not all(0 < half < np.inf for half in extent):
+        raise InputError(f"--extent takes two positive half widths in m, not {extent}.")
+    x, y = (np.linspace(-half, half, require_count("--points", points, 2, 4001)) for half in extent)
+    result = tracking.dynamic_aperture(ring, x, y, delta or 0.0, turns, tracker, progress=sys.stderr.isatty())
+    echo(result)
+    if plot:
+        _save_plot(result, plot)
+
+
+def match(
+    vary: Annotated[list[str], Option(help="A parameter to fit, quoted: 'qf1->k1'. May be repeated.")],
+    lattice: Lattice = None,
+    sequence: Sequence = None,
+    settings: Settings = None,
+    model: Model = "exact",
+    fringe: Fringe = "physical",
+    slices: Slices = None,
+    tune: Annotated[Pair, Option(help="Target Qx and Qy, with their integer parts.")] = None,
+    chromaticity: Annotated[Pair, Option(help="Target Q'x and Q'y, per delta.")] = None,
+    output: Annotated[Path | None, Option(help="Save the matched ring here, as MAD-X.")] = None,
+) -> None:
+    """Fit magnet strengths or variables to target tunes and chromaticities."""
+    targets = {name: pair for name, pair in (("tune", tune), ("chromaticity", chromaticity)) if pair}
+    if not targets:
+        raise InputError("Give a target: --tune QX QY, --chromaticity DQX DQY, or both.")
+    _check_outputs(lattice, None, output)
+    ring = _load(lattice, sequence, settings)
+    ring = _matched(ring, tracking.Tracker(model, fringe, slices=slices), targets, vary)
+    if output:
+        tracking.write_madx(ring, output)
+        echo(f"Wrote {output}")
+
+
+def _load(lattice: Path | None, sequence: str | None, settings: list[str] | None) -> tracking.Ring:
+    if lattice is None and sequence:
+        raise InputError("--sequence needs a MAD-X file.")
+    values = {}
+    for setting in settings or []:
+        name, _, value = setting.partition("=")
+        try:
+            values[name.strip()] = float(value)
+        except ValueError:
+            raise InputError(f"--set takes NAME=NUMBER, in quotes if NAME has '->', not {setting!r}.") from None
+    return (tracking.example_ring() if lattice is None else tracking.read_madx(lattice, sequence)).set(values)
+
+
+def _matched(
+    ring: tracking.Ring, tracker: tracking.Tracker, targets: dict[str, tuple[float, float]], free: list[str]
+) -> tracking.Ring:
+    """The fitted ring. A least-squares compromise that misses the targets is an error."""
+
+    def predict(ring: tracking.Ring) -> dict[str, Any]:
+        optics = tracking.twiss(ring, tracker)
+        return {name: getattr(optics, name) for name in targets}
+
+    result = fit(predict, ring, {name: np.array(pair) for name, pair in targets.items()}, free=free)
+    for name in free:
+        echo(f"  {name:<20} {float(ring[name]):>16.10g} -> {float(result.params[name]):.10g}")
+    miss = float(np.sqrt(result.chi2))
+    echo(f"  distance from the targets after {len(result.history) - 1} steps: {miss:.1e}")
+    if not miss < 1e-6:
+        raise SolverError(
+            f"The targets were not reached ({result.message}). Vary two quadrupole families for the tunes and "
+            "two sextupole families for the chromaticities, and do not cross an integer or half-integer tune."
+        )
+    return result.params
+
+
+def _check_outputs(lattice: Path | None, plot: Path | None, *others: Path | None) -> None:
+    """Refuse, before the work is done, what could not be saved or would replace the input."""
+    for path in filter(None, (plot, *others)):
+        if not path.parent.is_dir() or path.is_dir():
+            raise InputError(f"Cannot write {path}: it must be a file in a folder that exists.")
+        if lattice and path.resolve() == lattice.resolve():
+            raise InputError(f"{path} is the input file: choose another name for the output.")
+    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"--plot must end in .png, .pdf or .svg, not {plot.name!r}.")
+
+
+def _save_plot(result: tracking.Optics | tracking.Aperture, path: Path, **limits: Any) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    result.plot(figure.add_subplot()).set(**limits)
+    figure.savefig(path, dpi=150)
+    echo(f"Wrote {path}")
