@@ -8,7 +8,7 @@ import numpy as np
 
 from .curvature import Curvature, hessian_times
 from .linearization import Linearization, expected_gain, is_solved
-from .objective import AbstractObjective, Point, change
+from .objective import FEW, AbstractObjective, Point, change
 from .probes import Verdict, is_flat, probe
 from .scaling import sizes
 from .trees import Vector
@@ -105,6 +105,8 @@ def _examine_curvature(
     if not np.isfinite(noise):  # the parameters have run off until they overflow
         return point, Verdict.PLATEAU
     point, step = _polish(objective, point, curvature, noise)
+    if isinstance(lower := probe(objective, point, _inflections(objective, point, size), size, noise), Point):
+        return point, lower
     if not soft and np.all(np.abs(step) <= objective.precision * size):
         return point, Verdict.BLOCKED if objective(point.x + step) is None else Verdict.CONVERGED
     directions = [
@@ -123,6 +125,17 @@ def _examine_curvature(
         objective, point, curvature, noise
     )
     return point, lower or outcome
+
+
+def _inflections(objective: AbstractObjective, point: Point, size: Vector) -> list[Vector]:
+    """The axes on which the value curves down behind the point, like x**3 at 0. The Hessian looks ahead."""
+    axes = []
+    for i in np.flatnonzero(objective.movable(point))[:FEW]:
+        axis = size * (np.arange(size.size) == i)
+        behind = objective(point.x - 1e-4 * axis)
+        if behind is not None and behind.gradient[i] > point.gradient[i]:
+            axes.append(axis)
+    return axes
 
 
 def _follow_gradients(objective: AbstractObjective, point: Point, curvature: Curvature) -> Point | None:

@@ -140,6 +140,13 @@ def test_a_start_at_a_saddle_or_a_maximum_is_left():
     assert dp.fit(lambda x: [x[0], x[0] ** 2], [0], [0, 1]).check().chi2 == pytest.approx(0.75)
 
 
+def test_an_inflection_is_left():
+    for start in (0.0, 0.5 ** (1 / 3)):  # from which the first step ends at zero
+        assert_allclose(dp.fit(lambda x: x**3, start, -1.0).check().params, -1)
+    lowest = dp.minimize(lambda x: x[0] ** 3 + x[0] ** 4 / 10 + (x[1] - 1) ** 2, [1, 2]).check()
+    assert_allclose(lowest.params, [-7.5, 1])
+
+
 def test_a_residual_that_nothing_affects_hides_nothing():
     data = (decay([2, 1.3, 0.5]), 1e12)
     assert_allclose(dp.fit(lambda x: (decay(x), 0.0), [1, 1, 1], data).check().values, [2, 1.3, 0.5])
