@@ -313,9 +313,11 @@ class Ring(eqx.Module):
         if not isinstance(values, Mapping):
             raise InputError(f"Give the new values as a dict such as {{'qf->k1': 1.5}}, not {values!r}.")
         self._arrays()
-        return {
-            locate(self.layout, name, to_set=True): as_scalar(name, x, finite) for name, x in values.items()
-        }
+        names: dict[Parameter, str] = {}
+        for name in values:
+            if (first := names.setdefault(locate(self.layout, name, to_set=True), name)) != name:
+                raise InputError(f"{first!r} and {name!r} are the same parameter: name it once.")
+        return {parameter: as_scalar(name, values[name], finite) for parameter, name in names.items()}
 
     def _with(self, numbers: Numbers, changes: Mapping[Parameter, Any]) -> Numbers:
         layout = self.layout

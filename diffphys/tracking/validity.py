@@ -54,14 +54,16 @@ def check(layout: Layout, columns: dict[str, np.ndarray]) -> None:
 
 
 def pieces(layout: Layout, columns: dict[str, np.ndarray]) -> Int[np.ndarray, " n"]:
-    """The fewest pieces of each element that each advance the phase by 1.5 rad and bend by 0.3 rad at most."""
+    """The fewest pieces of each element that advance the phase by 1.5 rad and bend by 0.3 rad at most."""
     length, k1 = abs(columns["l"]), columns["k1"]
     with np.errstate(all="ignore"):
         h = np.where(layout.is_bend & (length > 0), columns["angle"] / length, 0.0)
         focusing = np.maximum(abs(k1 + h * h), np.hypot(k1, columns["k1s"]))
-        counts = np.ceil(length * (np.sqrt(focusing) + abs(columns["ks"]) / 2) / _PHASE_PER_PIECE)
-        counts = np.maximum(counts, np.ceil(length * abs(h) / _ANGLE_PER_PIECE))
+        phase = length * (np.sqrt(focusing) + abs(columns["ks"]) / 2)
+        angle = abs(columns["angle"]) * layout.is_bend
+        counts = np.ceil(np.maximum(phase / _PHASE_PER_PIECE, angle / _ANGLE_PER_PIECE))
     for i in np.flatnonzero(~(counts <= _MOST_PIECES)).tolist():
-        phase = counts[i] * _PHASE_PER_PIECE
-        raise InputError(f"{_label(layout, i)} would advance the phase by {phase:.3g} rad: check its units.")
+        raise InputError(
+            f"{_label(layout, i)} would advance the phase by {phase[i]:.3g} rad: check its units."
+        )
     return np.maximum(counts, 1).astype(int)

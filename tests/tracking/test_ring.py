@@ -2,12 +2,15 @@
 
 import copy
 import pickle
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from diffphys import fit
 from diffphys.core import InputError, NamedParameters
 from diffphys.tracking.beam import Beam
 from diffphys.tracking.elements import (
@@ -204,11 +207,28 @@ def test_pieces_grow_with_the_phase_and_never_shrink():
     ring = Ring(
         [Quadrupole("q", l=1, k1=-4, k1s=9), SBend("b", l=2, angle=2, k1=2), Solenoid("s", l=1, ks=7)]
     )
-    assert ring.layout.pieces.tolist() == [3, 3, 3]
+    assert ring.layout.pieces.tolist() == [3, 7, 3]  # the bend's are limited by its angle
+    assert ring.set({"b->k1": 49.0}).layout.pieces.tolist() == [3, 10, 3]
     stronger = ring.set({"q->k1": 100.0, "s->ks": 0.0})
-    assert stronger.layout.pieces.tolist() == [7, 3, 3]
+    assert stronger.layout.pieces.tolist() == [7, 7, 3]
     assert stronger.layout != ring.layout
-    assert stronger.set({"q->k1": 0.0, "q->tilt": 0.0}).layout.pieces.tolist() == [7, 3, 3]
+    assert stronger.set({"q->k1": 0.0, "q->tilt": 0.0}).layout.pieces.tolist() == [7, 7, 3]
+
+
+def test_two_spellings_of_one_parameter_are_refused():
+    ring = Ring([Quadrupole("q", l=1, k1=1), HKicker("h")])
+    for names in (["q->k1", "Q->K1"], ["q[1]->k1", "q[01] -> k1"], ["h->kick", "h->hkick"]):
+        with pytest.raises(InputError, match="are the same parameter"):
+            ring.set(dict.fromkeys(names, 2.0))
+        with pytest.raises(InputError, match="are the same parameter"):
+            fit(lambda r: r["q->k1"], ring, 2.0, free=names)
+
+
+@pytest.mark.parametrize("page", ["rings.md", "madx.md"])
+def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
 
 
 def test_gaps_and_drifts_follow_positions_and_lengths(ring):
