@@ -12,7 +12,8 @@ BENDS = ("sbend", "rbend")
 THIN = ("marker", "multipole", "dipedge", "srotation")
 KICKERS = ("kicker", "tkicker", "hkicker", "vkicker")
 _COLLIMATORS = ("collimator", "rcollimator", "ecollimator")
-_PASSIVE = ("monitor", "hmonitor", "vmonitor", "instrument", "placeholder", *_COLLIMATORS)
+_MONITORS = ("monitor", "hmonitor", "vmonitor", "blmonitor", "imonitor", "slmonitor")
+_PASSIVE = (*_MONITORS, "instrument", "placeholder", *_COLLIMATORS)
 
 # For each kind, the attributes that its map reads: first those it always has, then the optional ones.
 _TRACKED = {

@@ -176,6 +176,20 @@ SCRIPTS = {
     "beam, gamma=3; s: line=(q, d);",
     "output commands": """s: line=(q, d); use, sequence=s; select, flag=twiss, column=name, s;
         t: twiss, betx=1, bety=1; value, table(summ, q1); i0: beta0, betx=3; q, k1=i0->betx;""",
+    "arrows act at once": "z=4; q->k1 := 2*z; z=1; p: multipole, knl={0,1}; p->knl={0,3}; s: line=(q, p);",
+    "deferred integer": "int n:=k; k=-2.7; q, k1:=n; s: line=(q);",
+    "existence by use": "y=a; z:=c; p: multipole, knl={exist(a), exist(c), beam->bv}; s: line=(p);",
+    "options without commas": "option, -echo -rbarc info=false; s: line=(b);",
+    "counts and signs": "c: line=(q, d); s: line=(2*(-c), -2*(-c), -(2*c));",
+    "nested counts": "s: line=(2*(3*m), d);",
+    "more monitors": "a: blmonitor, l=1; c: imonitor, l=2; g: slmonitor, l=3; s: line=(a, c, g);",
+    "in the style of Xsuite": """t_turn_s = 0.0; k = 0.7; kd := -1.0 * k + (-0.1); s: sequence, l=3.2;
+        a: quadrupole, l = 0.4, k1 := -kd, k1s = 0.0, knl := {0.0,0.0}, ksl := {0.0,0.0}, tilt = 0.1, at=0.2;
+        d.0: drift, l = 0.8, at=0.8;
+        c: sbend, l = 2.0, angle = 0.1, fint = 0.4, fintx = 0.0, k2 = 0.0, knl := {0.0,0.0}, at=2.2;
+        o: multipole, knl := {0.0,k ^ 2.0 * 1}, ksl := {0.0,0.3}, lrad = 0.0, angle = 0, at=3.2;
+        p: multipole, knl := {0.02}, ksl := {0.0}, lrad = 0.2, angle = 0.02, at=3.2;
+        h: kicker, hkick = -0.001, vkick = 0.002, lrad = 0.0, at=3.2; endsequence; k = 0.6;""",
     "several uses": "u: line=(d); s: line=(q); use, period=u; use, sequence=s; s: line=(q, d);",
 }
 

@@ -74,6 +74,8 @@ def test_undefined_variables_are_zero_with_one_warning_and_can_be_set(read):
     ("statement", "message"),
     [
         ("x = 1/0;", "division by zero"),
+        ("k = 1; q->k1 := k;", "evaluated at once"),
+        ("q->knl = {0, 1};", "list set through '->' is ignored"),
         ("pi = 3;", "pi is a constant"),
         ('system, "touch made";', "never carried out"),
         ("u: sequence, l=1; q, at=.5, k1=3; endsequence;", "k1 is ignored"),
@@ -92,7 +94,7 @@ def test_what_is_outside_the_ring_or_neutral_is_accepted(read):
     ring = read(
         f"""{PARTS} bb: beambeam, sigx=1, charge=1; wide: quadrupole, dx=1e-3; brho := beam->pc * 3.3356;
         q, dx:=0, knl={{0, 0}}, ktap=0, thick, slot_id=7, kmax=2, type=MQ, comments="a, b; c";
-        select, flag=twiss, clear,
+        pi = 3.141592653589793; clight = 299792458.0; select, flag=twiss, clear,
            column=name, s;
         twiss,
            file="a.tfs"; plot, haxis=s
@@ -116,6 +118,11 @@ def test_what_is_outside_the_ring_or_neutral_is_accepted(read):
         ("savebeta, label=a, place=q; x = a->betx;", "result of MAD-X's TWISS"),
         ("x = asinh(1);", "no function 'asinh'"),
         ("x = 2 * -3;", r"2\*\(-3\)"),
+        *((f"x = {text};", "needs parentheses") for text in ("2^-1", "a--b", "2*(a+-b)", "--a")),
+        *((f"c: line=({text});", r"2\*\(-cell\)") for text in ("2*-q", "2*3*q", "--q")),
+        *((f"c: line=(f({text}));", "must be names") for text in ("-q", "2*q", "(q, d)")),
+        ("const real x = 1;", "ignores an assignment after 'const real'"),
+        ('u: sequence, l=1, refer="entry"; endsequence;', "write refer=entry"),
         ("q, dx=1e-3;", "q->dx would change the motion"),
         ("x=0; q, dy:=x;", "q->dy would change the motion"),
         ("q, knl={0, 0, 1};", r"q->knl\[2\] would change"),
@@ -196,6 +203,10 @@ RUNAWAYS = {
     "empty loop": "while (1 < 2) {}",
     "nested loops": "i=0; while (i < 9999) { j=0; while (j < 9999) { j=j+1; } i=i+1; }",
     "defining loop": "m(nn): macro={ qnn: q, k1=nn/3; }; i=0; while (1 < 2) { exec, m($i); i=i+1; }",
+    "placing loop": "m(nn): macro={ qnn: q, at=nn; }; s: sequence, l=9; i=0;"
+    "while (i > -1) { j=0; while (j < 9) { exec, m($i); i=i+1; j=j+1; } }",
+    "loop after a long file": f"title, '{'x' * 5_000_000}'; while (1 < 2) {{ {'x = sin(1)^2;' * 50} }}",
+    "loop of lines": "while (1 < 2) { s: line=(q, 2*d, -(q, d)); }",
     "recursive macro": "m: macro={ exec, m; }; exec, m;",
     "growing macro": "m(xx): macro={ exec, m(xxxxxxxx); }; exec, m(a);",
     "call cycle": 'call, file="ring.madx";',
@@ -207,7 +218,20 @@ def test_runaway_scripts_are_refused_quickly(read, name):
     start = time.process_time()
     with pytest.raises(InputError, match=r"ring\.madx, line \d+: "):
         read(PARTS + RUNAWAYS[name])
-    assert time.process_time() - start < 5
+    assert time.process_time() - start < 4
+
+
+def test_a_loop_that_nears_its_end_earns_work_by_placing(read, monkeypatch):
+    for module in ("scope", "interpreter"):
+        monkeypatch.setattr(f"diffphys.tracking.madx.{module}.WORK", 1000.0)
+    script = (
+        PARTS + "s: sequence, l=2000; i=0; while (%s) { j=0; while (j < 20) "
+        "{ q, at=i+.5; i=i+1; j=j+1; } } endsequence;"
+    )
+    assert len(read(script % "i < 2000")) == 2000
+    for condition in ("i > -1", "i < 1e9", "k == 0"):
+        with pytest.raises(InputError, match="too much work"):
+            read(script % condition)
 
 
 def test_large_rings_and_shared_subexpressions_load(read):

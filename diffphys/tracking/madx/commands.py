@@ -29,8 +29,8 @@ REFUSED = _words(
 )
 # They may be defined, and are refused if the ring contains one.
 OTHER_CLASSES = _words(
-    """beambeam beta0 blmonitor changeref changerefp0 crabcavity elseparator hacdipole imonitor matrix nllens
-    rfmultipole sixmarker slmonitor thinwire translation twcavity vacdipole wire xrotation yrotation"""
+    """beambeam beta0 changeref changerefp0 crabcavity elseparator hacdipole matrix nllens rfmultipole
+    sixmarker thinwire translation twcavity vacdipole wire xrotation yrotation"""
 )
 # Options that change the maps, with the only value that is implemented.
 FIXED_OPTIONS = {"update_from_parent": False, "thin_foc": True, "thin_cf": False, "cfsbend": True}

@@ -58,7 +58,9 @@ class Definer:
     def parse(self, parser: Callable[[str], Any], text: str) -> Any:
         """Parse text once, however often a loop meets it."""
         if "exist" in text:
-            text = _EXIST.sub(lambda m: str(int(m[1] in self.scope.variables or m[1] in CONSTANTS)), text)
+            # MAD-X creates an undefined variable when it first needs its value.
+            tables = (self.scope.variables, CONSTANTS, self.journal.undefined)
+            text = _EXIST.sub(lambda m: str(int(any(m[1] in table for table in tables))), text)
         if (parser, text) not in self._parsed:
             self.journal.spend(6 + len(text) / 2)
             self._parsed[parser, text] = parser(text)
@@ -88,10 +90,20 @@ class Definer:
     def assign(self, prefixes: list[str], name: str, text: str, deferred: bool) -> None:
         """`name = text` or `name := text`, perhaps after CONST, INT or REAL."""
         if name in self._constants:
-            self.journal.warn(f"{name} is a constant, so its new value is ignored, as in MAD-X.")
+            (new,) = grammar.simple_expression(text) or (None,)
+            # Xsuite repeats MAD-X's constants in what it writes.
+            if not (type(new) is float and math.isclose(new, CONSTANTS.get(name, math.nan))):
+                self.journal.warn(f"{name} is a constant, so its new value is ignored, as in MAD-X.")
             return
-        expression = self.expression(text, deferred and "const" not in prefixes and "int" not in prefixes)
-        if "int" in prefixes and math.isfinite(expression[0]):
+        if " ".join(prefixes) not in ("", "const", "real", "int", "real const", "int const"):
+            raise InputError(
+                f"MAD-X ignores an assignment after '{' '.join(prefixes)}': "
+                "use const, real, int, real const or int const."
+            )
+        expression = self.expression(text, deferred and "const" not in prefixes)
+        if "int" in prefixes and references(expression):
+            expression = (*expression, *expression, "frac()", "-")
+        elif "int" in prefixes and math.isfinite(expression[0]):
             expression = (float(math.trunc(expression[0])),)
         if "const" in prefixes:
             self._constants.add(name)
@@ -115,7 +127,7 @@ class Definer:
                 numbers |= self._numbers(Attribute(name, attribute.text, attribute.deferred))
             elif attribute.text and "=" in attribute.text:
                 raise InputError(f"Cannot read {name}={excerpt(attribute.text)}: is a ';' or a ',' missing?")
-        self.journal.spend(len(element.attributes) / 20)
+        self.journal.spend(len(element.attributes) / 20 + len(numbers) / 4)
         return ElementRecord(
             kind,
             element.place,
@@ -128,10 +140,23 @@ class Definer:
         )
 
     def update(self, name: str, attributes: list[Attribute]) -> None:
-        """`name, attribute=...` or `name->attribute = ...`."""
+        """`name, attribute=...`."""
         if name not in self.scope.elements:
             raise InputError(f"There is no element {excerpt(name)}.{suggestion(name, self.scope.elements)}")
         self.scope.elements[name] = self._with_attributes(self.scope.elements[name], attributes)
+
+    def assign_attribute(self, name: str, attribute: Attribute) -> None:
+        """`name->attribute = ...`, with which MAD-X sets only single numbers, and those at once."""
+        if attribute.name in ARRAYS:
+            self.update(name, [])
+            self.journal.warn("A list set through '->' is ignored, as in MAD-X: write 'element, knl={...};'.")
+            return
+        if attribute.deferred and references(self.expression(attribute.text or "", deferred=True)):
+            self.journal.warn(
+                "'element->attribute := ...' is evaluated at once, as in MAD-X: "
+                "write 'element, attribute := ...;' to keep the expression."
+            )
+        self.update(name, [attribute._replace(deferred=False)])
 
     def element(self, name: str, parent: str, attributes: list[Attribute]) -> None:
         """`name: parent, ...`, which also places the element if a sequence is open."""
@@ -190,7 +215,7 @@ class Definer:
                 f"{name} is in the sequence {self.open_sequence[0]} but has no position: add at=."
             )
         placements = self.open_sequence[1].placements
-        if placements and placements[-1][2:] != (at, origin):
+        if placements and placements[-1][2:] != (at, origin) and not self.journal.may_be_endless:
             self.journal.budget += _WORK_PER_PLACEMENT
         placements.append(Placement(self.journal.place, name, at, origin))
         if len(placements) > MOST_PLACEMENTS:
@@ -199,9 +224,8 @@ class Definer:
     def line(self, name: str, arguments: list[str], text: str) -> None:
         """`name(arguments): line = (...)`."""
         self.journal.spend(len(text) / 8)
-        self.scope.beamlines[name] = LineRecord(
-            self.journal.place, tuple(arguments), grammar.parse_members(text)
-        )
+        members = self.parse(grammar.parse_members, text)
+        self.scope.beamlines[name] = LineRecord(self.journal.place, tuple(arguments), members)
 
     def begin_sequence(self, name: str, attributes: list[Attribute]) -> None:
         """`name: sequence, l=...`."""
@@ -221,6 +245,8 @@ class Definer:
         refer = word(given["refer"]).lower() if "refer" in given else "centre"
         if refer not in _REFER:
             raise InputError(f"refer is entry, centre or exit, not {excerpt(refer)}.")
+        if _REFER[refer] and given["refer"].text != refer:
+            raise InputError(f"MAD-X takes a refer in quotes for centre: write refer={refer}.")
         refpos = word(given["refpos"]).lower() if "refpos" in given else None
         length = self._numbers(given["l"])["l"]
         self.open_sequence = (name, SequenceRecord(self.journal.place, length, _REFER[refer], refpos, []))
@@ -235,6 +261,7 @@ class Definer:
 
     def beam(self, attributes: list[Attribute]) -> None:
         """`beam, ...`, which changes only what it names. MAD-X evaluates it at once, even after `:=`."""
+        self.journal.spend(3 + len(attributes))
         words: dict[str, str] = {}
         given: dict[str, float] = {}
         for attribute in attributes:

@@ -44,8 +44,9 @@ condition: "(" test ")" | "(" test (AND test)+ ")" | "(" test (OR test)+ ")"
 test: sum COMPARISON sum
 
 members: "(" member ("," member?)* ")"
-?member: NAME -> use | NAME members -> use | members -> group
-       | "-" member -> reflect | NUMBER "*" member -> times
+?member: repeated | "-" repeated -> reflect
+?repeated: part | NUMBER "*" part -> times
+?part: NAME -> use | NAME members -> use | members -> group
 
 AND: "&&"
 OR: "||"
@@ -131,19 +132,25 @@ class _Actions:
         return tuple(parts)
 
     def use(self, parts: list[Any]) -> Member:
-        return Member(str(parts[0]), *parts[1:])
+        member = Member(str(parts[0]), *parts[1:])
+        if any(argument != Member(argument.name) for argument in member.members):
+            raise InputError(
+                f"The arguments of the line {member.name} must be names, since MAD-X misreads anything "
+                "else: define a line and pass its name."
+            )
+        return member
 
     def group(self, parts: list[Any]) -> Member:
         return Member(None, parts[0])
 
     def reflect(self, parts: list[Any]) -> Member:
-        return parts[0]._replace(reverse=not parts[0].reverse)
+        return parts[0]._replace(reverse=True)
 
     def times(self, parts: list[Any]) -> Member:
         count = self.number(parts)[0]
         if not count.is_integer():
             raise InputError(f"A line is repeated a whole number of times, not {excerpt(parts[0])}.")
-        return parts[1]._replace(count=min(int(count) * parts[1].count, 10**18))
+        return parts[1]._replace(count=min(int(count), 10**18))
 
 
 @functools.cache
@@ -171,6 +178,8 @@ def _parse(text: str, start: str, what: str, most_parentheses: int = MOST_PARENT
 def _advice(text: str, start: str) -> str:
     if start != "members" and re.search(r"[-+*/^]\s*+[-+]", text):
         return " MAD-X needs parentheses around a sign that follows an operator, as in 2*(-3)."
+    if start == "members" and re.search(r"[-*]\s*+-|\*\s*+[0-9]", text):
+        return " MAD-X needs parentheses after a first sign and count, as in 2*(-cell) and 2*(3*cell)."
     if start == "condition":
         return (
             " MAD-X takes comparisons (== <> < > <= >=), not in parentheses, joined all by && or all by ||."

@@ -12,7 +12,7 @@ from ..catalogue import suggestion
 from . import commands, grammar
 from .definitions import Definer, flag, reject_unknown, word
 from .grammar import Attribute
-from .scope import MOST_NESTING, Journal, Scope
+from .scope import MOST_NESTING, WORK, Journal, Scope
 from .source import (
     NAME,
     STRING,
@@ -45,6 +45,7 @@ _MACRO_ARGUMENT = re.compile(
 )
 # Inside a skipped command: a line that begins like a statement, after one that does not end in a comma.
 _SWALLOWED = re.compile(rf"[^\s,=(][^\S\n]*+\n\s*+{NAME}\s*+(?:[:=,]|->)")
+_BETWEEN_OPTIONS = re.compile(r"(?<=[a-z0-9_])[ \t]++(?=-?[a-z])")
 _COMPARISONS = {
     "==": operator.eq,
     "<>": operator.ne,
@@ -168,29 +169,50 @@ class Interpreter:
             raise InputError(f"{keyword.upper()} has no IF before it.")
         if keyword != "if" and taken:
             return None if keyword == "else" else True
-        holds = keyword == "else" or self._holds(condition)
+        holds = keyword == "else" or self._test(condition)[0]
         if holds:
             self._run(statements(*block))
         return None if keyword == "else" else holds
 
     def _loop(self, condition: str, block: Block) -> None:
-        body = None
-        for _ in range(_MOST_ITERATIONS + 1):
-            if not self._holds(condition):
-                return
-            body = list(statements(*block)) if body is None else body
-            self._run(body)
-        raise InputError(f"This WHILE has not ended after {_MOST_ITERATIONS} rounds.")
+        """Run a WHILE. It earns work only while the sides of its condition close in fast enough to meet."""
+        journal, body = self.journal, None
+        outer_may_be_endless, reserve = journal.may_be_endless, 0.0
+        holds, margin = self._test(condition)
+        pace, least = margin / _MOST_ITERATIONS, math.inf
+        try:
+            for _ in range(_MOST_ITERATIONS):
+                if not holds:
+                    return
+                journal.may_be_endless = outer_may_be_endless or not margin < least - pace
+                least = min(least, margin)
+                # What long files and earlier placements have earned must not delay a refusal.
+                reserve += max(0.0, journal.budget - WORK)
+                journal.budget = min(journal.budget, WORK)
+                body = list(statements(*block)) if body is None else body
+                self._run(body)
+                holds, margin = self._test(condition)
+        finally:
+            journal.may_be_endless = outer_may_be_endless
+            journal.budget += reserve
+        if holds:
+            raise InputError(f"This WHILE has not ended after {_MOST_ITERATIONS} rounds.")
 
-    def _holds(self, condition: str) -> bool:
+    def _test(self, condition: str) -> tuple[bool, float]:
+        """Whether a condition holds, and the distance between the sides of its comparisons."""
         tests, needs_all = self._definer.parse(grammar.parse_condition, condition)
         self.journal.spend(len(tests) / 2)
         if len(tests) > 2:
             self.journal.warn(
                 "All comparisons here are tested, but MAD-X misreads more than two: nest the IFs."
             )
-        value = self.scope.value
-        return (all if needs_all else any)(_COMPARISONS[sign](value(a), value(b)) for a, sign, b in tests)
+        margin = 0.0
+        for left, sign, right in tests:
+            a, b = self.scope.value(left), self.scope.value(right)
+            margin += abs(a - b)
+            if _COMPARISONS[sign](a, b) != needs_all:
+                return not needs_all, margin
+        return needs_all, margin
 
     def _statement(self, original: str) -> None:
         text, definer = lower_case(original), self._definer
@@ -203,7 +225,7 @@ class Interpreter:
             elif name == "beam":
                 raise InputError(f"Change the beam by 'beam, {attribute}=...;'.")
             else:
-                definer.update(name, [Attribute(attribute, value, bool(colon))])
+                definer.assign_attribute(name, Attribute(attribute, value, bool(colon)))
         elif "line" in text and (match := _LINE.fullmatch(text)):
             definer.line(match[2], _arguments(match[3]), match[4])
         elif match := _COMMAND.fullmatch(text):
@@ -256,6 +278,7 @@ class Interpreter:
         elif keyword == "beam":
             self._definer.beam(grammar.parse_attributes(rest))
         elif keyword in ("use", "option", "resbeam", "delete"):
+            rest = _BETWEEN_OPTIONS.sub(",", rest) if keyword == "option" else rest
             given = {attribute.name: attribute for attribute in grammar.parse_attributes(rest)}
             sequence = word(given["sequence"]).lower() if "sequence" in given else ""
             if keyword == "use":

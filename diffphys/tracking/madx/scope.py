@@ -24,17 +24,20 @@ from .source import Place
 
 MOST_NESTING = 100
 MOST_PLACEMENTS = MOST_ELEMENTS // 2  # there may be a drift after each
+WORK = 250_000.0  # about two seconds
 
 
 class Journal:
     """The work that a script may still do, and the warnings it has earned.
 
     A unit of work is about one simple statement. Each file brings a budget in proportion to its size,
-    so only text that runs again and again can exhaust it.
+    so only text that runs again and again can exhaust it. Placing an element earns more, unless it
+    happens in a loop that `may_be_endless`.
     """
 
     def __init__(self) -> None:
-        self.budget = 300_000.0
+        self.budget = WORK
+        self.may_be_endless = False
         self.undefined: dict[str, None] = {}
         self.warnings: dict[str, Place] = {}
         self.place = Place("", 0)
@@ -158,6 +161,8 @@ class Scope:
             return substitute(DERIVED[key], lambda reference: (reference.replace("beam", owner, 1),))
         if key in numbers:
             return (numbers[key],)
+        if key == "beam->bv":
+            return (1.0,)
         if key != ENERGY:
             raise InputError(f"{key} is used, but no BEAM gives it.")
         self.journal.warn("The beam's energy is used before any BEAM gives one: it is 1 GeV, as in MAD-X.")
