@@ -1,8 +1,11 @@
+import math
 import os
 from pathlib import Path
 
 import matplotlib
 import pytest
+
+from diffphys import tracking
 
 matplotlib.use("Agg")
 
@@ -14,3 +17,14 @@ def data():
     if not folder:
         pytest.skip("needs third-party data: set DIFFPHYS_DATA to its folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def fodo():
+    """A small closed ring of eight FODO cells, with tunes near (2.2, 1.8)."""
+    d = tracking.Drift("d", l=0.4)
+    bend = tracking.SBend("b", l=1.5, angle=math.pi / 8)
+    focusing = [tracking.Quadrupole("qf", l=0.3, k1=1.6), tracking.Sextupole("sf", l=0.1, k2=3.0)]
+    defocusing = [tracking.Quadrupole("qd", l=0.3, k1=-1.7), tracking.Sextupole("sd", l=0.1, k2=-5.0)]
+    cell = [focusing, d, bend, d, defocusing, d, bend, d]
+    return tracking.Ring(8 * cell, beam=tracking.Beam("electron", energy=1.0))

@@ -74,9 +74,14 @@ def aperture(
     model: Model = "exact",
     fringe: Fringe = "physical",
     slices: Slices = None,
-    delta: Annotated[list[float] | None, Option(help="A momentum offset; 0 if none. May be repeated.")] = None,
+    delta: Annotated[
+        list[float] | None, Option(help="A momentum offset; 0 if none. May be repeated.")
+    ] = None,
     turns: Annotated[int, Option(help="Turns to survive.")] = 1000,
-    extent: Annotated[tuple[float, float], Option(help="Half widths of the grid in x and y, m.")] = (0.03, 0.03),
+    extent: Annotated[tuple[float, float], Option(help="Half widths of the grid in x and y, m.")] = (
+        0.03,
+        0.03,
+    ),
     points: Annotated[int, Option(help="Grid points along each axis.")] = 61,
     limit: Annotated[float, Option(help="Particles are lost beyond this |x| or |y|, m.")] = 0.1,
     backend: Annotated[Literal["auto", "xla", "kernel"], Option(help="What tracks.")] = "auto",
@@ -89,7 +94,9 @@ def aperture(
     if not all(0 < half < np.inf for half in extent):
         raise InputError(f"--extent takes two positive half widths in m, not {extent}.")
     x, y = (np.linspace(-half, half, require_count("--points", points, 2, 4001)) for half in extent)
-    result = tracking.dynamic_aperture(ring, x, y, delta or 0.0, turns, tracker, progress=sys.stderr.isatty())
+    result = tracking.dynamic_aperture(
+        ring, x, y, np.array(delta or 0.0), turns, tracker, progress=sys.stderr.isatty()
+    )
     echo(result)
     if plot:
         _save_plot(result, plot)
@@ -128,7 +135,9 @@ def _load(lattice: Path | None, sequence: str | None, settings: list[str] | None
         try:
             values[name.strip()] = float(value)
         except ValueError:
-            raise InputError(f"--set takes NAME=NUMBER, in quotes if NAME has '->', not {setting!r}.") from None
+            raise InputError(
+                f"--set takes NAME=NUMBER, in quotes if NAME has '->', not {setting!r}."
+            ) from None
     return (tracking.example_ring() if lattice is None else tracking.read_madx(lattice, sequence)).set(values)
 
 
@@ -149,7 +158,7 @@ def _matched(
     if not miss < 1e-6:
         raise SolverError(
             f"The targets were not reached ({result.message}). Vary two quadrupole families for the tunes and "
-            "two sextupole families for the chromaticities, and do not cross an integer or half-integer tune."
+            "two sextupole families for the chromaticities, and cross no integer or half-integer tune."
         )
     return result.params
 

@@ -35,7 +35,7 @@ def require_count(name: str, value: Any, minimum: int = 0, maximum: int = 2**31 
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
-        count = operator.index(value)
+        count = operator.index(value)  # pyright: ignore[reportArgumentType]
     except TypeError:
         raise InputError(f"{name} must be a whole number, not {value!r}.") from None
     if not minimum <= count <= maximum:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from .backends import Backend, advance
 from .program import Program
 from .turns import Bunch
-from .xla import CPU_BLOCK
+from .xla import cpu_block_size
 
 FIRST_STRIDE = 16  # turns
 STRIDE_SECONDS = 0.5
@@ -49,10 +49,10 @@ def run_eager(
 def _advance_survivors(
     program: Program, bunch: Bunch, delta: Array, limit: Array, turns: np.int32, backend: Backend
 ) -> Bunch:
-    """`advance` in blocks of one size, which are compiled once for any number of particles."""
+    """`advance` in blocks whose size stays the same, so that losing particles compiles nothing."""
     (device,) = program.table.devices()
     program = jax.device_put(program, device)  # pins the work there, whichever thread asks for it
-    size = min(CPU_BLOCK, max(8, 1 << (delta.size - 1).bit_length()))
+    size = cpu_block_size(delta.size)
     bunch = jax.tree.map(np.array, bunch)
     living = np.flatnonzero(bunch.alive)
 

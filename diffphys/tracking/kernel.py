@@ -1,4 +1,4 @@
-"""The Mosaic GPU kernel: each thread keeps its particles in registers for the whole run.
+"""The Mosaic GPU kernel: each thread keeps its particle in registers for the whole run.
 
 It holds no physics. It only schedules the routines of a `Program`.
 """
@@ -20,12 +20,7 @@ from .maps.state import Momentum, State
 from .program import Program, Routine
 from .turns import Bunch, circulate
 
-THREADS = 128
-
-
-def block_size(particles: int) -> int:
-    """Several particles a thread share the cost of reading the table, once there are enough to fill the GPU."""
-    return THREADS * (4 if particles >= 2**17 else 2 if particles >= 2**15 else 1)
+BLOCK = 128  # one particle a thread; more gain a tenth in the matrix model and lose as much in the exact one
 
 
 def _replay(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
@@ -61,25 +56,18 @@ def advance(
 ) -> Bunch:
     """`circulate` the bunch through the program."""
     count = delta.size
-    block = block_size(count)
-    blocks = -(-count // block)
+    blocks = -(-count // BLOCK)
     stages, width = program.table.shape
 
     def kernel(codes: Any, table: Any, offsets: Any, lanes: Any, limit: Any, turns: Any, *refs: Any) -> None:
-        mine = pl.ds(lax.axis_index("block") * block, block)
-        # One layout for all, or numbers of different widths could not meet in an operation.
-        layout = plgpu.Layout.WG_STRIDED((block,), vec_size=1)
-
-        def load(ref: Any) -> Array:
-            return plgpu.load(ref, layout=layout, optimized=False)
-
-        delta, x, px, y, py, alive, survived = (load(ref.at[mine]) for ref in refs[:7])
+        mine = pl.ds(lax.axis_index("block") * BLOCK, BLOCK)
+        delta, x, px, y, py, alive, survived = (ref[mine] for ref in refs[:7])
         momentum = _plain_call(Momentum.of, delta)
 
         def run(routine: Routine, z: State, stage: Int[Array, ""]) -> State:
             if routine.varied:
                 first = offsets[stage]
-                row = [load(lanes.at[first + column, mine]) for column in range(routine.width)]
+                row = [lanes[first + column, mine] for column in range(routine.width)]
             else:
                 row = [table[stage * width + column] for column in range(routine.width)]
             return _plain_call(routine, z, momentum, row)
@@ -99,10 +87,10 @@ def advance(
             ref[mine] = value
 
     def pad(array: Array) -> Array:  # with particles that are already lost
-        return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, blocks * block - count)])
+        return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, blocks * BLOCK - count)])
 
     state = [pad(leaf) for leaf in jax.tree.leaves(bunch)]
-    call = plgpu.kernel(
+    call = plgpu.kernel(  # pyright: ignore[reportCallIssue]
         kernel,
         out_type=[jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in state],
         grid=(blocks,),

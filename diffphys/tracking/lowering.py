@@ -1,4 +1,4 @@
-"""From a ring to groups of like elements with their steps: what the tracker and the optics both start from."""
+"""From a ring to groups of like elements with their steps: where tracker and optics both start."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -39,7 +39,9 @@ class Particles(eqx.Module):
         py: ArrayLike = 0.0,
         delta: ArrayLike = 0.0,
     ) -> None:
-        arrays = dict(zip(COORDINATES, map(as_float, COORDINATES, (x, px, y, py, delta)), strict=True))
+        arrays: dict[str, Array] = dict(
+            zip(COORDINATES, map(as_float, COORDINATES, (x, px, y, py, delta)), strict=True)
+        )
         shape = common_shape(arrays)
         self.x, self.px, self.y, self.py, self.delta = (jnp.broadcast_to(a, shape) for a in arrays.values())
 

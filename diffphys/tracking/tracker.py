@@ -120,11 +120,11 @@ class Tracker(eqx.Module):
         program, status = build_program(_divided_for(ring, varied), varied, self._scheme, self.dtype)
         bunch, delta = _inject(particles, shape, self.dtype)
         backend = choose_backend(self.backend, _device_of(program.table))
-        arguments = program, bunch, delta, np.asarray(self.limit, self.dtype), turns, backend
-        if turn_by_turn or is_traced(program, bunch, delta):
-            bunch, history = run_traced(*arguments, turn_by_turn)
+        limit = jnp.asarray(np.asarray(self.limit, self.dtype))
+        if turn_by_turn or is_traced(program, bunch, delta, limit):
+            bunch, history = run_traced(program, bunch, delta, limit, turns, backend, turn_by_turn)
         else:
-            bunch, history = run_eager(*arguments, progress), None
+            bunch, history = run_eager(program, bunch, delta, limit, turns, backend, progress), None
         tracks = Tracks(*_extract(bunch, history, delta, status, shape), status, turns, backend.name)
         return tracks.check() if self.throw else tracks
 

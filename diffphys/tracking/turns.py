@@ -1,7 +1,7 @@
 """The loop over turns and the rule for losing a particle, shared by both back ends."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +32,7 @@ def circulate(
     one_pass: Callable[[State], State], bunch: Bunch, limit: Float[Array, ""], turns: Int32[Array, ""]
 ) -> Bunch:
     """Go round `turns` times, or until no particle is left."""
-    zero = np.int32(0)
+    zero: Any = np.int32(0)
 
     def unfinished(carry: tuple[Array, Bunch]) -> Bool[Array, ""]:
         done, bunch = carry

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from .maps.state import Momentum, Real, State
 from .program import Program, Routine
 from .turns import Bunch, circulate, select
 
-CPU_BLOCK = 512
+CPU_BLOCK = 1024  # particles: enough to hide the cost of a call, few enough to stay in the cache
 GPU_UNROLL = 4
 FLAT_STAGES = 2048  # reverse mode stores the particles after each stage, up to this many
 
@@ -94,6 +95,12 @@ def advance(
     return circulate(lambda z: one_pass(program, z, delta), bunch, limit, turns)
 
 
+def cpu_block_size(count: int) -> int:
+    """One of a few sizes that divides `count` particles with little to spare."""
+    even = math.ceil(count / math.ceil(count / CPU_BLOCK))
+    return 128 * math.ceil(even / 128) if even > 64 else max(8, 1 << (even - 1).bit_length())
+
+
 def advance_in_blocks(
     program: Program,
     bunch: Bunch,
@@ -103,13 +110,13 @@ def advance_in_blocks(
 ) -> Bunch:
     """`advance` for a CPU, one cache-sized block of particles after the other."""
     count = delta.size
-    if count <= 2 * CPU_BLOCK:
+    if count <= CPU_BLOCK:
         return advance(program, bunch, delta, limit, turns)
-    blocks = -(-count // CPU_BLOCK)
+    size = cpu_block_size(count)
 
     def split(array: Array) -> Array:  # padded with particles that are already lost
-        padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -count % CPU_BLOCK)])
-        return jnp.moveaxis(padded.reshape(*array.shape[:-1], blocks, CPU_BLOCK), -2, 0)
+        padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -count % size)])
+        return jnp.moveaxis(padded.reshape(*array.shape[:-1], -1, size), -2, 0)
 
     def one_block(block: tuple[Array | None, Bunch, Array]) -> Bunch:
         lanes, bunch, delta = block

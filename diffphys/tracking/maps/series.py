@@ -1,15 +1,16 @@
-"""Power series for the functions whose closed forms are 0/0 at zero strength.
+"""The elementary functions of the maps.
 
-They have no branch, so derivatives of any order are right at zero, and they vectorise where the
-library's sine does not.
+Those whose closed forms are 0/0 at zero strength are power series. These have no branch, so derivatives of
+any order are right at zero, and they vectorise where the library's sine does not. Each function has a short
+derivative rule of its own, which keeps nested derivatives of the maps quick to compile.
 """
 
 import functools
 import math
+from typing import Any
 
 import jax
 from jax import lax
-
 from jaxtyping import Array, Float
 
 Real = Float[Array, "..."]
@@ -21,7 +22,7 @@ MAX_PHASE = 3.0
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _polynomial(coefficients: tuple[float, ...], w: Real) -> Real:
-    total = coefficients[-1]
+    total: Any = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * w + coefficient
     return total + 0 * w if len(coefficients) == 1 else total
@@ -64,7 +65,7 @@ def _coefficients(offset: int) -> tuple[float, ...]:
 
 
 def stumpff(offset: int, w: Real) -> Real:
-    """Σ (−w)ⁿ/(2n + offset)!. With w = φ²: cos φ, sin φ/φ, (1 − cos φ)/φ², (φ − sin φ)/φ³ for offset 0 to 3."""
+    """Σ (−w)ⁿ/(2n + offset)!: with w = φ², in turn cos φ, sin φ/φ, (1 − cos φ)/φ² and (φ − sin φ)/φ³."""
     return _polynomial(_coefficients(offset), w)
 
 

@@ -21,7 +21,6 @@ from ..maps import exact, linear
 from ..maps.state import Map, Momentum, Real, State
 from ..models import Scheme, Step
 
-
 TILES = 32
 
 
@@ -67,7 +66,9 @@ def _tile_function(map: Map, count: int) -> Callable[..., Array]:
 
     def run(delta: Real, z: Float[Array, "4 size"], parameters: Float[Array, "width size"]) -> Array:
         state = State(z[0], z[1], z[2], z[3], jnp.zeros_like(z[0]))
-        return jnp.stack(jax.tree.leaves(map(state, Momentum.of(delta), *(parameters[k] for k in range(count)))))
+        return jnp.stack(
+            jax.tree.leaves(map(state, Momentum.of(delta), *(parameters[k] for k in range(count))))
+        )
 
     return jax.checkpoint(run, prevent_cse=False)
 

@@ -72,8 +72,8 @@ def _face(rays: State, h: Real, face: Real) -> Integrals:
 
 def _thick(rays: State, a: dict[str, Real], pieces: int) -> list[Integrals]:
     h = curvature(a["angle"], a["l"])
-    roots, weights = np.polynomial.legendre.leggauss(NODES * pieces)
-    fractions = np.append((roots + 1) / 2, 1.0)[:, None, None]
+    roots, weights = map(jnp.asarray, np.polynomial.legendre.leggauss(NODES * pieces))
+    fractions = jnp.append((roots + 1) / 2, 1.0)[:, None, None]
 
     def piece(rays: State, _: None) -> tuple[State, None]:
         return linear.bend(rays, _reference(), fractions * a["l"] / pieces, h, h, a["k1"]), None

@@ -1,0 +1,60 @@
+"""ALBA on one CPU core, beside pyAT: python experiments/benchmarks/tracking_cpu.py alba.madx"""
+
+import os
+import sys
+
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before any library starts its threads
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import at
+import numpy as np
+from alba_bunch import bunch, one_turn_error, own_error
+from measure import first_and_warm, print_machine, print_row
+
+from diffphys import tracking
+
+PARTICLES, TURNS = 2048, 20
+
+
+def pyat_tracker(path, linear):
+    lattice = at.load_madx(path, use="ring", energy=3e9).disable_6d(copy=True)
+    for element in lattice if linear else []:
+        if isinstance(element, at.Quadrupole):
+            element.PassMethod = "QuadLinearPass"
+        elif isinstance(element, at.Dipole):
+            element.PassMethod = "BendLinearPass"
+        elif isinstance(element, at.Sextupole):
+            element.NumIntSteps = 2  # the fewest that come near five TEAPOT kicks
+
+    def track(count, turns):
+        z, start = np.zeros((6, count), order="F"), bunch(count)
+        z[0], z[2], z[4] = start["x"], start["y"], start["delta"]
+        lattice.track(z, turns, refpts=None, in_place=True)
+        return z[0]
+
+    return track
+
+
+def main(path):
+    print_machine("accelerator-toolbox")
+    ring, particles = tracking.read_madx(path), tracking.Particles(**bunch(PARTICLES))
+    print_row("code", "µs a particle-turn", "first call, s", "error in x after a turn, m", "speed-up")
+    for model, linear in (("matrix", True), ("exact", False)):
+        track, tracker = pyat_tracker(path, linear), tracking.Tracker(model)
+        _, peer = first_and_warm(lambda: track(PARTICLES, TURNS))  # noqa: B023
+        first, own = first_and_warm(lambda: tracker(ring, particles, TURNS), repeats=7)  # noqa: B023
+        error = one_turn_error(ring, model, track(64, 1))
+        print_row(
+            f"pyAT, {'linear magnets' if linear else 'default'}",
+            1e6 * peer / PARTICLES / TURNS,
+            "",
+            error,
+            "",
+        )
+        print_row(
+            f"diffphys {model}", 1e6 * own / PARTICLES / TURNS, first, own_error(ring, tracker), peer / own
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,82 @@
+"""What every solver promises: the four transformations, and failures that cannot pass for results."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import diffphys as dp
+from diffphys import tracking
+
+
+class Case(NamedTuple):
+    solve: Callable  # (ring, parameter, throw) -> result
+    observe: Callable  # result -> scalar
+    good: float
+    bad: float
+
+
+def track(ring, k1, throw):
+    particles = tracking.Particles(x=np.array([1e-3, 4e-3]), y=1e-3, delta=0.01)
+    return tracking.Tracker("matrix", throw=throw)(with_strength(ring, k1), particles, turns=3)
+
+
+def twiss(ring, k1, throw):
+    return tracking.twiss(with_strength(ring, k1), tracking.Tracker("matrix", throw=throw))
+
+
+def aperture(ring, k1, throw):
+    axis = np.linspace(-0.01, 0.01, 3)
+    return tracking.dynamic_aperture(
+        with_strength(ring, k1), axis, axis, 0, 3, tracking.Tracker("matrix", throw=throw)
+    )
+
+
+def with_strength(ring, k1):
+    """Set under `jit`, so that the magnet is not divided anew and can outgrow its steps."""
+    return jax.jit(lambda k1: ring.set({"qf->k1": k1}))(k1)
+
+
+CASES = {
+    "tracker": Case(track, lambda tracks: tracks.particles.x.sum(), 1.6, 500.0),
+    "twiss": Case(
+        twiss, lambda optics: optics.tune[0] + optics.chromaticity[1] + optics.beta[3, 0], 1.6, 9.0
+    ),
+    "aperture": Case(aperture, lambda aperture: aperture.area, 1.6, 500.0),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_contract(name, fodo):
+    solve, observe, good, bad = CASES[name]
+
+    def f(parameter):
+        return observe(solve(fodo, parameter, True))
+
+    def with_evidence(parameter):
+        result = solve(fodo, parameter, True)
+        return observe(result), (observe(result), result.ok)
+
+    result = solve(fodo, good, True)
+    assert result.ok and result.status == dp.Status.OK and result.check() is result
+    assert 1 < len(repr(result).splitlines()) < 15
+    assert result.plot().figure is not None
+
+    with pytest.raises(dp.SolverError):
+        solve(fodo, bad, True)
+    failed = solve(fodo, bad, False)
+    assert not failed.ok and np.isnan(observe(failed)) and failed.message in repr(failed)
+    with pytest.raises(dp.SolverError):
+        failed.check()
+
+    both, slope = jnp.array([good, bad]), (f(good + 1e-5) - f(good - 1e-5)) / 2e-5
+    for transform in (jax.grad, jax.jacfwd):
+        paired = transform(with_evidence, has_aux=True)
+        derivatives, (values, ok) = jax.jit(jax.vmap(paired))(both)
+        assert ok.tolist() == [True, False]
+        assert_allclose(values, [f(good), np.nan], rtol=1e-10)
+        assert_allclose(derivatives, [slope, np.nan], rtol=1e-6)

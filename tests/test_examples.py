@@ -1,0 +1,36 @@
+"""The notebooks, and the examples in the README and the manual, run as they are written."""
+
+import json
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(path, blocks, tmp_path, monkeypatch):
+    assert blocks
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for block in blocks:
+        exec(compile(block, str(path), "exec"), namespace)
+    plt.close("all")
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebook(path, tmp_path, monkeypatch):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    run(
+        path,
+        ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"],
+        tmp_path,
+        monkeypatch,
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tracking.md"])
+def test_page(page, tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    run(page, blocks, tmp_path, monkeypatch)
