@@ -21,7 +21,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def fodo():
-    """A small closed ring of eight FODO cells, with tunes near (2.2, 1.8)."""
+    """A small closed ring of eight FODO cells, with tunes near (2.22, 1.88)."""
     d = tracking.Drift("d", l=0.4)
     bend = tracking.SBend("b", l=1.5, angle=math.pi / 8)
     focusing = [tracking.Quadrupole("qf", l=0.3, k1=1.6), tracking.Sextupole("sf", l=0.1, k2=3.0)]

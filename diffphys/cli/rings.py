@@ -157,8 +157,8 @@ def _matched(
     echo(f"  distance from the targets after {len(result.history) - 1} steps: {miss:.1e}")
     if not miss < 1e-6:
         raise SolverError(
-            f"The targets were not reached ({result.message}). Vary two quadrupole families for the tunes and "
-            "two sextupole families for the chromaticities, and cross no integer or half-integer tune."
+            f"The targets were not reached ({result.message}). Vary two quadrupole families for the tunes "
+            "and two sextupole families for the chromaticities, and cross no integer or half-integer tune."
         )
     return result.params
 

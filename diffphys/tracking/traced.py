@@ -21,6 +21,12 @@ from .program import Program
 from .turns import Bunch, select
 
 
+def _bunch_tangent(bunch: Bunch, z: State) -> Bunch:
+    """The tangent of the coordinates, with zeros for those that have none and for the counters."""
+    none: Any = np.zeros(bunch.alive.shape, jax.dtypes.float0)
+    return Bunch(State(*(jnp.zeros_like(bunch.z.x) if t is None else t for t in z[:4])), none, none)
+
+
 @eqx.filter_custom_jvp
 def _turn(program: Program, bunch: Bunch, delta: Real, limit: Real, *, backend: Backend) -> Bunch:
     return advance(program, bunch, delta, limit, np.int32(1), backend)
@@ -35,9 +41,7 @@ def _turn_jvp(primals: Any, tangents: Any, *, backend: Backend) -> tuple[Bunch, 
         return select(active, xla.one_pass(program, bunch.z, delta, active), bunch.z)
 
     _, tangent = eqx.filter_jvp(survivors_turn, (*primals[:3], out.alive > 0), (*tangents[:3], None))
-    no_tangent: Any = np.zeros(out.alive.shape, jax.dtypes.float0)
-    tangent = State(*(jnp.zeros_like(out.z.x) if t is None else t for t in tangent[:4]))
-    return out, Bunch(tangent, no_tangent, no_tangent)
+    return out, _bunch_tangent(out, tangent)
 
 
 def _turn_by_turn(
@@ -64,9 +68,7 @@ def _all_turns_jvp(primals: Any, tangents: Any, *, turns: int, backend: Backend)
         return _turn_by_turn(*arguments, turns=turns, backend=backend, record=False)[0]
 
     out, tangent = eqx.filter_jvp(stepwise, primals, tangents)
-    no_tangent: Any = np.zeros(out.alive.shape, jax.dtypes.float0)
-    tangent = State(*(jnp.zeros_like(out.z.x) if t is None else t for t in tangent.z[:4]))
-    return out, Bunch(tangent, no_tangent, no_tangent)
+    return out, _bunch_tangent(out, tangent.z)
 
 
 @functools.partial(jax.jit, static_argnames=("turns", "backend", "record"))

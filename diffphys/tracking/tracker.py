@@ -125,7 +125,8 @@ class Tracker(eqx.Module):
             bunch, history = run_traced(program, bunch, delta, limit, turns, backend, turn_by_turn)
         else:
             bunch, history = run_eager(program, bunch, delta, limit, turns, backend, progress), None
-        tracks = Tracks(*_extract(bunch, history, delta, status, shape), status, turns, backend.name)
+        final, alive, survived, history = _extract(bunch, history, delta, status, shape)
+        tracks = Tracks(final, alive, survived, history, status, turns, backend.name)
         return tracks.check() if self.throw else tracks
 
 
@@ -180,7 +181,7 @@ def _inject(particles: Particles, shape: tuple[int, ...], dtype: np.dtype) -> tu
 def _extract(
     bunch: Bunch, history: State | None, delta: Array, status: Array, shape: tuple[int, ...]
 ) -> tuple[Particles, Array, Array, Particles | None]:
-    """The first fields of `Tracks`."""
+    """The particles, who is alive, the turns survived and the history, in the shape that the caller gave."""
     failed = status != 0
 
     def as_particles(z: State) -> Particles:

@@ -10,12 +10,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..core import checkpointed_scan
+from .maps import exact
 from .maps.state import Momentum, Real, State
 from .program import Program, Routine
 from .turns import Bunch, circulate, select
 
 CPU_BLOCK = 1024  # particles: enough to hide the cost of a call, few enough to stay in the cache
 GPU_UNROLL = 4
+LIGHT_STEPS = 24
 FLAT_STAGES = 2048  # reverse mode stores the particles after each stage, up to this many
 
 
@@ -59,7 +61,7 @@ def one_pass(
 def _pass_without_branches(program: Program, z: State, delta: Real) -> State:
     """One turn for a GPU, on which XLA waits for the host at each branch.
 
-    Computing every routine and selecting one costs less than that wait, and lets stages fuse.
+    With a few light routines, computing all and selecting one costs less than that wait.
     """
     momentum = Momentum.of(delta)
 
@@ -80,7 +82,10 @@ def advance_on_gpu(
     limit: Float[Array, ""],
     turns: Int[Array, ""],
 ) -> Bunch:
-    """`circulate` the bunch through the program, all at once."""
+    """`advance` for a GPU."""
+    maps = [map for routine in program.routines for map, _ in routine.steps]
+    if len(maps) > LIGHT_STEPS or exact.drift in maps:
+        return advance(program, bunch, delta, limit, turns)
     return circulate(lambda z: _pass_without_branches(program, z, delta), bunch, limit, turns)
 
 

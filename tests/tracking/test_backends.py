@@ -54,9 +54,10 @@ def test_kernel_fails_loudly_where_it_cannot_run(fodo):
 
 def test_xla_path_of_a_gpu_equals_the_default(fodo, monkeypatch):
     particles, varied = problem(8)
-    expected = Tracker("matrix")(fodo, particles, 5, per_particle=varied)
+    tracker = Tracker("matrix", slices=2)  # light enough to run without branches
+    expected = tracker(fodo, particles, 5, per_particle=varied)
     pretend(monkeypatch, "xla")
-    assert_same(Tracker("matrix")(fodo, particles, 5, per_particle=varied), expected, 1e-14)
+    assert_same(tracker(fodo, particles, 5, per_particle=varied), expected, 1e-14)
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="the kernel needs JAX 0.11")
