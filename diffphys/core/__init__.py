@@ -1,4 +1,4 @@
-"""What all solvers share: precision, errors, status, argument checks and loops."""
+"""What all solvers share: precision, errors, status, argument checks, loops, steppers and roots."""
 
 import jax
 
@@ -6,6 +6,7 @@ from .arguments import as_float, is_traced, require_choice, require_count
 from .errors import InputError, SolverError
 from .loops import checkpointed_scan
 from .named import NamedParameters
+from .roots import bracketed_root
 from .status import AbstractResult, Status, nan_where
 
 jax.config.update("jax_enable_x64", True)
@@ -17,9 +18,12 @@ __all__ = [
     "SolverError",
     "Status",
     "as_float",
+    "bracketed_root",
     "checkpointed_scan",
+    "euler_step",
     "is_traced",
     "nan_where",
     "require_choice",
     "require_count",
+    "rk4_step",
 ]
