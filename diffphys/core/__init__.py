@@ -8,6 +8,7 @@ from .loops import checkpointed_scan
 from .named import NamedParameters
 from .roots import bracketed_root
 from .status import AbstractResult, Status, nan_where
+from .steppers import euler_step, rk4_step
 
 jax.config.update("jax_enable_x64", True)
 
