@@ -1,0 +1,296 @@
+"""The evolved amplitude, and what can be read from it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ..core import AbstractResult, InputError, as_float, bracketed_root, is_traced, nan_where, require_choice
+from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL, Fault
+from .interpolation import hermite, lagrange_weights, stencil, stencil_start
+from .momentum import TRANSFORMS, to_momentum_space
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SLACK = 1e-9  # a query may pass the end of a range by its rounding
+_QS_LEVEL = -math.expm1(-0.5)
+
+_ADVICE = {
+    Fault.PARAMETERS: "A parameter of the kernel, or x0, is negative, zero or not finite.",
+    Fault.INITIAL: "The initial condition must be finite and between 0 and 1 at every r: check its parameters. "
+    "MV needs ec above 1/e.",
+    Fault.TOP: "The front is too near the grid's upper end: the initial N must be within "
+    f"{LARGEST_SURVIVAL:g} of 1 at r_max = {{r_max:g}}. Raise r_max.",
+    Fault.INITIAL_TAIL: "The front starts too near the grid's lower end: the initial N must be below "
+    f"{LARGEST_TAIL:g} at r_min = {{r_min:g}}. Lower r_min, or let the initial condition vanish as r².",
+    Fault.STEEP: "The initial condition is too steep or rough for the grid. Smooth it, or raise "
+    "points_per_octave.",
+    Fault.UNSTABLE: "The evolution is unstable: N left the range from 0 to 1. Lower dy from {dy:.3g}.",
+    Fault.BOTTOM: f"The front came too near the grid's lower end: N passed {LARGEST_TAIL:g} at "
+    "r_min = {r_min:g}. Lower r_min by some decades, or lower y_max.",
+    Fault.STEP: "The steps are too long: the error of N is about {step_error:.2g}, which is above rtol. Lower "
+    "dy from {dy:.3g}.",
+}
+
+
+class Dipole(AbstractResult):
+    """The amplitude N(r, Y) for `r_min` ≤ r ≤ `r_max` and 0 ≤ Y ≤ `y_max`.
+
+    The arguments of its methods broadcast. A batch of dipoles, as `vmap` returns, adds its axes in front.
+    Outside the range the methods raise `InputError`, or give NaN under tracing or with `throw=False`.
+
+    Attributes:
+        r, y, values: N on the solver's grid, indexed [y, r]. The grid reaches past `r_min` and `r_max`.
+        x0: The Bjorken x at Y = 0.
+        step_error: An estimate of the relative error that the steps in Y leave in N at the front.
+        grid_error: An estimate of the absolute error of interpolating N in r.
+    """
+
+    r: Float[Array, " points"]
+    y: Float[Array, " steps"]
+    values: Float[Array, "steps points"]
+    x0: Float[Array, ""]
+    step_error: Float[Array, ""]
+    grid_error: Float[Array, ""]
+    status: Int[Array, ""]
+    r_min: float = eqx.field(static=True)
+    r_max: float = eqx.field(static=True)
+    y_max: float = eqx.field(static=True)
+    _rates: Float[Array, "steps points"]
+    _fault: Int[Array, ""]
+    _spacing: float = eqx.field(static=True)
+    _stencil: int = eqx.field(static=True)
+    _throw: bool = eqx.field(static=True)
+
+    @property
+    def backend(self) -> str:
+        """What ran the evolution."""
+        return "xla"
+
+    def __call__(self, r: ArrayLike, y: ArrayLike) -> Float[Array, "..."]:
+        """N at the size `r`, in 1/GeV, and the rapidity `y`."""
+        return self._query(_amplitude, r=r, y=y)
+
+    def rate(self, r: ArrayLike, y: ArrayLike) -> Float[Array, "..."]:
+        """dN/dY, the right-hand side of the equation."""
+        return self._query(_rate, r=r, y=y)
+
+    def radius(self, y: ArrayLike) -> Float[Array, "..."]:
+        """The saturation radius Rs in 1/GeV: the least r with N = 1/2."""
+        return self._query(_radius, y=y)
+
+    def speed(self, y: ArrayLike) -> Float[Array, "..."]:
+        """The scaling speed λ = -2 d ln Rs / dY."""
+        return self._query(_speed, y=y)
+
+    def qs_sq(self, y: ArrayLike) -> Float[Array, "..."]:
+        """The saturation scale Qs² in GeV², defined by N(r² = 2/Qs²) = 1 - exp(-1/2)."""
+        return self._query(_qs_sq, y=y)
+
+    def momentum_space(self, k: ArrayLike, y: ArrayLike, of: str = "amplitude") -> Float[Array, "..."]:
+        r"""The dipole at the transverse momentum `k` in GeV, from 1/r_max to 0.01/r_min.
+
+        Args:
+            of: "amplitude" gives $\int d^2r\, e^{ik\cdot r} N/(2\pi r^2)$, the unknown of the equation in
+                momentum space. "s_matrix" gives $\int d^2r\, e^{ik\cdot r} (1 - N)$ in 1/GeV², which enters
+                particle production.
+        """
+        require_choice("of", of, TRANSFORMS)
+        return self._query(_TRANSFORMS[of], k=k, y=y)
+
+    def plot(self, ax: "Axes | None" = None, *, y: ArrayLike | None = None) -> "Axes":
+        """N against r at the rapidities `y`, by default six."""
+        from .plots import plot_dipole
+
+        return plot_dipole(self, ax, y)
+
+    @property
+    def message(self) -> str:
+        """The first failure in words, or "ok". Needs concrete values."""
+        faults = np.asarray(self._fault)
+        failed = np.flatnonzero(faults)
+        if not failed.size:
+            return "ok"
+        text = _ADVICE[Fault(faults.flat[failed[0]])].format(
+            r_min=self.r_min,
+            r_max=self.r_max,
+            dy=np.asarray(self.y).flat[1],
+            step_error=np.asarray(self.step_error).flat[failed[0]],
+        )
+        return (
+            f"{failed.size} of {faults.size} failed, first number {failed[0]}: {text}"
+            if faults.ndim
+            else text
+        )
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Dipole(traced)"
+        if self.status.ndim or not self.ok:
+            return f"Dipole{list(self.status.shape) or ''}: {self.message}"
+        ends = np.array([0.0, self.y_max])
+        rows = zip(ends, *np.asarray(_each(_summary, self, ends)).T, strict=True)
+        lines = [
+            f"Dipole for r = {self.r_min:.4g} to {self.r_max:.4g} /GeV on {self.r.size} points, "
+            f"in {self.y.size - 1} steps ({self.values.dtype})",
+            *(f"  Y = {y:<6.4g} Rs = {r:<11.5g} Qs² = {q:<11.5g} speed = {v:.4f}" for y, r, q, v in rows),
+        ]
+        if np.isfinite(self.step_error):
+            lines.append(
+                f"  errors in N: about {self.step_error:.0e} from the steps, {self.grid_error:.0e} from the grid"
+            )
+        return "\n".join(lines)
+
+    def _range(self, name: str) -> tuple[float, float]:
+        return {
+            "r": (self.r_min, self.r_max),
+            "k": (1 / self.r_max, 0.01 / self.r_min),
+            "y": (0.0, self.y_max),
+        }[name]
+
+    def _query(self, function: Callable[..., Array], **arguments: ArrayLike) -> Float[Array, "..."]:
+        arrays = {name: as_float(name, value) for name, value in arguments.items()}
+        require_broadcastable(arrays)
+        if self._throw and not is_traced(self, arrays):
+            for name, array in arrays.items():
+                values = np.asarray(array)
+                if (outside := values[~_inside(self, name, values)]).size:
+                    low, high = self._range(name)
+                    remedy = (
+                        "Evolve to a larger y_max." if name == "y" else "Widen the solver's r_min and r_max."
+                    )
+                    raise InputError(
+                        f"{name} = {outside[0]:g} is outside the dipole's range, {low:g} to {high:g}."
+                        + (f" {remedy}" if 0 < outside[0] < np.inf else "")
+                    )
+        return _each(function, self, *arrays.values())
+
+
+def require_broadcastable(arrays: dict[str, Array]) -> None:
+    try:
+        np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise InputError(
+            f"The shapes do not broadcast: {shapes}. For a table, give one of them [:, None]."
+        ) from None
+
+
+def over_batch(function: Callable[[Dipole], Any], dipole: Dipole) -> Any:
+    """`function` of each member, if the dipole is a batch."""
+    for _ in range(dipole.status.ndim):
+        function = jax.vmap(function)
+    return function(dipole)
+
+
+@functools.partial(jax.jit, static_argnames="function")
+def _each(function: Callable[..., Array], dipole: Dipole, *arrays: Array) -> Array:
+    """Apply a function of a dipole and single numbers to arrays."""
+    shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
+    flat = [jnp.broadcast_to(array, shape).ravel() for array in arrays]
+
+    def member(dipole: Dipole) -> Array:
+        result = jax.vmap(functools.partial(function, dipole))(*flat)
+        return result.reshape(shape + result.shape[1:]).astype(dipole.values.dtype)
+
+    return over_batch(member, dipole)
+
+
+def _inside(dipole: Dipole, name: str, value: Any) -> Any:
+    low, high = dipole._range(name)
+    slack = SLACK if name == "y" else 0.0
+    return (value >= low * (1 - SLACK) - slack) & (value <= high * (1 + SLACK) + slack)
+
+
+def covers_rapidity(dipole: Dipole, y: Any) -> Bool[Array, "..."]:
+    return _inside(dipole, "y", y)
+
+
+def radial_stencil(dipole: Dipole, r: Float[Array, "*shape"]) -> tuple[Array, Array]:
+    """The grid points and weights that give N at `r`. It falls as r² below the grid, and is flat above."""
+    position, size = jnp.log(r / dipole.r[0]) / dipole._spacing, dipole.r.size
+    below, above = position < -SLACK, position > size - 1
+    index, weights = stencil(jnp.where(below, 0, jnp.where(above, size - 1, position)), dipole._stencil, size)
+    return index, weights * jnp.where(below, (r / dipole.r[0]) ** 2, 1)[..., None]
+
+
+def _profile(dipole: Dipole, y: Array, index: Array | None = None, derivative: bool = False) -> Array:
+    """N or dN/dY at one rapidity, on the grid points `index` or on all."""
+    rows, of_values, of_rates = hermite(dipole.y, y, derivative)
+    where = rows if index is None else (rows[:, None], index)
+    profile = jnp.sum(
+        of_values[:, None] * dipole.values[where] + of_rates[:, None] * dipole._rates[where], axis=0
+    )
+    return nan_where(~covers_rapidity(dipole, y), profile)
+
+
+def _interpolated(dipole: Dipole, r: Array, y: Array, derivative: bool) -> Array:
+    index, weights = radial_stencil(dipole, r)
+    return jnp.sum(weights * _profile(dipole, y, index, derivative))
+
+
+def _poisoned(bad: Array, value: Array, *arguments: Array) -> Array:
+    """NaN where `bad`, also in the derivatives by arguments that the value does not depend on there."""
+    return nan_where(bad | jnp.isnan(value), value + 0 * sum(arguments))
+
+
+def _off_grid(dipole: Dipole, r: Array) -> Array:
+    return ~_inside(dipole, "r", r) | (r < dipole.r[0] * (1 - SLACK))
+
+
+def _amplitude(dipole: Dipole, r: Array, y: Array) -> Array:
+    value = _interpolated(dipole, r, y, False)
+    # Interpolation overshoots 1 a little. Only the value is lowered: its derivatives are as good as any.
+    value -= jax.lax.stop_gradient(jnp.maximum(value - 1, 0))
+    return _poisoned(_off_grid(dipole, r), value, r)
+
+
+def _rate(dipole: Dipole, r: Array, y: Array) -> Array:
+    return _poisoned(_off_grid(dipole, r), _interpolated(dipole, r, y, True), r)
+
+
+def _crossing(dipole: Dipole, y: Array, level: float) -> Array:
+    """The least r at which N reaches `level`."""
+    profile, points = _profile(dipole, y), dipole._stencil
+    cell = jnp.argmax(profile >= level) - 1.0
+    start = stencil_start(cell, points, profile.size)
+    near = profile[start + np.arange(points)] - level
+    # The bracket is a little wide, for a crossing that lies on a grid point.
+    ends = cell - start - 1e-6, cell - start + 1 + 1e-6
+    root = bracketed_root(lambda t: jnp.sum(lagrange_weights(t, points) * near), *ends)
+    return nan_where(cell < 0, dipole.r[0] * jnp.exp((start + root) * dipole._spacing))
+
+
+def _radius(dipole: Dipole, y: Array) -> Array:
+    return _crossing(dipole, y, 0.5)
+
+
+def _qs_sq(dipole: Dipole, y: Array) -> Array:
+    return 2 / _crossing(dipole, y, _QS_LEVEL) ** 2
+
+
+def _speed(dipole: Dipole, y: Array) -> Array:
+    radius, slope = jax.jvp(functools.partial(_radius, dipole), (y,), (jnp.ones_like(y),))
+    return -2 * slope / radius
+
+
+def _summary(dipole: Dipole, y: Array) -> Array:
+    return jnp.stack([_radius(dipole, y), _qs_sq(dipole, y), _speed(dipole, y)])
+
+
+def _transformed(of: str, dipole: Dipole, k: Array, y: Array) -> Array:
+    eps = float(jnp.finfo(dipole.values.dtype).eps)
+    value = to_momentum_space(_profile(dipole, y), dipole._spacing, k * dipole.r[0], of, eps)
+    unsaturated = dipole.values[0, -1] < 1 - LARGEST_SURVIVAL
+    bad = ~_inside(dipole, "k", k) | (k * dipole.r[0] > 0.02) | unsaturated
+    return _poisoned(bad, value if of == "amplitude" else value / k**2, k, y)
+
+
+_TRANSFORMS = {of: functools.partial(_transformed, of) for of in TRANSFORMS}

@@ -1,0 +1,148 @@
+"""The loop over rapidity, and the checks of what it produced."""
+
+import enum
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from ..core import Status, checkpointed_scan, euler_step, nan_where, rk4_step
+from .kernels import COLOURS
+from .operators import AbstractOperator, Amplitude
+
+STEPPERS = {"rk4": rk4_step, "euler": euler_step}
+
+LARGEST_TAIL = 1e-6  # N at r_min. A front that is nearer changes its speed by the end of the grid.
+LARGEST_SURVIVAL = 1e-3  # 1 - N at r_max
+LARGEST_GRID_ERROR = 1e-3
+OVERSHOOT = 1e-3  # how far N may leave [0, 1]
+_FRONT = 1e-4  # the least N whose relative error counts in the error of the steps
+
+_FINITE_NC_POWER = COLOURS**2 / (COLOURS**2 - 1)  # Nc / (2 CF)
+
+History = Float[Array, "steps points"]
+
+
+class Fault(enum.IntEnum):
+    """Why an evolution failed, in the order in which the causes are tested."""
+
+    NONE = 0
+    PARAMETERS = 1
+    INITIAL = 2
+    TOP = 3
+    INITIAL_TAIL = 4
+    STEEP = 5
+    UNSTABLE = 6
+    BOTTOM = 7
+    STEP = 8
+
+
+_STATUS = {
+    Fault.NONE: Status.OK,
+    Fault.PARAMETERS: Status.INVALID_INPUT,
+    Fault.INITIAL: Status.INVALID_INPUT,
+    Fault.UNSTABLE: Status.UNSTABLE,
+}
+
+
+class Plan(NamedTuple):
+    """The choices of an evolution that are fixed when it is compiled."""
+
+    stepper: str
+    steps: int
+    finite_nc: bool
+
+
+class Limits(NamedTuple):
+    r_min: float
+    r_max: float
+    step_error: float
+
+
+class Evolution(NamedTuple):
+    values: History
+    rates: History
+    step_error: Float[Array, ""]
+    grid_error: Float[Array, ""]
+    fault: Int[Array, ""]
+    status: Int[Array, ""]
+
+
+@functools.partial(jax.jit, static_argnames="plan")
+def evolve(
+    operator: AbstractOperator,
+    factor: Float[Array, ""],
+    parameters: tuple[Float[Array, ""], ...],
+    r: Float[Array, " points"],
+    start: Amplitude,
+    dy: float,
+    limits: Limits,
+    plan: Plan,
+) -> Evolution:
+    """Solve dN/dY = factor · operator(N). `parameters` are the numbers that must be positive."""
+    dtype = operator.linear.dtype
+
+    def rate(_: float, n: Amplitude) -> Amplitude:
+        return factor.astype(dtype) * operator(n)
+
+    def step(n: Amplitude, _: None) -> tuple[Amplitude, tuple[Amplitude, Amplitude]]:
+        slope = rate(0.0, n)
+        return STEPPERS[plan.stepper](rate, 0.0, n, dy, slope), (n, slope)
+
+    first = _survival_power(start, _FINITE_NC_POWER) if plan.finite_nc else start
+    # One step too many gives the last slope without another copy of the operator to compile.
+    _, (values, rates) = checkpointed_scan(step, first.astype(dtype), None, plan.steps + 1)
+
+    n, slopes, r, start = lax.stop_gradient((values.astype(float), rates.astype(float), r, start))
+    step_error, grid_error = (
+        _step_error(n, slopes, dy, np.finfo(dtype).eps),
+        _grid_error(n, operator.grid.stencil),
+    )
+    bottom, top = (r <= limits.r_min).at[0].set(True), (r >= limits.r_max).at[-1].set(True)
+    numbers = jnp.stack(parameters)
+    faults = {
+        Fault.PARAMETERS: ~(
+            jnp.all(jnp.isfinite(numbers) & (numbers > 0)) & (factor >= 0) & jnp.isfinite(factor)
+        ),
+        Fault.INITIAL: ~_within(start, 1e-6),
+        Fault.TOP: jnp.any(top & (1 - start > LARGEST_SURVIVAL)),
+        Fault.INITIAL_TAIL: jnp.any(bottom & (start > LARGEST_TAIL)),
+        Fault.STEEP: grid_error[0] > LARGEST_GRID_ERROR,
+        Fault.UNSTABLE: ~_within(n, OVERSHOOT),
+        Fault.BOTTOM: jnp.any(bottom & (jnp.abs(n) > LARGEST_TAIL)),
+        Fault.STEP: ~(step_error <= limits.step_error),
+    }
+    found = jnp.stack([~jnp.any(jnp.stack(list(faults.values()))), *faults.values()])
+    fault = jnp.argmax(found).astype(jnp.int32)
+    status = jnp.array([_STATUS.get(each, Status.UNRESOLVED).value for each in Fault], jnp.int32)[fault]
+
+    if plan.finite_nc:
+        values, rates = jax.jvp(lambda n: _survival_power(n, 1 / _FINITE_NC_POWER), (values,), (rates,))
+    return Evolution(*nan_where(fault != 0, (values, rates)), step_error, grid_error.max(), fault, status)
+
+
+def _survival_power(n: Array, power: float) -> Array:
+    """1 - (1 - N)^power, which takes the Gaussian truncation to the BK equation and back."""
+    saturated = n > 1 - 4 * jnp.finfo(n.dtype).eps
+    return jnp.where(saturated, n, -jnp.expm1(power * jnp.log1p(-jnp.where(saturated, 0, n))))
+
+
+def _within(n: Array, margin: float) -> Bool[Array, ""]:
+    return jnp.all((n >= -margin) & (n <= 1 + margin))
+
+
+def _step_error(n: History, slopes: History, dy: float, eps: float) -> Float[Array, ""]:
+    """The relative error of N at the front: what each pair of steps misses of Simpson's rule, added up."""
+    defect = n[2:] - n[:-2] - dy / 3 * (slopes[:-2] + 4 * slopes[1:-1] + slopes[2:])
+    relative = jnp.max(jnp.abs(defect) / jnp.maximum(n[2:], _FRONT), axis=1)
+    return (len(n) - 1) / 2 * jnp.mean(jnp.maximum(relative - 2 * eps, 0))
+
+
+def _grid_error(n: History, points: int) -> Float[Array, " steps"]:
+    """The error of interpolating N half-way between grid points: the first term that the stencil omits."""
+    return math.comb(points, points // 2) / 4**points * jnp.max(jnp.abs(jnp.diff(n, points, axis=1)), axis=1)

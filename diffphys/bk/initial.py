@@ -1,0 +1,119 @@
+"""Amplitudes at zero rapidity."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ..core import InputError, as_float, nan_where
+from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL
+from .kernels import LAMBDA_QCD
+from .parameters import all_positive, known, positive, require_single
+
+
+class Gaussian(eqx.Module):
+    r"""$N(r) = 1 - \exp(-r^2 Q_{s0}^2 / 4)$.
+
+    Attributes:
+        qs0_sq: $Q_{s0}^2$ in GeV².
+    """
+
+    qs0_sq: Float[Array, ""]
+
+    def __init__(self, qs0_sq: ArrayLike) -> None:
+        self.qs0_sq = positive("qs0_sq", qs0_sq)
+
+    def __call__(self, r: ArrayLike) -> Float[Array, "..."]:
+        return _gaussian(self, as_float("r", r))
+
+
+class MV(eqx.Module):
+    r"""The McLerran-Venugopalan family, as in Lappi and Mäntysaari (2013):
+
+    $$N(r) = 1 - \exp\left[-\frac{(r^2 Q_{s0}^2)^\gamma}{4} \ln\left(\frac{1}{r\Lambda} + e_c e\right)\right]$$
+
+    Attributes:
+        qs0_sq: $Q_{s0}^2$ in GeV².
+        gamma: The anomalous dimension.
+        ec: The infrared cut-off $e_c$. Below 1/e the logarithm turns negative at large r.
+        lambda_qcd: $\Lambda$ in GeV.
+    """
+
+    qs0_sq: Float[Array, ""]
+    gamma: Float[Array, ""]
+    ec: Float[Array, ""]
+    lambda_qcd: Float[Array, ""]
+
+    def __init__(
+        self,
+        qs0_sq: ArrayLike,
+        gamma: ArrayLike = 1.0,
+        ec: ArrayLike = 1.0,
+        *,
+        lambda_qcd: ArrayLike = LAMBDA_QCD,
+    ) -> None:
+        self.qs0_sq, self.gamma = positive("qs0_sq", qs0_sq), positive("gamma", gamma)
+        self.ec, self.lambda_qcd = positive("ec", ec), positive("lambda_qcd", lambda_qcd)
+
+    def __call__(self, r: ArrayLike) -> Float[Array, "..."]:
+        return _mv(self, as_float("r", r))
+
+
+@jax.jit
+def _gaussian(model: Gaussian, r: Array) -> Array:
+    return nan_where(~all_positive(model.qs0_sq), -jnp.expm1(-(r**2) * model.qs0_sq / 4))
+
+
+@jax.jit
+def _mv(model: MV, r: Array) -> Array:
+    log = jnp.log(1 / (jnp.where(r == 0, 1, r) * model.lambda_qcd) + model.ec * np.e)
+    amplitude = -jnp.expm1(-((r**2 * model.qs0_sq) ** model.gamma) / 4 * log)
+    return nan_where(~all_positive(*jax.tree.leaves(model)), amplitude)
+
+
+def sample(
+    initial: Callable[[Any], Any], r: Float[Array, " points"], r_min: float, r_max: float
+) -> Float[Array, " points"]:
+    """The initial condition on the grid, which reaches past `r_min` and `r_max`.
+
+    A user's function need not hold out there. Where it does not, N continues as r² below and flat above.
+    """
+    if isinstance(initial, Gaussian | MV):
+        require_single(type(initial).__name__, initial)
+        return initial(r)
+    if not callable(initial) or isinstance(initial, type):
+        raise InputError(f"initial must be bk.MV(...), bk.Gaussian(...) or a function of r, not {initial!r}.")
+    try:
+        at = _usable_radii(r, _one_each(jax.vmap(initial)(r), r), r_min, r_max)
+        values = jax.vmap(initial)(at)
+    except (TypeError, IndexError, ValueError):  # written for arrays, or with NumPy
+        radii = known(r)
+        at = jnp.clip(r, r_min, r_max) if radii is None else np.clip(radii, r_min, r_max)
+        try:
+            values = initial(at)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise InputError(
+                "initial is traced here: write it with jax.numpy, and jnp.where for if."
+            ) from error
+    return _one_each(values, r) * jnp.where(r < at, r / at, 1) ** 2
+
+
+def _one_each(values: Any, r: Array) -> Float[Array, " points"]:
+    values = as_float("The value of initial(r)", values)
+    if values.shape not in (r.shape, (*r.shape, 1)):
+        raise InputError(
+            f"initial must return one number for each r, but {r.size} radii gave {values.shape}."
+        )
+    return values.ravel()
+
+
+@jax.jit
+def _usable_radii(r: Array, values: Array, r_min: float, r_max: float) -> Array:
+    """`r`, moved into the range on each side where the function is not a tail or saturated beyond it."""
+    has_tail = jnp.all((r >= r_min) | ((values >= 0) & (values <= LARGEST_TAIL)))
+    saturates = jnp.all((r <= r_max) | ((values >= 1 - LARGEST_SURVIVAL) & (values <= 1)))
+    return jnp.clip(r, jnp.where(has_tail, 0, r_min), jnp.where(saturates, jnp.inf, r_max))

@@ -1,0 +1,55 @@
+"""Physical parameters: checked when they are known, and kept known under `jit` when they are constants."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from ..core import InputError, as_float, is_traced
+
+
+def as_constant(name: str, value: Any) -> Float[Array, "..."]:
+    """`as_float`, except that a constant does not become a tracer, so that tables of it can be reused."""
+    with jax.ensure_compile_time_eval():
+        return as_float(name, value)
+
+
+def known(value: Any) -> np.ndarray | None:
+    """The value, or None if it is traced."""
+    return None if is_traced(value) else np.asarray(value)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> Float[Array, "..."]:
+    """A parameter as an array leaf. A traced one is checked by `all_positive` when it is used."""
+    array = as_constant(name, value)
+    values = known(array)
+    if values is not None and not (np.isfinite(values) & ((values >= 0) if or_zero else (values > 0))).all():
+        raise InputError(
+            f"{name} must be finite and {'not negative' if or_zero else 'positive'}, not {values}."
+        )
+    return array
+
+
+def all_positive(*values: Float[Array, ""]) -> Bool[Array, ""]:
+    stacked = jnp.stack(values)
+    return jnp.all(jnp.isfinite(stacked) & (stacked > 0))
+
+
+def require_single(name: str, tree: Any) -> None:
+    for leaf in jax.tree.leaves(tree):
+        if np.ndim(leaf):
+            raise InputError(
+                f"{name} takes single numbers, not an array of shape {np.shape(leaf)}: use jax.vmap for a batch."
+            )
+
+
+def fixed_number(name: str, value: Any, *, or_zero: bool = False) -> float:
+    """A positive number that sets a shape or a step count."""
+    if is_traced(value):
+        raise InputError(f"{name} fixes the grid or the number of steps and cannot be traced: pass a float.")
+    array = positive(name, value, or_zero=or_zero)
+    if array.ndim:
+        raise InputError(f"{name} must be one number, not an array of shape {array.shape}.")
+    return float(array)

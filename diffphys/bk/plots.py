@@ -1,0 +1,76 @@
+"""Pictures of amplitudes and cross-sections."""
+
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from jaxtyping import ArrayLike
+from matplotlib.axes import Axes
+
+from ..core import InputError
+
+if TYPE_CHECKING:
+    from .data import Data
+    from .dipole import Dipole
+
+_MOST_LABELS = 60
+
+
+def plot_dipole(dipole: "Dipole", ax: Axes | None, y: ArrayLike | None) -> Axes:
+    if dipole.check().status.ndim:
+        raise InputError("Plot one member of a batch: jax.tree.map(lambda leaf: leaf[0], dipole).plot().")
+    rapidities = np.unique(np.linspace(0, dipole.y_max, 6)) if y is None else np.ravel(y)
+    grid, values = np.asarray(dipole.r), np.asarray(dipole.values)
+    front = grid[((values > 1e-3) & (values < 0.999)).any(axis=0)]
+    low, high = (front[0], 2 * front[-1]) if front.size else (grid[0], grid[-1])
+    r = np.geomspace(max(low, dipole.r_min), min(high, dipole.r_max), 400)
+    curves = np.asarray(dipole(r, rapidities[:, None]))
+    ax = ax or plt.subplots(figsize=(7, 4.5), layout="constrained")[1]
+    colours = plt.get_cmap("viridis")(np.linspace(0, 0.85, rapidities.size))
+    for rapidity, curve, colour in zip(rapidities, curves, colours, strict=True):
+        ax.semilogx(r, curve, color=colour, label=f"Y = {rapidity:.3g}")
+    ax.set(xlabel="r [1/GeV]", ylabel="N(r, Y)", xlim=(r[0], r[-1]))
+    ax.legend()
+    return ax
+
+
+def plot_data(data: "Data", ax: Axes | None, prediction: ArrayLike | None) -> Axes:
+    if prediction is not None and np.shape(prediction) != data.x.shape:
+        raise InputError(f"prediction must have one value for each of the {len(data)} points.")
+    ax = ax or plt.subplots(figsize=(8, 10), layout="constrained")[1]
+    bins, which = np.unique(data.q_sq, return_inverse=True)
+    step = 1.5 if bins.size <= _MOST_LABELS else 1.0
+    for index, q_sq in enumerate(bins):
+        points = np.flatnonzero(which == index)
+        points, factor = points[np.argsort(data.x[points])], step**index
+        x, values, errors = data.x[points], factor * data.sigma_r[points], factor * data.error[points]
+        ax.errorbar(x, values, errors, fmt="o", color="0.15", markersize=2.5, linewidth=0.8, label="data")
+        if prediction is not None:
+            values = factor * np.asarray(prediction)[points]
+            # σr depends on the beam energy, so each has a curve of its own.
+            log_s = np.log(q_sq / (x * np.maximum(data.y[points], 1e-12)))
+            order = np.argsort(log_s)
+            for beam in np.split(order, np.flatnonzero(np.diff(log_s[order]) > 0.06) + 1):
+                beam = np.sort(beam)
+                ax.plot(
+                    x[beam],
+                    values[beam],
+                    "-" if beam.size > 1 else "_",
+                    color="C3",
+                    zorder=3,
+                    linewidth=1,
+                    label="model",
+                )
+        if step > 1:
+            ax.annotate(f"{q_sq:g}", (x[-1], values[-1]), (5, -2), textcoords="offset points", fontsize=7)
+    handles, labels = ax.get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    ax.legend(
+        legend.values(),
+        legend.keys(),
+        title="beside each bin: Q² [GeV²]" if step > 1 else None,
+        loc="upper left",
+    )
+    scaled = rf" $\times\ {step}^i$ in the $i$th bin of $Q^2$" if step > 1 else ""
+    ax.set(xscale="log", yscale="log", xlabel="x", ylabel=rf"$\sigma_r${scaled}")
+    return ax

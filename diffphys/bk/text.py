@@ -1,0 +1,58 @@
+"""Lines and numbers of text files, with errors that name the file and the line."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core import InputError
+
+MAX_BYTES = 32 * 2**20
+
+FilePath = str | os.PathLike[str]
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
+_SPELLINGS = str.maketrans("−,DdE", "-.eee")  # a typeset minus, a decimal comma, Fortran's exponent
+
+
+class Line(NamedTuple):
+    path: FilePath
+    number: int
+    text: str
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {self.number}: {problem}")
+
+    def value(self, word: str, name: str) -> float:
+        value = number(word)
+        if value is None:
+            raise self.error(f"{name} must be a finite number, not {word[:40]!r}.")
+        return value
+
+
+def number(word: str) -> float | None:
+    """The finite number that `word` spells, if it does."""
+    word = word.translate(_SPELLINGS)
+    return (
+        value if len(word) < 100 and _NUMBER.fullmatch(word) and math.isfinite(value := float(word)) else None
+    )
+
+
+def read_lines(path: FilePath, limit: int) -> list[Line]:
+    """The lines of a UTF-8 file that hold more than separators."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A path must be a string or a Path, not {path!r}.")
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    if b"\0" in content:
+        raise InputError(f"{path} is not plain text: save it as UTF-8.")
+    texts = content.decode("utf-8-sig", errors="replace").splitlines()
+    if len(texts) - texts.count("") > limit:
+        raise InputError(f"{path} has {len(texts)} lines, and the limit is {limit}.")
+    return [Line(path, count, text) for count, text in enumerate(texts, 1) if text.strip().strip('\t ,;|"')]
