@@ -19,19 +19,21 @@ def _polynomial(coefficients: Sequence[float], x: Values) -> Values:
     )
 
 
-def j1_ratio(t: Values) -> Values:
-    r"""$J_1(2\sqrt t)/\sqrt t = {}_0F_1(;2;-t)$ for $t > -50$, to 1e-11."""
-    small = t < 49
-    series = _polynomial(
-        [1 / (math.factorial(k) * math.factorial(k + 1)) for k in range(32)], -jnp.where(small, t, 0)
-    )
-    x = 2 * jnp.sqrt(jnp.where(small, 49, t))
-    hankel = np.cumprod([1.0] + [(4 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, 22)]).tolist()
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def j_ratio(order: int, t: Values) -> Values:
+    r"""$J_n(2\sqrt t)/t^{n/2}$ for a small order n and $t > -50$, to 1e-11. It is an entire function of t."""
+    terms = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(30)]
+    x = 2 * jnp.sqrt(t)
+    hankel = np.cumprod([1.0] + [(4 * order**2 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, 18)]).tolist()
     even, odd = _polynomial(hankel[::2], -1 / x**2), _polynomial(hankel[1::2], -1 / x**2) / x
-    phase = x - 0.75 * np.pi
-    return jnp.where(
-        small, series, jnp.sqrt(8 / (np.pi * x**3)) * (even * jnp.cos(phase) - odd * jnp.sin(phase))
-    )
+    phase = x - (2 * order + 1) * np.pi / 4
+    large = jnp.sqrt(2 / (np.pi * x)) * (2 / x) ** order * (even * jnp.cos(phase) - odd * jnp.sin(phase))
+    return jnp.where(t < 49, _polynomial(terms, -t), large)
+
+
+@j_ratio.defjvp
+def _j_ratio_jvp(order: int, primals: tuple[Values], tangents: tuple[Values]) -> tuple[Values, Values]:
+    return j_ratio(order, *primals), -j_ratio(order + 1, *primals) * tangents[0]
 
 
 @functools.cache

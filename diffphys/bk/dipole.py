@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SLACK = 1e-9  # a query may pass the end of a range by its rounding
+_FEW = 32
 _QS_LEVEL = -math.expm1(-0.5)
+
+# A function of a dipole and single numbers. Related quantities come together, and share a compilation.
+Quantities = Callable[..., tuple[Array, ...]]
 
 _ADVICE = {
     Fault.PARAMETERS: "A parameter of the kernel, or x0, is negative, zero or not finite.",
@@ -76,23 +80,23 @@ class Dipole(AbstractResult):
 
     def __call__(self, r: ArrayLike, y: ArrayLike) -> Float[Array, "..."]:
         """N at the size `r`, in 1/GeV, and the rapidity `y`."""
-        return self._query(_amplitude, r=r, y=y)
+        return self._query(_amplitude_and_rate, 0, r=r, y=y)
 
     def rate(self, r: ArrayLike, y: ArrayLike) -> Float[Array, "..."]:
         """dN/dY, the right-hand side of the equation."""
-        return self._query(_rate, r=r, y=y)
+        return self._query(_amplitude_and_rate, 1, r=r, y=y)
 
     def radius(self, y: ArrayLike) -> Float[Array, "..."]:
         """The saturation radius Rs in 1/GeV: the least r with N = 1/2."""
-        return self._query(_radius, y=y)
+        return self._query(_scales, 0, y=y)
 
     def speed(self, y: ArrayLike) -> Float[Array, "..."]:
         """The scaling speed λ = -2 d ln Rs / dY."""
-        return self._query(_speed, y=y)
+        return self._query(_scales, 2, y=y)
 
     def qs_sq(self, y: ArrayLike) -> Float[Array, "..."]:
         """The saturation scale Qs² in GeV², defined by N(r² = 2/Qs²) = 1 - exp(-1/2)."""
-        return self._query(_qs_sq, y=y)
+        return self._query(_scales, 1, y=y)
 
     def momentum_space(self, k: ArrayLike, y: ArrayLike, of: str = "amplitude") -> Float[Array, "..."]:
         r"""The dipole at the transverse momentum `k` in GeV, from 1/r_max to 0.01/r_min.
@@ -103,7 +107,7 @@ class Dipole(AbstractResult):
                 particle production.
         """
         require_choice("of", of, TRANSFORMS)
-        return self._query(_TRANSFORMS[of], k=k, y=y)
+        return self._query(_TRANSFORMS[of], 0, k=k, y=y)
 
     def plot(self, ax: "Axes | None" = None, *, y: ArrayLike | None = None) -> "Axes":
         """N against r at the rapidities `y`, by default six."""
@@ -136,7 +140,7 @@ class Dipole(AbstractResult):
         if self.status.ndim or not self.ok:
             return f"Dipole{list(self.status.shape) or ''}: {self.message}"
         ends = np.array([0.0, self.y_max])
-        rows = zip(ends, *np.asarray(_each(_summary, self, ends)).T, strict=True)
+        rows = zip(ends, *(np.asarray(_evaluate(_scales, i, self, ends)) for i in range(3)), strict=True)
         lines = [
             f"Dipole for r = {self.r_min:.4g} to {self.r_max:.4g} /GeV on {self.r.size} points, "
             f"in {self.y.size - 1} steps ({self.values.dtype})",
@@ -155,7 +159,7 @@ class Dipole(AbstractResult):
             "y": (0.0, self.y_max),
         }[name]
 
-    def _query(self, function: Callable[..., Array], **arguments: ArrayLike) -> Float[Array, "..."]:
+    def _query(self, function: Quantities, part: int, **arguments: ArrayLike) -> Float[Array, "..."]:
         arrays = {name: as_float(name, value) for name, value in arguments.items()}
         require_broadcastable(arrays)
         if self._throw and not is_traced(self, arrays):
@@ -170,7 +174,14 @@ class Dipole(AbstractResult):
                         f"{name} = {outside[0]:g} is outside the dipole's range, {low:g} to {high:g}."
                         + (f" {remedy}" if 0 < outside[0] < np.inf else "")
                     )
-        return _each(function, self, *arrays.values())
+        result = _evaluate(function, part, self, *arrays.values())
+        if self._throw and not is_traced(result) and np.isnan(np.asarray(result)[np.asarray(self.ok)]).any():
+            grid = np.asarray(self.r)
+            raise InputError(
+                f"The dipole's grid, r = {grid.min():g} to {grid.max():g}, does not cover this query or the "
+                "front that it needs. Widen r_min and r_max."
+            )
+        return result
 
 
 def require_broadcastable(arrays: dict[str, Array]) -> None:
@@ -190,17 +201,27 @@ def over_batch(function: Callable[[Dipole], Any], dipole: Dipole) -> Any:
     return function(dipole)
 
 
+def _evaluate(function: Quantities, part: int, dipole: Dipole, *arrays: Any) -> Array:
+    """One of the quantities of `function` at every point of the arrays."""
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    size, batch = math.prod(shape), dipole.status.shape
+    if is_traced(dipole, arrays):
+        flat = [jnp.broadcast_to(array, shape).ravel() for array in arrays]
+        return _at_points(function, dipole, *flat)[part].reshape(batch + shape)
+    # A few lengths serve all shapes, so that a new one seldom compiles.
+    length = _FEW if size <= _FEW else 1 << (size - 1).bit_length()
+    result = _at_points(function, dipole, *(np.resize(np.broadcast_to(a, shape), length) for a in arrays))[
+        part
+    ]
+    if is_traced(result):  # constants under `jit`
+        return result[..., :size].reshape(batch + shape)
+    return jax.device_put(np.asarray(result)[..., :size].reshape(batch + shape))
+
+
 @functools.partial(jax.jit, static_argnames="function")
-def _each(function: Callable[..., Array], dipole: Dipole, *arrays: Array) -> Array:
-    """Apply a function of a dipole and single numbers to arrays."""
-    shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
-    flat = [jnp.broadcast_to(array, shape).ravel() for array in arrays]
-
-    def member(dipole: Dipole) -> Array:
-        result = jax.vmap(functools.partial(function, dipole))(*flat)
-        return result.reshape(shape + result.shape[1:]).astype(dipole.values.dtype)
-
-    return over_batch(member, dipole)
+def _at_points(function: Quantities, dipole: Dipole, *arrays: Float[Array, " count"]) -> tuple[Array, ...]:
+    results = over_batch(lambda member: jax.vmap(functools.partial(function, member))(*arrays), dipole)
+    return tuple(result.astype(dipole.values.dtype) for result in results)
 
 
 def _inside(dipole: Dipole, name: str, value: Any) -> Any:
@@ -231,66 +252,49 @@ def _profile(dipole: Dipole, y: Array, index: Array | None = None, derivative: b
     return nan_where(~covers_rapidity(dipole, y), profile)
 
 
-def _interpolated(dipole: Dipole, r: Array, y: Array, derivative: bool) -> Array:
+def _poisoned(bad: Array, value: Array, argument: Array) -> Array:
+    """NaN where `bad`, also in the derivative by an argument that the value may not depend on there."""
+    return nan_where(bad | jnp.isnan(value), value + 0 * argument)
+
+
+def _amplitude_and_rate(dipole: Dipole, r: Array, y: Array) -> tuple[Array, Array]:
     index, weights = radial_stencil(dipole, r)
-    return jnp.sum(weights * _profile(dipole, y, index, derivative))
-
-
-def _poisoned(bad: Array, value: Array, *arguments: Array) -> Array:
-    """NaN where `bad`, also in the derivatives by arguments that the value does not depend on there."""
-    return nan_where(bad | jnp.isnan(value), value + 0 * sum(arguments))
-
-
-def _off_grid(dipole: Dipole, r: Array) -> Array:
-    return ~_inside(dipole, "r", r) | (r < dipole.r[0] * (1 - SLACK))
-
-
-def _amplitude(dipole: Dipole, r: Array, y: Array) -> Array:
-    value = _interpolated(dipole, r, y, False)
+    n, rate = (jnp.sum(weights * _profile(dipole, y, index, derivative)) for derivative in (False, True))
     # Interpolation overshoots 1 a little. Only the value is lowered: its derivatives are as good as any.
-    value -= jax.lax.stop_gradient(jnp.maximum(value - 1, 0))
-    return _poisoned(_off_grid(dipole, r), value, r)
+    n -= jax.lax.stop_gradient(jnp.maximum(n - 1, 0))
+    outside = ~_inside(dipole, "r", r) | (r < dipole.r[0] * (1 - SLACK))
+    return _poisoned(outside, n, r), _poisoned(outside, rate, r)
 
 
-def _rate(dipole: Dipole, r: Array, y: Array) -> Array:
-    return _poisoned(_off_grid(dipole, r), _interpolated(dipole, r, y, True), r)
+def _scales(dipole: Dipole, y: Array) -> tuple[Array, Array, Array]:
+    """Rs, Qs² and the speed."""
+    profile, rates, points = _profile(dipole, y), _profile(dipole, y, derivative=True), dipole._stencil
+
+    def crossing(level: Array) -> tuple[Array, Array]:
+        """The least r at which N reaches `level`, and -2 d ln r / dY."""
+        cell = jnp.argmax(profile >= level) - 1.0
+        start = stencil_start(cell, points, profile.size)
+        near = start + np.arange(points)
+
+        def excess(t: Array) -> Array:
+            return jnp.sum(lagrange_weights(t, points) * (profile[near] - level))
+
+        # The bracket is a little wide, for a crossing that lies on a grid point.
+        root = bracketed_root(excess, cell - start - 1e-6, cell - start + 1 + 1e-6)
+        weights, slopes = jax.jvp(lambda t: lagrange_weights(t, points), (root,), (jnp.ones_like(root),))
+        speed = 2 * dipole._spacing * jnp.sum(weights * rates[near]) / jnp.sum(slopes * profile[near])
+        return nan_where(cell < 0, (dipole.r[0] * jnp.exp((start + root) * dipole._spacing), speed))
+
+    radii, speeds = jax.vmap(crossing)(jnp.array([0.5, _QS_LEVEL]))
+    return radii[0], 2 / radii[1] ** 2, speeds[0]
 
 
-def _crossing(dipole: Dipole, y: Array, level: float) -> Array:
-    """The least r at which N reaches `level`."""
-    profile, points = _profile(dipole, y), dipole._stencil
-    cell = jnp.argmax(profile >= level) - 1.0
-    start = stencil_start(cell, points, profile.size)
-    near = profile[start + np.arange(points)] - level
-    # The bracket is a little wide, for a crossing that lies on a grid point.
-    ends = cell - start - 1e-6, cell - start + 1 + 1e-6
-    root = bracketed_root(lambda t: jnp.sum(lagrange_weights(t, points) * near), *ends)
-    return nan_where(cell < 0, dipole.r[0] * jnp.exp((start + root) * dipole._spacing))
-
-
-def _radius(dipole: Dipole, y: Array) -> Array:
-    return _crossing(dipole, y, 0.5)
-
-
-def _qs_sq(dipole: Dipole, y: Array) -> Array:
-    return 2 / _crossing(dipole, y, _QS_LEVEL) ** 2
-
-
-def _speed(dipole: Dipole, y: Array) -> Array:
-    radius, slope = jax.jvp(functools.partial(_radius, dipole), (y,), (jnp.ones_like(y),))
-    return -2 * slope / radius
-
-
-def _summary(dipole: Dipole, y: Array) -> Array:
-    return jnp.stack([_radius(dipole, y), _qs_sq(dipole, y), _speed(dipole, y)])
-
-
-def _transformed(of: str, dipole: Dipole, k: Array, y: Array) -> Array:
+def _transformed(of: str, dipole: Dipole, k: Array, y: Array) -> tuple[Array]:
     eps = float(jnp.finfo(dipole.values.dtype).eps)
     value = to_momentum_space(_profile(dipole, y), dipole._spacing, k * dipole.r[0], of, eps)
     unsaturated = dipole.values[0, -1] < 1 - LARGEST_SURVIVAL
     bad = ~_inside(dipole, "k", k) | (k * dipole.r[0] > 0.02) | unsaturated
-    return _poisoned(bad, value if of == "amplitude" else value / k**2, k, y)
+    return (_poisoned(bad, value if of == "amplitude" else value / k**2, k),)
 
 
 _TRANSFORMS = {of: functools.partial(_transformed, of) for of in TRANSFORMS}

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..core import Status, checkpointed_scan, euler_step, nan_where, rk4_step
 from .kernels import COLOURS
 from .operators import AbstractOperator, Amplitude
+from .parameters import all_positive
 
 STEPPERS = {"rk4": rk4_step, "euler": euler_step}
 
@@ -103,22 +104,24 @@ def evolve(
         _step_error(n, slopes, dy, np.finfo(dtype).eps),
         _grid_error(n, operator.grid.stencil),
     )
-    bottom, top = (r <= limits.r_min).at[0].set(True), (r >= limits.r_max).at[-1].set(True)
-    numbers = jnp.stack(parameters)
+    index = np.arange(r.size)
+    bottom, top = (r <= limits.r_min) | (index == 0), (r >= limits.r_max) | (index == r.size - 1)
+    valid = (factor >= 0) & jnp.isfinite(factor) & all_positive(*parameters)
     faults = {
-        Fault.PARAMETERS: ~(
-            jnp.all(jnp.isfinite(numbers) & (numbers > 0)) & (factor >= 0) & jnp.isfinite(factor)
-        ),
-        Fault.INITIAL: ~_within(start, 1e-6),
-        Fault.TOP: jnp.any(top & (1 - start > LARGEST_SURVIVAL)),
-        Fault.INITIAL_TAIL: jnp.any(bottom & (start > LARGEST_TAIL)),
+        Fault.PARAMETERS: ~valid,
+        Fault.INITIAL: _outside(start, 1e-6),
+        Fault.TOP: top & (1 - start > LARGEST_SURVIVAL),
+        Fault.INITIAL_TAIL: bottom & (start > LARGEST_TAIL),
         Fault.STEEP: grid_error[0] > LARGEST_GRID_ERROR,
-        Fault.UNSTABLE: ~_within(n, OVERSHOOT),
-        Fault.BOTTOM: jnp.any(bottom & (jnp.abs(n) > LARGEST_TAIL)),
+        Fault.UNSTABLE: _outside(n, OVERSHOOT),
+        Fault.BOTTOM: bottom & (jnp.abs(n) > LARGEST_TAIL),
         Fault.STEP: ~(step_error <= limits.step_error),
     }
-    found = jnp.stack([~jnp.any(jnp.stack(list(faults.values()))), *faults.values()])
-    fault = jnp.argmax(found).astype(jnp.int32)
+    # One reduction for all the tests, since each would be compiled on its own.
+    codes = functools.reduce(
+        jnp.minimum, (jnp.where(bad, code.value, len(Fault)) for code, bad in faults.items())
+    )
+    fault = (codes.min() % len(Fault)).astype(jnp.int32)
     status = jnp.array([_STATUS.get(each, Status.UNRESOLVED).value for each in Fault], jnp.int32)[fault]
 
     if plan.finite_nc:
@@ -132,8 +135,8 @@ def _survival_power(n: Array, power: float) -> Array:
     return jnp.where(saturated, n, -jnp.expm1(power * jnp.log1p(-jnp.where(saturated, 0, n))))
 
 
-def _within(n: Array, margin: float) -> Bool[Array, ""]:
-    return jnp.all((n >= -margin) & (n <= 1 + margin))
+def _outside(n: Array, margin: float) -> Bool[Array, "..."]:
+    return ~((n >= -margin) & (n <= 1 + margin))
 
 
 def _step_error(n: History, slopes: History, dy: float, eps: float) -> Float[Array, ""]:
@@ -145,4 +148,5 @@ def _step_error(n: History, slopes: History, dy: float, eps: float) -> Float[Arr
 
 def _grid_error(n: History, points: int) -> Float[Array, " steps"]:
     """The error of interpolating N half-way between grid points: the first term that the stencil omits."""
-    return math.comb(points, points // 2) / 4**points * jnp.max(jnp.abs(jnp.diff(n, points, axis=1)), axis=1)
+    differences = np.diff(np.eye(n.shape[1]), points)  # `jnp.diff` of this order takes seconds to compile
+    return math.comb(points, points // 2) / 4**points * jnp.max(jnp.abs(n @ differences), axis=1)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import InputError, require_choice, require_count
-from .bessel import j1_ratio
+from .bessel import j_ratio
 from .parameters import positive
 
 COLOURS = 3
@@ -151,7 +151,7 @@ def effective_coupling(
         result *= 1 + d / (1 + d) * jnp.exp(2 * u) * (d * jnp.exp(gap) + jnp.expm1(gap))
     if form.resummed:
         bar = smallest * COLOURS / np.pi
-        result *= j1_ratio(bar * 2 * u * (2 * u + gap)) * jnp.exp(-bar * _SINGLE_LOG * jnp.abs(2 * u))
+        result *= j_ratio(1, bar * 2 * u * (2 * u + gap)) * jnp.exp(-bar * _SINGLE_LOG * jnp.abs(2 * u))
     return jnp.broadcast_to(result, gap.shape)
 
 

@@ -75,14 +75,14 @@ class ScaleInvariant(AbstractOperator):
 class ScaleDependent(AbstractOperator):
     """A running coupling: each point has its own weights, stored against the absolute index of r1."""
 
-    smaller: Float[Array, "band*points points"]
-    larger: Float[Array, "points band*extended"]
+    smaller: Float[Array, "points band*points"]
+    larger: Float[Array, "band*extended points"]
 
     def _smaller(self, n: Amplitude) -> Float[Array, "band points"]:
-        return _dot(self.smaller, n).reshape(-1, n.size)
+        return _dot(n, self.smaller).reshape(-1, n.size)
 
     def _larger(self, products: Float[Array, "band extended"]) -> Amplitude:
-        return _dot(self.larger, products.ravel())
+        return _dot(products.ravel(), self.larger)
 
 
 def _windows(values: Float[Array, " size"], count: int) -> Float[Array, "count size-count+1"]:
@@ -125,9 +125,7 @@ def _build(form: Form, alpha: Float[Array, ""], rule: Rule, grid: Grid, dtype: n
         operator = ScaleInvariant(grid, linear, pairs[:below].T, pairs[below : below + extended + 1])
     else:
         linear, smaller, larger = lax.map(jax.checkpoint(row), jnp.arange(size))  # pyright: ignore[reportPrivateImportUsage]
-        operator = ScaleDependent(
-            grid, linear, smaller.swapaxes(0, 1).reshape(-1, size), larger.reshape(size, -1)
-        )
+        operator = ScaleDependent(grid, linear, smaller.T.reshape(size, -1), larger.reshape(size, -1).T)
     return jax.tree.map(lambda weights: weights.astype(dtype), operator)
 
 

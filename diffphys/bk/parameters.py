@@ -1,5 +1,6 @@
 """Physical parameters: checked when they are known, and kept known under `jit` when they are constants."""
 
+import functools
 from typing import Any
 
 import jax
@@ -33,8 +34,7 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> Float[Array, ".
 
 
 def all_positive(*values: Float[Array, ""]) -> Bool[Array, ""]:
-    stacked = jnp.stack(values)
-    return jnp.all(jnp.isfinite(stacked) & (stacked > 0))
+    return functools.reduce(jnp.logical_and, ((value > 0) & (value < np.inf) for value in values))
 
 
 def require_single(name: str, tree: Any) -> None:

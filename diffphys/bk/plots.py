@@ -49,6 +49,8 @@ def plot_data(data: "Data", ax: Axes | None, prediction: ArrayLike | None) -> Ax
             values = factor * np.asarray(prediction)[points]
             # σr depends on the beam energy, so each has a curve of its own.
             log_s = np.log(q_sq / (x * np.maximum(data.y[points], 1e-12)))
+            if (telling := data.y[points] > 0.02).any():  # a small y is rounded, and does not matter
+                log_s[~telling] = log_s[telling].max()
             order = np.argsort(log_s)
             for beam in np.split(order, np.flatnonzero(np.diff(log_s[order]) > 0.06) + 1):
                 beam = np.sort(beam)

@@ -25,7 +25,7 @@ from jaxtyping import Array, Float, Int
 from .interpolation import lagrange_weights
 from .kernels import COLOURS
 
-_RADIAL_NODES = 4  # in each cell of the grid
+_RADIAL_NODES = 4  # in each part of a cell of the grid
 _ANGULAR_NODES = 12
 _BEYOND = 8.0  # how far in u the integral goes past the grid's end, where it falls as exp(-2u)
 
@@ -81,9 +81,15 @@ def rule_for(grid: Grid) -> Rule:
     # Small daughters add exp(1.25 u) to the speed of the front, but their reach sets the stiffness.
     reach = np.clip(3 * per_octave, 10, 16)
     cells = np.arange(-math.ceil(reach / h), grid.size + math.ceil(_BEYOND / h))[:, None]
-    t, dt = gauss_nodes(_RADIAL_NODES)
     # The least angle leaves zero as a square root at u = -ln 2.
-    t, dt = np.where(cells == -per_octave, t**2, t), np.where(cells == -per_octave, 2 * t * dt, dt)
+    t, dt = gauss_nodes(_RADIAL_NODES)
+    power = np.where(cells == -per_octave, 2, 1)
+    # Each cell is cut where r1 may be the freezing radius, at which the sharp Balitsky kernel jumps.
+    cut = -grid.first % 1 or 0.5
+    t, dt = (
+        np.hstack([cut * t**power, cut + (1 - cut) * t + 0 * power]),
+        np.hstack([cut * power * t ** (power - 1) * dt, (1 - cut) * dt + 0 * power]),
+    )
     u = ((cells + t) * h)[..., None]
 
     ratio = np.exp(-u)
