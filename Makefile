@@ -3,12 +3,15 @@ PYTHON ?= python3
 EXTRAS ?= base
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: .venv/installed-$(EXTRAS)
 	$(BIN)/diffphys demo
 
 test: .venv/installed-test .venv/installed-$(EXTRAS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-all: .venv/installed-test .venv/installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-lint

@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from diffphys import tracking
 
 matplotlib.use("Agg")
+gc.set_threshold(200_000, 50, 100)  # JAX keeps millions of objects, which each collection visits
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..core import AbstractResult, InputError, as_float, is_traced, nan_where
+from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where
 from .lowering import RING_ADVICE
 from .particles import Particles, Tracks
 from .ring import Ring
@@ -48,7 +48,8 @@ class Aperture(AbstractResult):
         ]
         masks = np.asarray(self.alive).reshape(-1, self.y.size, self.x.size)
         for delta, area, alive in zip(np.ravel(self.delta), np.ravel(self.area), masks, strict=True):
-            note = " (reaches the edge of the grid)" if alive[:, [0, -1]].any() or alive[-1].any() else ""
+            at_edge = alive[:, [0, -1]].any() or alive[np.abs(self.y).argmax()].any()
+            note = " (reaches the edge of the grid)" if at_edge else ""
             lines.append(
                 f"  delta {100 * delta:+6.2f} %  {alive.sum():6d} survive  {1e6 * area:9.1f} mm²{note}"
             )
@@ -110,9 +111,10 @@ def _grid(x: Array, y: Array, delta: Array) -> Particles:
 @jax.jit
 def _summarise(tracks: Tracks, x: Array, y: Array, delta: Array) -> Aperture:
     width, height = (jnp.abs(jnp.asarray(jnp.gradient(a))) if a.size > 1 else jnp.zeros(1) for a in (x, y))
+    possible = (delta > -1).all() & jnp.isfinite(x.sum() + y.sum() + delta.sum())
+    status = jnp.where(possible, tracks.status, Status.INVALID_INPUT.value)
     # Through the coordinates, so that the derivative of a failure is NaN and not a plausible zero.
-    survives = tracks.alive + 0 * jnp.where(tracks.alive | ~tracks.ok, tracks.particles.x, 0)
-    area = nan_where(~tracks.ok, (survives * width * height[:, None]).sum((-2, -1)))
-    return Aperture(
-        x, y, delta, tracks.alive, tracks.turns_survived, area, tracks.status, tracks.turns, tracks.backend
-    )
+    survives = tracks.alive + 0 * jnp.where(tracks.alive | (status != 0), tracks.particles.x, 0)
+    area = nan_where(status != 0, (survives * width * height[:, None]).sum((-2, -1)))
+    alive = tracks.alive & possible
+    return Aperture(x, y, delta, alive, tracks.turns_survived, area, status, tracks.turns, tracks.backend)

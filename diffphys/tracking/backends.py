@@ -1,47 +1,18 @@
-"""Chooses between the GPU kernel and XLA."""
+"""Hands a program to the GPU kernel or to XLA."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ..core import InputError
+from ..core.backends import Backend
 from . import xla
 from .maps import exact
 from .maps.state import State
 from .program import Program, Routine
 from .turns import Bunch
-
-BACKENDS = ("auto", "xla", "kernel")
-
-
-class Backend(NamedTuple):
-    """What runs ("xla" or "kernel"), and on which kind of device."""
-
-    name: str
-    platform: str
-
-
-def choose_backend(requested: str, device: Any) -> Backend:
-    if requested == "xla":
-        return Backend("xla", device.platform)
-    obstacle = _kernel_obstacle(device)
-    if obstacle and requested == "kernel":
-        raise InputError(f'backend="kernel" cannot run here: {obstacle}. Use backend="auto" or "xla".')
-    return Backend("xla" if obstacle else "kernel", device.platform)
-
-
-@functools.cache
-def _kernel_obstacle(device: Any) -> str | None:
-    if getattr(device, "compute_capability", None) != "9.0":
-        return f"it needs an NVIDIA Hopper GPU (H100, H200), and the device is {device.device_kind}"
-    try:
-        lower_trial_kernel()
-    except Exception as error:  # Mosaic GPU is experimental, and its interface changes between releases
-        return f"Mosaic GPU in JAX {jax.__version__} does not accept it ({type(error).__name__}: {error})"
-    return None
 
 
 def lower_trial_kernel() -> None:

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from .backends import Backend, advance
+from ..core.backends import Backend
+from .backends import advance
 from .program import Program
 from .turns import Bunch
 from .xla import cpu_block_size

@@ -25,7 +25,10 @@ _ROUNDING = 1e-11
 
 
 class Numbers(NamedTuple):
-    """The leaves of a ring. Where a mask is 1, its value replaces an expression or a family's value."""
+    """The leaves of a ring. Where a mask is 1, its value replaces an expression or a family's value.
+
+    Elsewhere `pinned` is −1, so that a gradient with respect to the ring is known by its mask of zeros.
+    """
 
     values: Any
     pinned: Any

@@ -19,10 +19,12 @@ RING_ADVICE = {
         "or a bend has an angle and no length."
     ),
     Status.UNRESOLVED: (
-        "A magnet has become too strong for the number of steps it is divided into. Give it a strength "
-        "of this size with ring.set outside jit, vmap and grad first, which divides it anew."
+        "A magnet is too strong for the number of steps it is divided into. If the strength is traced or "
+        "per particle, first give the ring one of this size with ring.set outside jit, vmap and grad, which "
+        "divides it anew. If delta is near -1, lower the reference momentum instead."
     ),
 }
+LOW_MOMENTUM = 0.5  # below this P the steps must be shorter, since a magnet's strength acts as K/P
 
 
 class Group(NamedTuple):
@@ -38,9 +40,10 @@ class Lowered(NamedTuple):
     overload: Float[Array, ""]
     valid: Array
 
-    def status(self, parameters: Real) -> Int[Array, ""]:
-        """Whether the maps, with all their `parameters`, can be trusted."""
-        resolved = jnp.where(self.overload <= 1, Status.OK.value, Status.UNRESOLVED.value)
+    def status(self, parameters: Real, delta: Real) -> Int[Array, ""]:
+        """Whether the maps, with all their `parameters`, can be trusted down to this momentum offset."""
+        bearable = jnp.minimum(1, (1 + delta) / LOW_MOMENTUM)
+        resolved = jnp.where(self.overload <= bearable, Status.OK.value, Status.UNRESOLVED.value)
         valid = self.valid & jnp.isfinite(parameters).all()
         return jnp.where(valid, resolved, Status.INVALID_INPUT.value).astype(jnp.int32)
 

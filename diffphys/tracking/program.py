@@ -87,6 +87,7 @@ def _schedule(
     has_gap: np.ndarray,
     varied: Bool[np.ndarray, " n"],
     varied_gap: np.ndarray,
+    lowest_delta: Real,
 ) -> _Schedule:
     n, pool = len(varied), Pool()
     peeled = [(group.elements, *_peel(group.stages, scheme.drift)) for group in lowered.groups]
@@ -136,20 +137,23 @@ def _schedule(
     for rows, code, slots in blocks:
         codes[rows], table[rows, : slots.shape[1]] = code, slots
     values = pool.values()
-    return _Schedule(tuple(routines), codes, table, values, lowered.status(values))
+    return _Schedule(tuple(routines), codes, table, values, lowered.status(values, lowest_delta))
 
 
 @jax.jit(static_argnames=("scheme", "dtype"))
 def build_program(
-    ring: Ring, per_particle: Mapping[str, Float[Array, " particles"]], scheme: Scheme, dtype: np.dtype
+    ring: Ring,
+    per_particle: Mapping[str, Float[Array, " particles"]],
+    lowest_delta: Float[Array, ""],
+    scheme: Scheme,
+    dtype: np.dtype,
 ) -> tuple[Program, Int[Array, ""]]:
     """The program of one turn, and a status. Parameters are computed in float64 and rounded once."""
 
     def schedule(values: Mapping[str, Real]) -> _Schedule:
         changed = ring.set(values) if values else ring
-        return _schedule(
-            lower(changed, scheme), scheme, changed.layout.has_gap, *changed.affected(list(values))
-        )
+        varied = changed.affected(list(values))
+        return _schedule(lower(changed, scheme), scheme, changed.layout.has_gap, *varied, lowest_delta)
 
     shared = schedule({name: values[0] for name, values in per_particle.items()})
     widths = np.array([routine.width * routine.varied for routine in shared.routines])[shared.codes]

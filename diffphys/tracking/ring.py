@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..core import InputError, is_traced, require_count
+from ..core import InputError, is_traced, nan_where, require_count
 from . import editing, validity
 from .beam import CHARGE, DERIVED, ENERGY, MASS, Beam, as_leaf, check_beam, total_energy
 from .catalogue import default
@@ -178,7 +178,22 @@ class Ring(eqx.Module):
 
     def __getitem__(self, name: str, /) -> Float[Array, ""]:
         """The value of a parameter as MAD-X holds it: a rectangular bend's own `l` and `e1`, for example."""
-        layout, parameter = self.layout, locate(self.layout, name)
+        parameter = locate(self.layout, name)
+        value, slot = self._value(parameter), self.layout.slots.get(parameter.key)
+        if slot and slot.index == slot.node and not parameter.elements:
+            return value
+        is_gradient = self._arrays()[1].pinned[0] == 0
+        if is_traced(is_gradient):
+            return nan_where(is_gradient, value)
+        if is_gradient:
+            raise InputError(
+                f"A gradient with respect to a whole ring holds its plain numbers only, and {name!r} is not "
+                f"one. Differentiate a function of the value that calls ring.set({{{name!r}: value}})."
+            )
+        return value
+
+    def _value(self, parameter: Parameter) -> Float[Array, ""]:
+        layout = self.layout
         if parameter.key not in layout.slots:
             return as_leaf(default(layout.template.definitions[parameter.family].kind, parameter.attribute))
         if not parameter.elements:
@@ -274,6 +289,19 @@ class Ring(eqx.Module):
             raise InputError("concatenate takes rings: use insert for elements.")
         return from_lattice(editing.concatenate([to_lattice(ring) for ring in (self, *others)]))
 
+    @staticmethod
+    def stack(rings: Iterable["Ring"]) -> "Ring":
+        """Rings that differ only in their numbers, as one argument for `jax.vmap`."""
+        rings = list(rings)
+        if not rings or not all(isinstance(ring, Ring) and len(ring) == len(rings[0]) for ring in rings):
+            raise InputError("stack takes one or more rings with the same elements.")
+        pieces = np.max([ring.layout.pieces for ring in rings], axis=0)
+        layouts = {ring.layout.with_pieces(pieces) for ring in rings}
+        if len(layouts) > 1:
+            raise InputError("The rings to stack must have the same elements, attributes and expressions.")
+        numbers = Numbers(*map(jnp.stack, zip(*(ring._numbers for ring in rings), strict=True)))
+        return Ring._assemble(layouts.pop(), numbers, check=False)
+
     def _chosen(self, selection: Any) -> Int[np.ndarray, " selected"]:
         indices = self.indices(selection)
         if not indices.size:
@@ -347,7 +375,7 @@ class Ring(eqx.Module):
         cell_source[cells + (layout.first_cell - old.first_cell)[old.owner(cells)]] = cells
         moved = Numbers(
             _gathered(numbers.values, source, np.array(taken, dtype=float)),
-            _gathered(numbers.pinned, source),
+            _gathered(numbers.pinned, source, -1.0),
             _gathered(numbers.single_values, cell_source),
             _gathered(numbers.single_pinned, cell_source),
         )
@@ -361,7 +389,7 @@ def from_lattice(lattice: Lattice) -> Ring:
     shared, singles = np.zeros(len(values)), np.zeros(len(layout.cell_node))
     numbers = Numbers(
         _updated(shared, dict(enumerate(values))),
-        shared,
+        shared - 1,
         _updated(singles, cells),
         _updated(singles, dict.fromkeys(cells, 1.0)),
     )

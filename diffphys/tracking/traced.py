@@ -14,8 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core import checkpointed_scan
+from ..core.backends import Backend
 from . import xla
-from .backends import Backend, advance
+from .backends import advance
 from .maps.state import Real, State
 from .program import Program
 from .turns import Bunch, select

@@ -13,7 +13,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import InputError, as_float, is_traced, nan_where, require_choice, require_count
-from .backends import BACKENDS, choose_backend
+from ..core.backends import BACKENDS, choose_backend, device_of
+from .backends import lower_trial_kernel
 from .eager import run_eager
 from .maps.state import State
 from .models import FRINGES, MODELS, Scheme
@@ -109,17 +110,21 @@ class Tracker(eqx.Module):
         if not isinstance(particles, Particles):
             raise InputError(f"particles must be tracking.Particles(x=...), not {type(particles).__name__}.")
         turns = require_count("turns", turns)
+        if not isinstance(per_particle, Mapping | None):
+            raise InputError(
+                f"per_particle must be a dict such as {{'qf->k1': array}}, not {per_particle!r}."
+            )
         varied = {name: as_float(f"per_particle[{name!r}]", v) for name, v in (per_particle or {}).items()}
         coordinates = {name: getattr(particles, name) for name in COORDINATES}
-        shape = common_shape({"the particles": particles.x, **varied})
+        shape = common_shape({**coordinates, **varied})
         if not math.prod(shape):
             raise InputError(f"There are no particles to track: their shape is {shape}.")
         require_physical({**coordinates, **{f"per_particle[{name!r}]": v for name, v in varied.items()}})
 
         varied = {name: jnp.broadcast_to(values, shape).ravel() for name, values in varied.items()}
-        program, status = build_program(_divided_for(ring, varied), varied, self._scheme, self.dtype)
-        bunch, delta = _inject(particles, shape, self.dtype)
-        backend = choose_backend(self.backend, _device_of(program.table))
+        bunch, delta, lowest = _inject(particles, shape, self.dtype)
+        program, status = build_program(_divided_for(ring, varied), varied, lowest, self._scheme, self.dtype)
+        backend = choose_backend(self.backend, device_of(program.table), lower_trial_kernel)
         limit = jnp.asarray(np.asarray(self.limit, self.dtype))
         if turn_by_turn or is_traced(program, bunch, delta, limit):
             bunch, history = run_traced(program, bunch, delta, limit, turns, backend, turn_by_turn)
@@ -163,18 +168,14 @@ def _divided_for(ring: Ring, varied: Mapping[str, Float[Array, " particles"]]) -
     return ring
 
 
-def _device_of(array: Array) -> Any:
-    if not is_traced(array):
-        return next(iter(array.devices()))
-    default = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
-    return jax.devices(default)[0] if default is None or isinstance(default, str) else default
-
-
 @functools.partial(jax.jit, static_argnames=("shape", "dtype"))
-def _inject(particles: Particles, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Bunch, Array]:
+def _inject(particles: Particles, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Bunch, Array, Array]:
+    """The bunch, each particle's delta, and the lowest delta. Particles that cannot exist become NaN."""
     *z, delta = (jnp.broadcast_to(a, shape).ravel().astype(dtype) for a in jax.tree.leaves(particles))
-    alive = (delta > -1).astype(jnp.int32)
-    return Bunch(State(*z), alive, jnp.zeros_like(alive)), delta
+    exists = (delta > -1) & jnp.isfinite(jnp.stack([*z, delta])).all(0)
+    lowest = jax.lax.stop_gradient(jnp.where(exists, delta, 0).min().astype(float))
+    z, alive = (jnp.where(exists, a, jnp.nan) for a in z), exists.astype(jnp.int32)
+    return Bunch(State(*z), alive, jnp.zeros_like(alive)), delta, lowest
 
 
 @functools.partial(jax.jit, static_argnames="shape")

@@ -23,6 +23,7 @@ def numbers(label, result):
     ]
 
 
+@pytest.mark.slow
 def test_demo(run, tmp_path):
     result = run("demo")
     assert numbers("tune", result) == [17.18, 8.27] and numbers("chromaticity", result) == [2, 2]
@@ -44,6 +45,7 @@ def test_match_writes_a_ring_that_twiss_finds_on_target(run, tmp_path):
     assert unstable.exit_code == 1 and "error: The ring is unstable" in unstable.output
 
 
+@pytest.mark.slow
 def test_a_missed_match_fails_and_writes_nothing(run, tmp_path):
     result = run("match fodo.madx --model matrix --tune 2.3 1.9 --vary sf->k2 --output new.madx")
     assert result.exit_code == 1 and "not reached" in result.output and not (tmp_path / "new.madx").exists()

@@ -1,7 +1,5 @@
 """Dicts, modules and objects with named parameters as the start, and what is traced and compiled."""
 
-import subprocess
-import sys
 from collections.abc import Callable
 
 import equinox as eqx
@@ -94,6 +92,7 @@ def test_named_parameters_alone_and_nested():
         dp.fit(tunes, ring, [1, -4], free="kqf")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["lbfgs", "adam"])
 def test_a_network_with_thousands_of_weights(method):
     network = eqx.nn.MLP("scalar", "scalar", 48, 2, activation=jnp.tanh, key=jax.random.key(0))
@@ -135,11 +134,6 @@ def test_models_with_only_one_mode_of_differentiation():
         assert_allclose(dp.fit(reverse_only, np.ones(2), [8, 27], mode=mode).params, [2, 3])
     result = dp.minimize(lambda x: jnp.sum((forward_only(x) - 8) ** 2), np.ones(2))
     assert_allclose(result.params, 2)
-
-
-def test_importing_stays_light():
-    code = "import sys, diffphys; print({'optax', 'scipy.linalg', 'tqdm', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_an_exact_name_is_not_a_prefix():

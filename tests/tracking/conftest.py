@@ -29,6 +29,8 @@ def real_ring(data):
     return read
 
 
-@pytest.fixture(params=list(REFERENCE["rings"]))
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name != "alba")) for name in REFERENCE["rings"]]
+)
 def ring_name(request):
     return request.param

@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import diffphys as dp
 from diffphys import tracking
+from diffphys.core.backends import Backend, choose_backend
 from diffphys.tracking import Particles, Tracker, backends
 from diffphys.tracking import tracker as tracker_module
 
-HAS_KERNEL = backends.choose_backend("auto", jax.devices()[0]).name == "kernel"
+HAS_KERNEL = choose_backend("auto", jax.devices()[0], backends.lower_trial_kernel).name == "kernel"
 needs_kernel = pytest.mark.skipif(not HAS_KERNEL, reason="needs a Hopper GPU")
 
 
@@ -42,7 +43,7 @@ def assert_same(first, second, atol):
 
 
 def pretend(monkeypatch, name):
-    monkeypatch.setattr(tracker_module, "choose_backend", lambda *_: backends.Backend(name, "gpu"))
+    monkeypatch.setattr(tracker_module, "choose_backend", lambda *_: Backend(name, "gpu"))
 
 
 @pytest.mark.skipif(HAS_KERNEL, reason="the kernel runs here")

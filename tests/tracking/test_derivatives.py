@@ -16,7 +16,10 @@ def differences(f, point, step=1e-6):
     return np.array([(f(point + step * e) - f(point - step * e)) / (2 * step) for e in np.eye(len(point))]).T
 
 
-@pytest.mark.parametrize(("model", "transform"), [("exact", jax.jacrev), ("matrix", jax.jacfwd)])
+@pytest.mark.parametrize(
+    ("model", "transform"),
+    [pytest.param("exact", jax.jacrev, marks=pytest.mark.slow), ("matrix", jax.jacfwd)],
+)
 def test_at_zero_strength(model, transform):
     ring = tracking.Ring(
         [
@@ -64,12 +67,13 @@ def test_lost_particles_spoil_no_gradient(fodo):
     point = np.array([1.6, 3.0])
     (by_strength, by_start), turns = jax.jit(jax.grad(survivors, (0, 1), has_aux=True))(point, start)
     assert turns[0] == 70 and 0 < turns[1] < 70 and turns[2] == turns[3] == 0
-    assert_allclose(
-        by_strength, differences(lambda p: tracks(p, start[0]).particles.x, point, 1e-7), rtol=1e-5
-    )
+    steps = np.array([1e-7, 1e-4])  # the track is a million times less sensitive to the sextupole
+    expected = differences(lambda u: tracks(point + steps * u, start[0]).particles.x, np.zeros(2), 1) / steps
+    assert_allclose(by_strength, expected, rtol=1e-5)
     assert np.isfinite(by_start[0]) and not np.any(by_start[1:])
 
 
+@pytest.mark.slow
 def test_per_particle_values_and_recorded_turns(fodo):
     def spread(k1):
         return MATRIX(
@@ -80,6 +84,7 @@ def test_per_particle_values_and_recorded_turns(fodo):
     assert_allclose(jax.grad(spread)(point), differences(spread, point), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_second_derivatives(fodo):
     def end(p):
         return MATRIX(fodo.set({"qd->k1": p[0]}), Particles(x=3e-3, delta=p[1]), 2).particles.x

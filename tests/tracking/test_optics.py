@@ -49,6 +49,7 @@ def test_thin_fodo_with_equal_tunes_and_its_derivative():
     assert_allclose(jax.jvp(cell, (0.6,), (1.0,)), jax.jvp(closed_form, (0.6,), (1.0,)), rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_rolling_the_ring_upright_swaps_the_planes(fodo):
     flat = twiss(fodo, MATRIX)
     upright = twiss(fodo.set({f"{name}->tilt": np.pi / 2 for name in ("qf", "qd", "sf", "sd", "b")}), MATRIX)
@@ -60,6 +61,7 @@ def test_rolling_the_ring_upright_swaps_the_planes(fodo):
     assert flat.emittance > 0 == flat.vertical_emittance
 
 
+@pytest.mark.slow
 def test_thin_dipoles_radiate_like_the_thick_ones_they_stand_for(fodo):
     slices = 64
     space = tracking.Drift("inside", l=0.75 / slices)
@@ -68,6 +70,7 @@ def test_thin_dipoles_radiate_like_the_thick_ones_they_stand_for(fodo):
     assert_allclose(thin.radiation_integrals, twiss(fodo, MATRIX).radiation_integrals, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_chromaticity_and_dispersion_are_the_derivatives_by_momentum(fodo):
     ring = fodo.set({"b[2]->k0": 0.262, "qf[5]->tilt": 0.02})  # an orbit, and coupling
     optics, slope = jax.jvp(lambda delta: twiss(ring, MATRIX, delta=delta), (0.01,), (1.0,))
@@ -84,6 +87,7 @@ def test_failures_say_why(fodo):
         twiss(fodo.set({"sf->k2": 4000, "b[1]->k0": 0.27}), MATRIX)
 
 
+@pytest.mark.slow
 def test_example_ring_is_a_closed_and_stable_light_source():
     ring = tracking.example_ring()
     assert float(ring.attributes()["angle"].sum()) == pytest.approx(2 * np.pi, abs=1e-13)
@@ -91,3 +95,18 @@ def test_example_ring_is_a_closed_and_stable_light_source():
     optics = twiss(ring, MATRIX)
     assert_allclose(optics.tune, [17.22, 8.29], atol=1e-3)
     assert 5e-9 < optics.emittance < 7e-9
+
+
+def test_a_half_integer_tune_is_refused():
+    bend = tracking.SBend("b", l=2 * np.pi, angle=2 * np.pi, k1=-0.25)
+    with pytest.raises(dp.SolverError, match="half-integer"):
+        twiss(tracking.Ring([bend]), MATRIX)
+
+
+@pytest.mark.slow
+def test_whole_turns_of_the_phase_are_counted_through_rolls(fodo):
+    pair = tracking.Ring([tracking.Solenoid("a", l=1, ks=8.0), tracking.Solenoid("b", l=1, ks=-8.0)])
+    assert_allclose(twiss(pair, MATRIX).tune, 8 / (2 * np.pi), rtol=1e-12)
+    short = fodo.remove("sextupole", keep_length=False)
+    rolled = short.insert(tracking.SRotation("r", angle=3.0), len(short) // 2)
+    assert_allclose(twiss(rolled, MATRIX).tune, [2.652273700814566, 1.3061408898921765], rtol=1e-9)  # MAD-X

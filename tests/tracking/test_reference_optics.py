@@ -24,6 +24,7 @@ def test_exact_model(ring_name, real_ring, reference):
     compare(twiss(real_ring(ring_name), Tracker(fringe="ptc")), reference["rings"][ring_name], "exact")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["matrix", "expanded"])
 def test_other_models_on_alba(model, real_ring, reference):
     compare(twiss(real_ring("alba"), Tracker(model)), reference["rings"]["alba"], model)

@@ -64,7 +64,7 @@ def test_teapot_chromaticities_of_alba(slices, expected, real_ring):
     assert_allclose((above - below) / 4e-5, expected, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["matrix", "expanded", pytest.param("exact", marks=pytest.mark.slow)])
 def test_apertures_of_alba(model, real_ring, reference):
     masks = [mask for mask in reference["alba_masks"] if mask["model"] == model]
     x = np.linspace(-0.03, 0.03, 61)

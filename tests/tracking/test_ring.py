@@ -382,3 +382,19 @@ def test_rotate_repeat_and_concatenate(ring):
     assert Ring([Marker("m")]).concatenate(ring.set({"beam->energy": 3.0})).beam.energy == 3.0
     with pytest.raises(InputError, match="differ in kf"):
         ring.concatenate(ring.set({"kf": 1.0}))
+
+
+def test_a_gradient_by_the_whole_ring_reads_only_plain_numbers(fodo):
+    gradient = jax.grad(lambda ring: ring.length)(fodo)
+    assert gradient["d->l"] == 32
+    for name in ("d[2]->l", "b->fintx"):
+        with pytest.raises(InputError, match="ring.set"):
+            gradient[name]
+    assert np.isnan(jax.jit(lambda ring: ring["d[2]->l"])(gradient))
+
+
+def test_stack_joins_rings_that_are_cut_differently(fodo):
+    rings = Ring.stack([fodo, fodo.set({"qf->k1": 400.0})])
+    assert jax.vmap(lambda ring: ring["qf->k1"])(rings).tolist() == [1.6, 400]
+    with pytest.raises(InputError, match="same elements"):
+        Ring.stack([fodo, fodo.set({"qf->tilt": 0.1})])

@@ -145,3 +145,18 @@ def test_aperture_of_a_drift_is_the_loss_limit():
 def test_bad_input_is_named(fodo, call, cause):
     with pytest.raises(dp.InputError, match=cause):
         call(fodo)
+
+
+def test_a_momentum_too_low_for_the_series_is_refused(fodo):
+    with pytest.raises(dp.SolverError, match="delta is near -1"):
+        MATRIX(fodo, Particles(x=BUNCH.x, delta=np.array([0, 0, -0.995])))
+
+
+def test_impossible_traced_particles_give_no_plausible_result(fodo):
+    def run(delta):
+        aperture = tracking.dynamic_aperture(fodo, [0, 1e-3], [0, 1e-3], delta, 2, MATRIX)
+        return aperture, MATRIX(fodo, Particles(x=np.full((2, 2), 1e-3), delta=delta), 2)
+
+    aperture, tracks = jax.jit(run)(-2.0)
+    assert aperture.status == dp.Status.INVALID_INPUT and np.isnan(aperture.area)
+    assert np.isnan(tracks.particles.x).all() and not tracks.alive.any()

@@ -22,6 +22,7 @@ from ..maps.state import Map, Momentum, Real, State
 from ..models import Scheme, Step
 
 TILES = 32
+ROLLING = (linear.rotation, linear.solenoid, linear.exact_solenoid)
 
 
 class Chain(eqx.Module):
@@ -51,13 +52,24 @@ class Chain(eqx.Module):
         return images.swapaxes(1, 2).reshape(-1, 5)[self.order]
 
     def roll(self) -> Float[Array, " steps+1"]:
-        """The angle by which the frame is turned about the beam, before each step and after the last."""
-        if (linear.rotation, 2) not in self.maps:
+        """The angle of the rolls about the beam that a later one undoes, before each step and after the last.
+
+        A roll that is never undone defines a new upright, and does not count.
+        """
+        rolling = {code: map for code, (map, _) in enumerate(self.maps) if map in ROLLING}
+        if not rolling:
             return jnp.zeros(len(self.order) + 1)
-        rotates = self.codes[:, None] == self.maps.index((linear.rotation, 2))
-        cos, sin = lax.stop_gradient(self.parameters[:, :2]).swapaxes(0, 1)
-        angles = jnp.where(rotates, jnp.arctan2(sin, cos), 0).ravel()[self.order]
-        return jnp.cumsum(jnp.pad(angles, (1, 0)))
+        first, second = lax.stop_gradient(self.parameters[:, :2]).swapaxes(0, 1)
+        angles = jnp.zeros_like(first)
+        for code, map in rolling.items():
+            angle = jnp.arctan2(second, first) if map is linear.rotation else first * second
+            angles = jnp.where(self.codes[:, None] == code, angle, angles)
+        roll = jnp.cumsum(jnp.pad(angles.ravel()[self.order], (1, 0)))
+        along = jnp.sign(roll[-1]) * roll
+        between = jnp.zeros(roll.shape, bool).at[self.entrances].set(True).at[-1].set(True)
+        lasting = lax.cummin(jnp.where(between, along, jnp.inf), reverse=True)
+        lasting = lax.cummax(jnp.where(between, jnp.maximum(lasting, 0), 0))
+        return roll - jnp.sign(roll[-1]) * lasting
 
 
 @functools.cache
@@ -108,7 +120,9 @@ def _as_special_case(step: Step, present: set[Map], zero: Real) -> Step:
     return step
 
 
-def build_chain(lowered: Lowered, scheme: Scheme, has_gap: np.ndarray) -> tuple[Chain, Int[Array, ""]]:
+def build_chain(
+    lowered: Lowered, scheme: Scheme, has_gap: np.ndarray, delta: Float[Array, ""]
+) -> tuple[Chain, Int[Array, ""]]:
     """The chain of a ring, and a status."""
     groups = [
         (group.elements, [step for stage in group.stages for step in stage]) for group in lowered.groups
@@ -147,4 +161,4 @@ def build_chain(lowered: Lowered, scheme: Scheme, has_gap: np.ndarray) -> tuple[
         entrances=jnp.asarray(entrances[:-1]),
         exits=jnp.asarray(exits[:-1]),
     )
-    return chain, lowered.status(values)
+    return chain, lowered.status(values, delta)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from .symplectic import conjugate, product
 
 NEGLIGIBLE = 1e-12  # coupling, or a difference of half traces, that is no more than rounding
+SMALLEST_SINE = 1e-7  # of the phase advance: below it, rounding decides the ellipse
 
 
 class Modes(NamedTuple):
@@ -26,10 +27,10 @@ def _determinant(m: Float[Array, "... 2 2"]) -> Float[Array, "..."]:
 
 
 def _ellipse(turn: Float[Array, "2 2"]) -> Float[Array, "2 2"]:
-    """[[√β, 0], [−α/√β, 1/√β]] of one plane; NaN if it is unstable."""
+    """[[√β, 0], [−α/√β, 1/√β]] of one plane; NaN if it is unstable or on an integer or half-integer tune."""
     half_difference = (turn[0, 0] - turn[1, 1]) / 2
     sin = jnp.sign(turn[0, 1]) * jnp.sqrt(-turn[0, 1] * turn[1, 0] - half_difference**2)
-    root = jnp.sqrt(turn[0, 1] / sin)
+    root = jnp.sqrt(turn[0, 1] / jnp.where(jnp.abs(sin) < SMALLEST_SINE, jnp.nan, sin))
     return jnp.array([[root, 0], [-half_difference / (sin * root), 1 / root]])
 
 

@@ -120,7 +120,7 @@ class Optics(AbstractResult):
             line("tune", self.tune, ".6f"),
             line("chromaticity", self.chromaticity, ".4f"),
             line("beta at the start [m]", beta[0], ".4f"),
-            line("largest beta [m]", beta.max(0), ".4f"),
+            line("largest beta at an exit [m]", beta.max(0), ".4f"),
             line("largest |dispersion| [m]", np.abs(dispersion[:, ::2]).max(0), ".4f"),
             line("largest |orbit| [mm]", 1e3 * np.abs(orbit[:, ::2]).max(0), ".4f"),
             line("momentum compaction", self.momentum_compaction, ".5e"),
@@ -131,6 +131,8 @@ class Optics(AbstractResult):
                 line("energy spread", self.energy_spread, ".5e"),
                 line("energy loss a turn [keV]", self.energy_loss / 1e3, ".2f"),
             ]
+            if np.isnan([self.emittance, self.vertical_emittance, self.energy_spread]).any():
+                lines.append("  (nan: radiation does not damp that mode, or a thin dipole has no LRAD)")
         return "\n".join(lines)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

@@ -50,7 +50,7 @@ def _tune_shift(change: Float[Array, "steps 4 4"], basis: Float[Array, "steps+1 
 @functools.partial(jax.jit, static_argnames="scheme")
 def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
     lowered = lower(ring, scheme)
-    chain, status = build_chain(lowered, scheme, ring.layout.has_gap)
+    chain, status = build_chain(lowered, scheme, ring.layout.has_gap, delta)
     orbit, correction, design_matrix = closed_orbit(chain, delta)
     transfer, dispersion, chromatic, lengthening = momentum_dependence(chain, orbit, delta)
     converged = correction <= TOLERANCE

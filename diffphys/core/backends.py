@@ -1,0 +1,56 @@
+"""Chooses between a GPU kernel and XLA."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from jaxtyping import Array
+
+from .arguments import is_traced
+from .errors import InputError
+
+BACKENDS = ("auto", "xla", "kernel")
+
+
+class Backend(NamedTuple):
+    """What runs ("xla" or "kernel"), and on which kind of device."""
+
+    name: str
+    platform: str
+
+
+def device_of(array: Array) -> Any:
+    """Where an array lies or, for a traced one, the default device."""
+    if not is_traced(array):
+        return next(iter(array.devices()))
+    default = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return jax.devices(default)[0] if default is None or isinstance(default, str) else default
+
+
+def choose_backend(
+    requested: str, device: Any, lower_trial: Callable[[], None], unsuited: str | None = None
+) -> Backend:
+    """The kernel if it is wanted and can run.
+
+    Args:
+        lower_trial: Lowers a small instance of the kernel.
+        unsuited: Why the kernel does not serve this problem, if it does not.
+    """
+    if requested == "xla":
+        return Backend("xla", device.platform)
+    obstacle = unsuited or _obstacle(device, lower_trial)
+    if obstacle and requested == "kernel":
+        raise InputError(f'backend="kernel" cannot run here: {obstacle}. Use backend="auto" or "xla".')
+    return Backend("xla" if obstacle else "kernel", device.platform)
+
+
+@functools.cache
+def _obstacle(device: Any, lower_trial: Callable[[], None]) -> str | None:
+    if getattr(device, "compute_capability", None) != "9.0":
+        return f"it needs an NVIDIA Hopper GPU (H100, H200), and the device is {device.device_kind}"
+    try:
+        lower_trial()
+    except Exception as error:  # Mosaic GPU is experimental, and its interface changes between releases
+        return f"Mosaic GPU in JAX {jax.__version__} does not accept it ({type(error).__name__}: {error})"
+    return None
