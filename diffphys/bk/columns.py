@@ -22,7 +22,8 @@ _SPELLINGS = {
     "x": "x xb xbj bjorkenx",
     "y": "y inelasticity",
     "sigma_r": "sigmar sigma sr sigr sigmared sigred σr σ",
-    "error": "error err abserror abserr absoluteerror uncertainty totalerror toterr sigmarerr sigmarerror dsigma",
+    "error": "error err abserror abserr absoluteerror uncertainty totalerror toterr "
+    "sigmarerr sigmarerror dsigma",
 }
 _MEANING = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
 
@@ -171,6 +172,6 @@ def _require_one_decimal_mark(lines: list[Line], rows: list[list[str]]) -> None:
 
     if (comma := first_with(",")) and (point := first_with(".")):
         raise comma[0].error(
-            f"{comma[1]!r} has a comma, but {point[1]!r} on line {point[0].number} has a point. Use one decimal "
-            "mark, and no separator of thousands."
+            f"{comma[1]!r} has a comma, but {point[1]!r} on line {point[0].number} has a point. "
+            "Use one decimal mark, and no separator of thousands."
         )

@@ -131,7 +131,8 @@ class Data(eqx.Module):
         return f"Data: {len(self)} points, {self._extent()}, {self.correlated.shape[1]} correlated errors"
 
     def _extent(self) -> str:
-        return f"x = {self.x.min():.3g} to {self.x.max():.3g}, Q² = {self.q_sq.min():g} to {self.q_sq.max():g} GeV²"
+        x, q_sq = self.x, self.q_sq
+        return f"x = {x.min():.3g} to {x.max():.3g}, Q² = {q_sq.min():g} to {q_sq.max():g} GeV²"
 
 
 def _numbers(name: str, values: Any) -> np.ndarray:

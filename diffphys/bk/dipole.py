@@ -28,8 +28,8 @@ Quantities = Callable[..., tuple[Array, ...]]
 
 _ADVICE = {
     Fault.PARAMETERS: "A parameter of the kernel, or x0, is negative, zero or not finite.",
-    Fault.INITIAL: "The initial condition must be finite and between 0 and 1 at every r: check its parameters. "
-    "MV needs ec above 1/e.",
+    Fault.INITIAL: "The initial condition must be finite and between 0 and 1 at every r: "
+    "check its parameters. MV needs ec above 1/e.",
     Fault.TOP: "The front is too near the grid's upper end: the initial N must be within "
     f"{LARGEST_SURVIVAL:g} of 1 at r_max = {{r_max:g}}. Raise r_max.",
     Fault.INITIAL_TAIL: "The front starts too near the grid's lower end: the initial N must be below "
@@ -39,8 +39,8 @@ _ADVICE = {
     Fault.UNSTABLE: "The evolution is unstable: N left the range from 0 to 1. Lower dy from {dy:.3g}.",
     Fault.BOTTOM: f"The front came too near the grid's lower end: N passed {LARGEST_TAIL:g} at "
     "r_min = {r_min:g}. Lower r_min by some decades, or lower y_max.",
-    Fault.STEP: "The steps are too long: the error of N is about {step_error:.2g}, which is above rtol. Lower "
-    "dy from {dy:.3g}.",
+    Fault.STEP: "The steps are too long: the error of N is about {step_error:.2g}, which is above rtol. "
+    "Lower dy from {dy:.3g}.",
 }
 
 
@@ -148,7 +148,8 @@ class Dipole(AbstractResult):
         ]
         if np.isfinite(self.step_error):
             lines.append(
-                f"  errors in N: about {self.step_error:.0e} from the steps, {self.grid_error:.0e} from the grid"
+                f"  errors in N: about {self.step_error:.0e} from the steps, "
+                f"{self.grid_error:.0e} from the grid"
             )
         return "\n".join(lines)
 
@@ -210,9 +211,8 @@ def _evaluate(function: Quantities, part: int, dipole: Dipole, *arrays: Any) -> 
         return _at_points(function, dipole, *flat)[part].reshape(batch + shape)
     # A few lengths serve all shapes, so that a new one seldom compiles.
     length = _FEW if size <= _FEW else 1 << (size - 1).bit_length()
-    result = _at_points(function, dipole, *(np.resize(np.broadcast_to(a, shape), length) for a in arrays))[
-        part
-    ]
+    flat = [np.resize(np.broadcast_to(array, shape), length) for array in arrays]
+    result = _at_points(function, dipole, *flat)[part]
     if is_traced(result):  # constants under `jit`
         return result[..., :size].reshape(batch + shape)
     return jax.device_put(np.asarray(result)[..., :size].reshape(batch + shape))

@@ -185,7 +185,7 @@ def _convolve(
         index, weights = radial_stencil(dipole, jnp.asarray(_RADII))
         table = jnp.sum(jnp.stack([dipole.values, dipole._rates])[..., index] * weights, axis=-1)
         doubt = jnp.where(
-            _RADII < dipole.r[0], 1, jnp.where(_RADII > dipole.r[-1], 1 - dipole.values[0, -1], 0)
+            dipole.r[0] > _RADII, 1, jnp.where(dipole.r[-1] < _RADII, 1 - dipole.values[0, -1], 0)
         )
         probes = jnp.concatenate([photon, lax.stop_gradient(photon[:, :1] * doubt)], axis=1)
         at_steps = jnp.einsum("qfr,vsr->vqsf", probes, table, precision=lax.Precision.HIGHEST)

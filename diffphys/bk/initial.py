@@ -34,7 +34,7 @@ class Gaussian(eqx.Module):
 class MV(eqx.Module):
     r"""The McLerran-Venugopalan family, as in Lappi and Mäntysaari (2013):
 
-    $$N(r) = 1 - \exp\left[-\frac{(r^2 Q_{s0}^2)^\gamma}{4} \ln\left(\frac{1}{r\Lambda} + e_c e\right)\right]$$
+    $$N = 1 - \exp\left[-\frac{(r^2 Q_{s0}^2)^\gamma}{4} \ln\left(\frac{1}{r\Lambda} + e_c e\right)\right]$$
 
     Attributes:
         qs0_sq: $Q_{s0}^2$ in GeV².

@@ -26,7 +26,7 @@ def stencil_start(position: Float[Array, "*shape"], points: int, size: int) -> I
 def stencil(
     position: Float[Array, "*shape"], points: int, size: int
 ) -> tuple[Int[Array, "*shape points"], Float[Array, "*shape points"]]:
-    """The nodes and weights that interpolate at `position`, which counts grid spacings from the first node."""
+    """The nodes and weights that interpolate at `position`, in grid spacings from the first node."""
     start = stencil_start(position, points, size)
     return start[..., None] + np.arange(points, dtype=np.int32), lagrange_weights(position - start, points)
 

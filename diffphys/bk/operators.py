@@ -1,8 +1,8 @@
 """The right-hand side as matrix products, with no gathers. `quadrature` derives the form.
 
-Below the grid N falls as r², and above it N is 1. The weights depend on no parameter that is usually fitted: a
-fixed coupling is a factor, and C² only moves the grid. So a batch shares one set of weights, its products are
-matrix-matrix products, and a gradient never visits the weights.
+Below the grid N falls as r², and above it N is 1. The weights depend on no parameter that is usually fitted:
+a fixed coupling is a factor, and C² only moves the grid. So a batch shares one set of weights, its products
+are matrix-matrix products, and a gradient never visits the weights.
 """
 
 import abc

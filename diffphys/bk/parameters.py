@@ -41,7 +41,8 @@ def require_single(name: str, tree: Any) -> None:
     for leaf in jax.tree.leaves(tree):
         if np.ndim(leaf):
             raise InputError(
-                f"{name} takes single numbers, not an array of shape {np.shape(leaf)}: use jax.vmap for a batch."
+                f"{name} takes single numbers, not an array of shape {np.shape(leaf)}: "
+                "use jax.vmap for a batch."
             )
 
 

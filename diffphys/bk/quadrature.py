@@ -5,8 +5,8 @@ Over the half plane $r_1 \le r_2$, with $u = \ln(r_1/r)$ and the angle $\theta$ 
 $$\frac{dN}{dY} = \frac{2 N_c}{\pi^2} \int du \int_{\theta_0}^\pi d\theta\,
     \alpha_{eff} \frac{r^2}{r_2^2} [N_1 (1 - N_2) + (N_2 - N)]$$
 
-Nothing is singular there. On a grid that is even in ln r, the stencils that interpolate $N_1$ and $N_2$ depend
-only on offsets from the parent's index i, so the integral is
+Nothing is singular there. On a grid that is even in ln r, the stencils that interpolate $N_1$ and $N_2$
+depend only on offsets from the parent's index i, so the integral is
 
 $$\sum_{a,\beta} W_{a\beta} N_{i+a} (1 - N_{i+\max(a,0)+\beta}) + \sum_b c_b (N_{i+b} - N_i)$$
 
@@ -81,15 +81,13 @@ def rule_for(grid: Grid) -> Rule:
     # Small daughters add exp(1.25 u) to the speed of the front, but their reach sets the stiffness.
     reach = np.clip(3 * per_octave, 10, 16)
     cells = np.arange(-math.ceil(reach / h), grid.size + math.ceil(_BEYOND / h))[:, None]
-    # The least angle leaves zero as a square root at u = -ln 2.
-    t, dt = gauss_nodes(_RADIAL_NODES)
+    # The least angle leaves zero as a square root at u = -ln 2, so that cell is integrated over sqrt(t).
     power = np.where(cells == -per_octave, 2, 1)
     # Each cell is cut where r1 may be the freezing radius, at which the sharp Balitsky kernel jumps.
-    cut = -grid.first % 1 or 0.5
-    t, dt = (
-        np.hstack([cut * t**power, cut + (1 - cut) * t + 0 * power]),
-        np.hstack([cut * power * t ** (power - 1) * dt, (1 - cut) * dt + 0 * power]),
-    )
+    cut = (-grid.first % 1 or 0.5) ** (1 / power)
+    t, dt = gauss_nodes(_RADIAL_NODES)
+    t, dt = np.hstack([cut * t, cut + (1 - cut) * t]), np.hstack([cut * dt, (1 - cut) * dt])
+    t, dt = t**power, power * t ** (power - 1) * dt
     u = ((cells + t) * h)[..., None]
 
     ratio = np.exp(-u)
@@ -116,8 +114,8 @@ def offset_weights(
 ) -> tuple[Float[Array, "a band"], Float[Array, "cell wide"]]:
     """W, with rows from the least offset a upwards, and the terms of c at the offsets `rule.b`."""
     (low, high), (cells, points) = rule.band, rule.a.shape
-    second = jnp.sum(coupling[..., None] * rule.second, axis=2)
-    both = jnp.sum(rule.first[..., None] * second[:, :, None, :], axis=1)
+    second = jnp.einsum("cra,craw->crw", coupling, rule.second)
+    both = jnp.einsum("crs,crw->csw", rule.first, second)
     beta = jnp.clip(rule.b[:, None, :] - jnp.maximum(rule.a, 0)[:, :, None], low, high)
     pairs = jnp.zeros((cells + points - 1, high - low + 1))
     return pairs.at[rule.a[..., None] + rule.below, beta - low].add(both), second.sum(axis=1)

@@ -30,7 +30,7 @@ _DEFAULT_RTOL = {"rk4": 1e-2, "euler": 0.5}
 _USUAL_FIXED, _USUAL_FROZEN = 0.3, 0.8
 # With a running coupling, one grid covers r_min to r_max for freezing radii from 2 to 32 /GeV.
 _FREEZING_OCTAVES = 1, 5
-# Sharp freezing puts a kink in N. At this zero of the Bernoulli polynomial B2, sums over the grid miss it least.
+# Sharp freezing puts a kink in N. Sums over the grid miss it least at this zero of Bernoulli's B2.
 _KINK_OFFSET = 0.5 + 0.5 / math.sqrt(3)
 # The end of the grid distorts N for some octaves, which are therefore added below r_min.
 _HIDDEN_OCTAVES = 2  # a running coupling is weak there

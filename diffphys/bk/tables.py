@@ -1,7 +1,7 @@
 """Dipole tables, in the format that the field's codes exchange (Lappi and Mäntysaari 2013).
 
-After `#` comments come four lines `###value`: the least radius, the ratio of neighbouring radii, their number,
-and x0. Each rapidity then has a line `###Y` and one N a line.
+After `#` comments come four lines `###value`: the least radius, the ratio of neighbouring radii, their
+number, and x0. Each rapidity then has a line `###Y` and one N a line.
 """
 
 import math

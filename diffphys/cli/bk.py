@@ -28,8 +28,8 @@ def bk_fit(
         list[str] | None,
         Option(
             "--set",
-            help="NAME=VALUE: the start or fixed value of qs0_sq, gamma, ec, c_sq, sigma0_half or quark_mass. "
-            "Setting charm_mass adds charm. May be repeated.",
+            help="NAME=VALUE: the start or fixed value of qs0_sq, gamma, ec, c_sq, sigma0_half or "
+            "quark_mass. Setting charm_mass adds charm. May be repeated.",
         ),
     ] = None,
     vary: Annotated[list[str] | None, Option(help="Fit this parameter too. May be repeated.")] = None,
