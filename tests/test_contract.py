@@ -1,5 +1,6 @@
 """What every solver promises: the four transformations, and failures that cannot pass for results."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,14 +11,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffphys as dp
-from diffphys import tracking
+from diffphys import bk, tracking
 
 
 class Case(NamedTuple):
-    solve: Callable  # (ring, parameter, throw) -> result
+    solve: Callable  # (*fixtures, parameter, throw) -> result
     observe: Callable  # result -> scalar
     good: float
     bad: float
+    fixtures: tuple[str, ...] = ()
 
 
 def track(ring, k1, throw):
@@ -41,34 +43,47 @@ def with_strength(ring, k1):
     return jax.jit(lambda k1: ring.set({"qf->k1": k1}))(k1)
 
 
+def evolve(qs0_sq, throw):
+    """Both the coupling and the initial condition vary. A large scale starts the front off the grid."""
+    solver = bk.Solver(stepper="euler", dy=0.2, throw=throw)
+    return solver(bk.RunningCoupling(7 + jnp.tanh(qs0_sq)), bk.MV(qs0_sq), 10.0)
+
+
+def observe_dipole(dipole):
+    return dipole.speed(3.1) + bk.structure_functions(dipole, 1e-4, 2.0, 16.0).f2
+
+
+RING = ("fodo",)
 CASES = {
-    "tracker": Case(track, lambda tracks: tracks.particles.x.sum(), 1.6, 500.0),
+    "tracker": Case(track, lambda tracks: tracks.particles.x.sum(), 1.6, 500.0, RING),
     "twiss": Case(
-        twiss, lambda optics: optics.tune[0] + optics.chromaticity[1] + optics.beta[3, 0], 1.6, 9.0
+        twiss, lambda optics: optics.tune[0] + optics.chromaticity[1] + optics.beta[3, 0], 1.6, 9.0, RING
     ),
-    "aperture": Case(aperture, lambda aperture: aperture.area, 1.6, 500.0),
+    "aperture": Case(aperture, lambda aperture: aperture.area, 1.6, 500.0, RING),
+    "bk": Case(evolve, observe_dipole, 0.5, 1e9),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_contract(name, fodo):
-    solve, observe, good, bad = CASES[name]
+def test_contract(name, request):
+    solve, observe, good, bad, fixtures = CASES[name]
+    solve = functools.partial(solve, *map(request.getfixturevalue, fixtures))
 
     def f(parameter):
-        return observe(solve(fodo, parameter, True))
+        return observe(solve(parameter, True))
 
     def with_evidence(parameter):
-        result = solve(fodo, parameter, True)
+        result = solve(parameter, True)
         return observe(result), (observe(result), result.ok)
 
-    result = solve(fodo, good, True)
+    result = solve(good, True)
     assert result.ok and result.status == dp.Status.OK and result.check() is result
     assert 1 < len(repr(result).splitlines()) < 15
     assert result.plot().figure is not None
 
     with pytest.raises(dp.SolverError):
-        solve(fodo, bad, True)
-    failed = solve(fodo, bad, False)
+        solve(bad, True)
+    failed = solve(bad, False)
     assert not failed.ok and np.isnan(observe(failed)) and failed.message in repr(failed)
     with pytest.raises(dp.SolverError):
         failed.check()

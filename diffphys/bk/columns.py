@@ -9,10 +9,11 @@ import numpy as np
 
 from ..core import InputError
 from .data import RULES, Column
-from .text import FilePath, Line, number, read_lines
+from .text import SPREADSHEET_ERROR, FilePath, Line, number, read_lines
 
 MAX_POINTS = 20_000
 MAX_LINE = 20_000  # characters
+_MAX_UNNAMED = 50  # columns. More suggest an H1 and ZEUS table, whose errors are per cent.
 _MAX_PREAMBLE = 1000  # lines above the first row
 
 PLAIN = ("q_sq", "x", "y", "sigma_r", "error")
@@ -71,6 +72,8 @@ def read_table(path: FilePath) -> Table:
         raise lines[start - 1].error(
             "this is neither a row of numbers nor a header with Q2, x, y, sigma_r, error."
         )
+    if not named and width > _MAX_UNNAMED:
+        raise header.error(f"a table of {width} columns needs the header that names them.")
     body = [line for line in lines[start:] if _content(line) and not (named and line.text == header.text)]
     if len(body) > MAX_POINTS:
         raise InputError(f"{path} has {len(body)} rows, and the limit is {MAX_POINTS}.")
@@ -88,6 +91,8 @@ def read_table(path: FilePath) -> Table:
 
 def _content(line: Line) -> str:
     """The line without its comment."""
+    if SPREADSHEET_ERROR.search(line.text):
+        return line.text
     return "" if line.text.lstrip(' \t"').startswith(("#", "%", "!", "//")) else line.text.partition("#")[0]
 
 
@@ -140,7 +145,7 @@ def _header(lines: list[Line], separator: str | None, width: int) -> tuple[Line,
         splits = _split(text, separator), re.findall(r"[^\s,;]+", text)
         names = max(([_name(word) for word in words] for words in splits), key=_count_known)
         if _content(line):
-            if _count_known(names) >= 2 and (len(names) == width or 2 * _count_known(names) > len(names)):
+            if _count_known(names) >= (1 if len(names) == width else 3):
                 return line, names
         elif set(PLAIN[:3]) <= set(names) and (len(names) == width or _count_known(names[:6]) >= 4):
             names = (names + [""] * width)[:width]

@@ -12,6 +12,9 @@ MAX_BYTES = 32 * 2**20
 
 FilePath = str | os.PathLike[str]
 
+# A failed cell, which is no comment.
+SPREADSHEET_ERROR = re.compile(r"#(N/A\b|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _SPELLINGS = str.maketrans("−,DdE", "-.eee")  # a typeset minus, a decimal comma, Fortran's exponent
 
