@@ -16,7 +16,7 @@ def test_batched_reductions_are_right():
 
 def test_import_enables_float64_and_loads_no_plotting_or_parser():
     script = (
-        "import sys, jax, diffphys.tracking;"
-        "print(jax.numpy.ones(1).dtype, *{'matplotlib', 'lark', 'typer', 'optax'} & set(sys.modules))"
+        "import sys, jax, diffphys.tracking, diffphys.nlse;"
+        "print(jax.numpy.ones(1).dtype, *{'matplotlib', 'lark', 'typer', 'optax', 'tqdm'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["float64"]

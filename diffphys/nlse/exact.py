@@ -1,0 +1,129 @@
+"""Exact solutions in one dimension, with no potential. They broadcast and are differentiable."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Complex
+
+from ..core import InputError, as_float, is_traced
+
+Field = Complex[Array, "..."]
+
+
+def _positive(condition: str, value: Array) -> Array:
+    """`value`, which is NaN, and so is its derivative, where a traced one is not positive."""
+    if not is_traced(value) and not (np.asarray(value) > 0).all():
+        raise InputError(f"This solution needs {condition}.")
+    return value * jnp.where(value > 0, 1.0, jnp.nan)
+
+
+def _arrays(**values: ArrayLike) -> list[Array]:
+    return [as_float(name, value) for name, value in values.items()]
+
+
+def _sech(x: Array) -> Array:
+    decay = jnp.exp(jnp.where(x > 0, -x, x))
+    return 2 * decay / (1 + decay**2)
+
+
+def _boost(x: Array, t: Array, a: Array, frequency: Array, velocity: Array) -> Field:
+    return jnp.exp(1j * (velocity * x / (2 * a) + (frequency - velocity**2 / (4 * a)) * t))
+
+
+def dark_soliton(
+    x: ArrayLike,
+    t: ArrayLike = 0.0,
+    *,
+    a: ArrayLike = 0.5,
+    s: ArrayLike = -1.0,
+    frequency: ArrayLike = -1.0,
+    velocity: ArrayLike = 0.0,
+    x0: ArrayLike = 0.0,
+) -> Field:
+    """A black soliton on a background of density frequency/s, which flows with it."""
+    x, t, a, s, w, c, x0 = _arrays(x=x, t=t, a=a, s=s, frequency=frequency, velocity=velocity, x0=x0)
+    a, s, depth = _positive("a > 0", a), _positive("s < 0", -s), _positive("frequency < 0", -w)
+    return (
+        jnp.sqrt(depth / s) * jnp.tanh(jnp.sqrt(depth / (2 * a)) * (x - x0 - c * t)) * _boost(x, t, a, w, c)
+    )
+
+
+def bright_soliton(
+    x: ArrayLike,
+    t: ArrayLike = 0.0,
+    *,
+    a: ArrayLike = 0.5,
+    s: ArrayLike = 1.0,
+    frequency: ArrayLike = 0.5,
+    velocity: ArrayLike = 0.0,
+    x0: ArrayLike = 0.0,
+) -> Field:
+    """A sech of peak density 2·frequency/s and width √(a/frequency)."""
+    x, t, a, s, w, c, x0 = _arrays(x=x, t=t, a=a, s=s, frequency=frequency, velocity=velocity, x0=x0)
+    a, s, w = _positive("a > 0", a), _positive("s > 0", s), _positive("frequency > 0", w)
+    return jnp.sqrt(2 * w / s) * _sech(jnp.sqrt(w / a) * (x - x0 - c * t)) * _boost(x, t, a, w, c)
+
+
+def grey_soliton(
+    x: ArrayLike,
+    t: ArrayLike = 0.0,
+    *,
+    a: ArrayLike = 0.5,
+    s: ArrayLike = -1.0,
+    background: ArrayLike = 1.0,
+    velocity: ArrayLike = 0.0,
+    x0: ArrayLike = 0.0,
+) -> Field:
+    """A dip that moves through a resting `background` density, more slowly than sound, √(−2as·background)."""
+    x, t, a, s, n, v, x0 = _arrays(x=x, t=t, a=a, s=s, background=background, velocity=velocity, x0=x0)
+    a, s, n = _positive("a > 0", a), _positive("s < 0", -s), _positive("background > 0", n)
+    mach = v / jnp.sqrt(2 * a * s * n)
+    depth = jnp.sqrt(_positive("a velocity below that of sound, sqrt(-2·a·s·background)", 1 - mach**2))
+    dip = depth * jnp.tanh(depth * jnp.sqrt(s * n / (2 * a)) * (x - x0 - v * t))
+    return jnp.sqrt(n) * (1j * mach + dip) * jnp.exp(-1j * s * n * t)
+
+
+def _scaled(
+    x: ArrayLike, t: ArrayLike, a: ArrayLike, s: ArrayLike, amplitude: ArrayLike
+) -> tuple[Array, ...]:
+    """x and t in the units where a = 1/2 and s = amplitude = 1, and the amplitude."""
+    x, t, a, s, height = _arrays(x=x, t=t, a=a, s=s, amplitude=amplitude)
+    a, s = _positive("a > 0", a), _positive("s > 0", s)
+    return height * jnp.sqrt(s / (2 * a)) * x, s * height**2 * t, height
+
+
+def peregrine_breather(
+    x: ArrayLike, t: ArrayLike = 0.0, *, a: ArrayLike = 0.5, s: ArrayLike = 1.0, amplitude: ArrayLike = 1.0
+) -> Field:
+    """A rogue wave that rises from a background of `amplitude` to three times that at x = t = 0."""
+    x, t, height = _scaled(x, t, a, s, amplitude)
+    return height * (1 - 4 * (1 + 2j * t) / (1 + 4 * x**2 + 4 * t**2)) * jnp.exp(1j * t)
+
+
+def akhmediev_breather(
+    x: ArrayLike,
+    t: ArrayLike = 0.0,
+    *,
+    modulation: ArrayLike = 0.25,
+    a: ArrayLike = 0.5,
+    s: ArrayLike = 1.0,
+    amplitude: ArrayLike = 1.0,
+) -> Field:
+    """A periodic wave that peaks at t = 0, at amplitude·(1 + 2√(2p)), where 0 < p = `modulation` < 1/2.
+
+    Its period in x is π / (amplitude·√((1 − 2p)s/(2a))).
+    """
+    x, t, height = _scaled(x, t, a, s, amplitude)
+    p = as_float("modulation", modulation)
+    rate, gap = jnp.sqrt(8 * _positive("0 < modulation < 1/2", p * (1 - 2 * p))), 1 - 2 * p
+    ripple = jnp.sqrt(2 * p) * jnp.cos(2 * jnp.sqrt(gap) * x) * _sech(rate * t)
+    return height * (1 + (2 * gap + 1j * rate * jnp.tanh(rate * t)) / (ripple - 1)) * jnp.exp(1j * t)
+
+
+def second_order_soliton(
+    x: ArrayLike, t: ArrayLike = 0.0, *, a: ArrayLike = 0.5, s: ArrayLike = 1.0, amplitude: ArrayLike = 1.0
+) -> Field:
+    """A sech of height 2·amplitude at t = 0, whose density returns after π/(2s·amplitude²)."""
+    x, t, height = _scaled(x, t, a, s, amplitude)
+    w = _sech(x)  # in place of cosh 3x and cosh 4x, which overflow
+    above = w * (4 + 3 * w**2 * (jnp.exp(4j * t) - 1))
+    return height * 4 * jnp.exp(0.5j * t) * above / (8 + 3 * w**4 * (jnp.cos(4 * t) - 1))

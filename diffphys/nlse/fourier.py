@@ -1,0 +1,94 @@
+"""Split-step Fourier steps: the derivatives are solved exactly in Fourier space, and the rest on the grid."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.linalg import expm
+from jaxtyping import Array, Complex, Float
+
+from .grid import Grid, along
+from .loops import Block, Plan, repeat
+from .pairs import Real, density
+from .terms import Terms, mixed
+
+Field = Complex[Array, "..."]
+
+_OUTER = 1 / (2 - 2 ** (1 / 3))
+COMPOSITIONS = {2: (1.0,), 4: (_OUTER, 1 - 2 * _OUTER, _OUTER)}  # of Strang steps; Yoshida 1990
+
+
+def wavenumbers(grid: Grid, axis: int, odd: bool = False) -> Float[Array, "..."]:
+    """k along a periodic axis. An `odd` power of the highest one has no sign, and counts as zero."""
+    n = grid.points[axis]
+    index = (jnp.arange(n) + n // 2) % n - n // 2
+    return along(axis, jnp.where(odd & (2 * index == -n), 0, index) * (2 * np.pi / (n * grid.spacing[axis])))
+
+
+def _phase(angle: Real) -> Field:
+    return lax.complex(jnp.cos(angle), jnp.sin(angle))
+
+
+def _kinetic(terms: Terms, grid: Grid, axis: int) -> Real:
+    """The energy of motion along an axis. With rotation it also depends on the position along the other."""
+    energy = terms.a * wavenumbers(grid, axis) ** 2
+    if terms.rotation is not None and axis in grid.axes[:2]:
+        x, y = grid.coordinates[:2]
+        energy += terms.rotation * wavenumbers(grid, axis, odd=True) * (y if axis == grid.axes[0] else -x)
+    return energy
+
+
+def _local_flow(terms: Terms, psi: Field, step: Real, exchange: Array | None) -> Field:
+    """The phase keeps the density and is exact. Loss and Rabi coupling act half before and half after."""
+    damping = 1.0 if terms.absorption is None else jnp.exp(-step / 2 * terms.absorption)
+    psi = psi if exchange is None else mixed(exchange, psi)
+    psi = psi if terms.absorption is None else psi * damping
+    psi = psi * _phase(step * terms.frequency(density(psi)))
+    psi = psi if terms.absorption is None else psi * damping
+    return psi if exchange is None else mixed(exchange, psi)
+
+
+def advance(terms: Terms, psi: Field, block: Block, plan: Plan, grid: Grid, order: int) -> Field:
+    """The loop carries the spectrum, half a kinetic step ahead, so that the halves of neighbours merge.
+
+    In a rotating frame, motion along y does not commute with that along x and is a further split.
+    """
+    weights, dt = COMPOSITIONS[order], block.dt
+    apart = () if terms.rotation is None else (grid.axes[1],)
+    axes = tuple(axis for axis in grid.axes if axis not in apart)
+
+    def propagator(axes: tuple[int, ...], weight: float) -> Field:
+        factors = [_phase(-weight * dt * _kinetic(terms, grid, axis)) for axis in axes]
+        return functools.reduce(jnp.multiply, factors).astype(psi.dtype)
+
+    merged = [
+        propagator(axes, (w + next_w) / 2) for w, next_w in zip(weights, np.roll(weights, -1), strict=True)
+    ]
+    sideways = [propagator(apart, w / 2) if apart else None for w in weights]
+    exchanges = [
+        None if terms.rabi is None else expm(-0.5j * w * dt * terms.rabi).astype(psi.dtype) for w in weights
+    ]
+
+    def along_y(psi: Field, factor: Field | None) -> Field:
+        return psi if factor is None else jnp.fft.ifftn(factor * jnp.fft.fftn(psi, axes=apart), axes=apart)
+
+    def step(t: Any, spectrum: Field) -> Field:
+        for k, w in enumerate(weights):
+            now = terms.at(t + (sum(weights[:k]) + w / 2) * dt, grid)
+            psi = along_y(jnp.fft.ifftn(spectrum, axes=axes), sideways[k])
+            psi = along_y(_local_flow(now, psi, (w * dt).astype(terms.s.dtype), exchanges[k]), sideways[k])
+            spectrum = merged[k] * jnp.fft.fftn(psi, axes=axes)
+        return spectrum
+
+    half = propagator(axes, weights[0] / 2)
+    spectrum = repeat(step, half * jnp.fft.fftn(psi, axes=axes), block, plan)
+    return jnp.fft.ifftn(half.conj() * spectrum, axes=axes)
+
+
+def resonant_share(terms: Terms, psi: Field, dt: Any, grid: Grid) -> Float[Array, ""]:
+    """The share of the norm in waves that turn by π or more in a step, where the splitting can feed them."""
+    turn = dt * terms.a * sum(wavenumbers(grid, axis) ** 2 for axis in grid.axes)
+    power = density(jnp.fft.fftn(psi, axes=tuple(grid.axes))).astype(float)
+    return jnp.where(turn > np.pi, power, 0).sum() / jnp.maximum(power.sum(), np.finfo(float).tiny)

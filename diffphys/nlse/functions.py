@@ -1,0 +1,60 @@
+"""Users' functions inside compiled loops: potentials and observables."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax.core import eval_jaxpr
+
+
+class Function(eqx.Module):
+    """A plain function as a part of a physics object, in which it is static."""
+
+    function: Callable[..., Any] = eqx.field(static=True)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Code:
+    """Equal for two traces of one function that do the same, so that the second compiles nothing."""
+
+    identity: tuple[int, ...]
+    text: str
+    outputs: Any
+    jaxpr: Any = dataclasses.field(compare=False)
+    owners: Any = dataclasses.field(compare=False)  # keeps the identities from being reused
+
+
+class Traced(eqx.Module):
+    """A function as it was traced, with all the arrays that it reads from outside as leaves.
+
+    It can thus close over values that are being differentiated, and a global variable that has changed since
+    the last call is seen.
+    """
+
+    constants: list[Any]
+    code: _Code = eqx.field(static=True)
+
+    def __init__(
+        self, function: Callable[..., Any], examples: tuple[Any, ...], fixed: tuple[Any, ...] = ()
+    ) -> None:
+        """Trace `function(*examples, *fixed)`. Later calls give new values for `examples` only."""
+        function = function.function if isinstance(function, Function) else function
+        closed, shapes = jax.make_jaxpr(lambda *x: function(*x, *fixed), return_shape=True)(*examples)
+        owners = [type(function), *filter(callable, jax.tree.leaves(function))]
+        self.constants = list(closed.consts)
+        self.code = _Code(
+            tuple(map(id, owners)), str(closed.jaxpr), jax.tree.structure(shapes), closed.jaxpr, owners
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        return jax.tree.unflatten(self.code.outputs, eval_jaxpr(self.code.jaxpr, self.constants, *arguments))
+
+    def reads_arguments(self) -> bool:
+        jaxpr = self.code.jaxpr
+        read = {id(v) for v in jaxpr.outvars} | {id(v) for step in jaxpr.eqns for v in step.invars}
+        return any(id(v) in read for v in jaxpr.invars)

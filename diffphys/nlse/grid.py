@@ -1,0 +1,117 @@
+"""A uniform grid in one, two or three dimensions, with its boundary conditions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from ..core import InputError, as_float, is_traced, require_choice, require_count
+
+BOUNDARIES = ("msd", "dirichlet", "laplacian_zero", "periodic")
+FEWEST_POINTS = 6  # the rules of one wall read three points, and must not meet those of the other
+MOST_POINTS = 2**31 - 1
+
+
+class Grid(eqx.Module):
+    """Evenly spaced points. The axes are x, y and z, in that order, and may differ in spacing.
+
+    Args:
+        bounds: One (lower, upper) an axis. Both ends are points, but a periodic axis omits the upper one.
+        points: How many on each axis.
+        boundary: "msd" fixes |ψ| at the walls and lets the phase follow a uniform background; "dirichlet"
+            fixes ψ; "laplacian_zero" sets ∇²ψ = 0; "periodic" has no walls. A list, one for each axis,
+            can mix "periodic" with one other kind.
+    """
+
+    bounds: tuple[tuple[float, float], ...] = eqx.field(static=True)
+    points: tuple[int, ...] = eqx.field(static=True)
+    boundary: str | tuple[str, ...] = eqx.field(static=True)
+
+    def __init__(
+        self, bounds: Any, points: int | Sequence[int], boundary: str | Sequence[str] = "msd"
+    ) -> None:
+        if is_traced(bounds):
+            raise InputError("bounds fix the grid and cannot be traced: pass Python numbers.")
+        ends = np.atleast_2d(concrete("bounds", bounds))
+        if ends.shape not in ((1, 2), (2, 2), (3, 2)):
+            raise InputError(f"bounds must be one (lower, upper) for each of 1 to 3 axes, not {bounds!r}.")
+        if not (np.isfinite(ends).all() and (ends[:, 0] < ends[:, 1]).all()):
+            raise InputError(f"bounds must be finite, with each lower end below the upper, not {bounds!r}.")
+        self.bounds = tuple((lower, upper) for lower, upper in ends.tolist())
+        self.points = tuple(require_count("points", n, FEWEST_POINTS) for n in _each("points", points, ends))
+        if math.prod(self.points) > MOST_POINTS:
+            raise InputError(f"points {self.points} make a grid of more than {MOST_POINTS}.")
+        kinds = _each("boundary", boundary, ends)
+        for kind in kinds:
+            require_choice("boundary", kind, BOUNDARIES)
+        if len(set(kinds) - {"periodic"}) > 1:
+            raise InputError(f"boundary can mix 'periodic' with one other kind only, not {boundary!r}.")
+        self.boundary = kinds[0] if len(set(kinds)) == 1 else kinds
+
+    def __repr__(self) -> str:
+        return f"Grid(bounds={list(self.bounds)}, points={list(self.points)}, boundary={self.boundary!r})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.points
+
+    @property
+    def ndim(self) -> int:
+        return len(self.points)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return tuple(
+            (self.bounds[axis][1] - self.bounds[axis][0]) / (self.points[axis] - (axis in self.walled_axes))
+            for axis in self.axes
+        )
+
+    @property
+    def coordinates(self) -> tuple[Float[np.ndarray, "..."], ...]:
+        """One float64 NumPy array an axis, shaped to broadcast against the others."""
+        lines = (
+            np.linspace(*self.bounds[axis], self.points[axis], endpoint=axis in self.walled_axes)
+            for axis in self.axes
+        )
+        return tuple(np.meshgrid(*lines, indexing="ij", sparse=True))
+
+    @property
+    def axes(self) -> range:
+        """The axes of the grid in a field, counted from the end, since components and times come first."""
+        return range(-self.ndim, 0)
+
+    @property
+    def walled_axes(self) -> tuple[int, ...]:
+        """Those of `axes` that are not periodic."""
+        return tuple(axis for axis in self.axes if self._kinds[axis] != "periodic")
+
+    @property
+    def wall(self) -> str | None:
+        """The boundary condition of the axes that are not periodic."""
+        return next((kind for kind in self._kinds if kind != "periodic"), None)
+
+    @property
+    def _kinds(self) -> tuple[str, ...]:
+        return (self.boundary,) * self.ndim if isinstance(self.boundary, str) else self.boundary
+
+
+def along(axis: int, line: Any) -> Any:
+    """A one-dimensional array, shaped to lie along one of `Grid.axes`."""
+    return line.reshape(-1, *(1,) * (-1 - axis))
+
+
+def concrete(name: str, value: Any) -> Float[np.ndarray, "..."]:
+    """`value` as a NumPy array, also under `jit`."""
+    with jax.ensure_compile_time_eval():
+        return np.asarray(as_float(name, value))
+
+
+def _each(name: str, value: Any, ends: np.ndarray) -> tuple[Any, ...]:
+    values = (value,) * len(ends) if np.ndim(value) == 0 else tuple(value)
+    if len(values) != len(ends):
+        raise InputError(f"{name} has {len(values)} entries, but bounds has {len(ends)} axes.")
+    return values

@@ -1,0 +1,55 @@
+"""A short run of steps whose number is data, in the form that suits each way of running it."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+Carry = TypeVar("Carry")
+
+
+class Plan(NamedTuple):
+    """How a block of steps is compiled.
+
+    Attributes:
+        size: The most steps in a block.
+        reversible: Whether it must be differentiable in reverse, which loops of traced length are not.
+    """
+
+    platform: str
+    size: int
+    reversible: bool = False
+
+
+class Block(NamedTuple):
+    """`count` steps of size `dt` from the time `start`."""
+
+    start: Float[Array, ""]
+    dt: Float[Array, ""]
+    count: Int[Array, ""]  # pyright: ignore[reportIncompatibleMethodOverride]
+
+
+def repeat(step: Callable[[Float[Array, ""], Carry], Carry], carry: Carry, block: Block, plan: Plan) -> Carry:
+    """Apply `step(t, carry)` for each step of the block."""
+
+    def numbered(index: Array, carry: Carry) -> Carry:
+        return step(block.start + index * block.dt, carry)
+
+    def counted(carry: Carry) -> Carry:
+        return lax.fori_loop(0, block.count, numbered, carry)
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def optional(carry: Carry, index: Array) -> tuple[Carry, None]:
+        return lax.cond(index < block.count, numbered, lambda _, carry: carry, index, carry), None
+
+    if plan.reversible:
+        return lax.scan(optional, carry, jnp.arange(plan.size))[0]
+    if plan.platform == "cpu":
+        return counted(carry)
+    # A GPU waits for the host at each step of a loop whose length the compiler does not know.
+    return lax.cond(
+        block.count == plan.size, lambda c: lax.fori_loop(0, plan.size, numbered, c), counted, carry
+    )

@@ -1,0 +1,200 @@
+"""Bogoliubov frequencies: the small oscillations about a ground state.
+
+A small change v of the state obeys v_t = −iAv, where A is the curvature of E − μN. At a minimum A is
+positive, so the lowest frequencies are the reciprocals of the largest eigenvalues of the definite pencil
+(−iJ, A), with J the real form of i. They are found by LOBPCG (Knyazev 2001), which needs no matrix.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Complex, Float, Int
+
+from ..core import AbstractResult, InputError, Status, is_traced, nan_where, require_count
+from .equation import Equation
+from .grid import Grid
+from .ground import GroundState, require_zero_walls
+from .stationary import Landscape, Vector, tangent, times_i
+from .terms import Terms, field_shape, prepare
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Basis = Complex[Array, "vectors 2 groups members *points"]
+
+SPARE = 4  # vectors beyond those asked for, so that a cluster of frequencies is not cut
+SHIFT = 1e-9  # of the energy scale, added to A so that a broken symmetry leaves it positive
+TOLERANCE = 1e-6  # on the vectors; the frequencies get its square
+MAX_ITERATIONS = 2000
+
+
+class Modes(AbstractResult):
+    """The lowest Bogoliubov modes: ψ = [ψ₀ + u·exp(−iωt) + conj(v)·exp(iωt)]·exp(−iμt).
+
+    Attributes:
+        frequencies: ω, rising, without the zeros of the global phases.
+        u, v: Orthogonal to the ground state, with ∫|u|² − |v|² = 1. They carry no derivatives.
+        residual: The largest relative error of a mode.
+    """
+
+    frequencies: Float[Array, " modes"]
+    u: Complex[Array, "modes *field"]
+    v: Complex[Array, "modes *field"]
+    residual: Float[Array, ""]
+    status: Int[Array, ""]
+
+    advice: ClassVar = {
+        Status.INVALID_INPUT: "The state is not a stationary state of this equation: pass its ground_state.",
+        Status.UNSTABLE: (
+            "The state is a saddle of the energy and not a minimum, as a dark soliton is, or a vortex "
+            "without enough rotation. Its modes are not computed."
+        ),
+        Status.NOT_CONVERGED: "The modes did not converge. Ask for another count, or use a smaller box.",
+    }
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Modes(traced)"
+        if self.status.ndim or not self.ok:
+            return f"Modes{list(self.status.shape) or ''}: {self.message}"
+        listed = np.array2string(np.asarray(self.frequencies), precision=6, threshold=24)
+        return f"Bogoliubov frequencies {listed}\n  residual {float(self.residual):.1e}"
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The frequencies in order."""
+        from .plots import plot_modes
+
+        return plot_modes(self, ax)
+
+
+def bogoliubov(
+    equation: Equation, grid: Grid, state: GroundState, count: int = 5, *, throw: bool = True
+) -> Modes:
+    """The `count` lowest modes of `state`, a result of `ground_state` for this equation and grid.
+
+    The frequencies have first derivatives. A continuous symmetry that the state breaks, such as the place of
+    a free soliton, gives one near zero.
+    """
+    shape = field_shape(equation, grid)
+    require_zero_walls(grid)
+    if not isinstance(state, GroundState) or state.grid != grid or state.psi.shape != shape:
+        raise InputError("state must be the result of nlse.ground_state for this equation and grid.")
+    unknowns = math.prod(grid.shape[axis] - 2 * (axis in grid.walled_axes) for axis in grid.axes)
+    count = require_count("count", count, 1, max(1, min(200, unknowns // 3 - SPARE)))
+    modes = _bogoliubov(prepare(equation, grid)._replace(absorption=None), state.psi, state.norm, grid, count)
+    return modes.check() if throw else modes
+
+
+def _on_each(operator: Callable[[Vector], Vector], basis: Basis) -> Basis:
+    """A real operator on complex vectors."""
+    images = jax.vmap(operator)(jnp.concatenate([basis.real, basis.imag]))
+    return lax.complex(*jnp.split(images, 2))
+
+
+def _gram(landscape: Landscape, left: Basis, right: Basis) -> Complex[Array, "left right"]:
+    return left.reshape(len(left), -1).conj() @ (landscape.weights * right).reshape(len(right), -1).T
+
+
+def _diagonal(landscape: Landscape, left: Basis, right: Basis) -> Float[Array, " vectors"]:
+    return (left.conj() * landscape.weights * right).real.reshape(len(left), -1).sum(1)
+
+
+def _times(factors: Array, basis: Basis) -> Basis:
+    return factors.reshape(-1, *(1,) * (basis.ndim - 1)) * basis
+
+
+def _turned(basis: Basis) -> Basis:
+    return -1j * jax.vmap(times_i)(basis)
+
+
+class _Iterate(NamedTuple):
+    x: Basis
+    previous: Basis
+    residual: Array
+    saddle: Array
+    iterations: Array
+
+
+@eqx.filter_custom_jvp
+def _lowest(landscape: Landscape, u: Vector, *, count: int) -> _Iterate:
+    scale, curvature, size = landscape.energy_scale(u), landscape.curvature(u), count + SPARE
+    precondition, gram = landscape.preconditioner(u, scale), functools.partial(_gram, landscape)
+    stiffness = functools.partial(_on_each, lambda v: curvature(v) + SHIFT * scale * v)
+
+    def iterate(last: _Iterate) -> _Iterate:
+        x, a_x = last.x, stiffness(last.x)
+        energies = _diagonal(landscape, x, a_x)
+        errors = _turned(x) - _times(_diagonal(landscape, x, _turned(x)) / energies, a_x)
+        corrections = _on_each(precondition, errors)
+        weight = _diagonal(landscape, _turned(x), _on_each(precondition, _turned(x)))
+        residual = jnp.sqrt(jnp.abs(_diagonal(landscape, errors, corrections) / weight))[:count].max()
+
+        basis = _on_each(functools.partial(tangent, u), jnp.concatenate([x, corrections, last.previous]))
+        basis = _times(lax.rsqrt(_diagonal(landscape, basis, basis) + np.finfo(float).tiny), basis)
+        overlaps, axes = jnp.linalg.eigh(gram(basis, basis))
+        independent = overlaps > 1e-10
+        axes = axes * jnp.where(independent, lax.rsqrt(overlaps), 0)
+        flat = jnp.tensordot(axes, basis, (0, 0))
+        stiff, principal = jnp.linalg.eigh(gram(flat, stiffness(flat)) + jnp.diag(scale * ~independent))
+        principal = principal * lax.rsqrt(jnp.maximum(stiff, SHIFT * scale))
+        _, best = jnp.linalg.eigh(-principal.conj().T @ gram(flat, _turned(flat)) @ principal)
+        mix = axes @ principal @ best[:, :size]
+        x, previous = jnp.tensordot(mix, basis, (0, 0)), jnp.tensordot(mix[size:], basis[size:], (0, 0))
+        return _Iterate(x, previous, residual, stiff[0] < -1e-6 * scale, last.iterations + 1)
+
+    def unfinished(last: _Iterate) -> Array:
+        return (last.residual > TOLERANCE) & ~last.saddle & (last.iterations < MAX_ITERATIONS)
+
+    noise = np.random.default_rng(0).normal(size=(2, size, *u.shape))
+    x = _on_each(precondition, _on_each(precondition, lax.complex(*jnp.asarray(noise))))
+    start = _Iterate(x, jnp.zeros_like(x), jnp.asarray(np.inf), jnp.asarray(False), jnp.asarray(0))
+    return lax.while_loop(unfinished, iterate, start)
+
+
+@_lowest.def_jvp
+def _lowest_jvp(primals: Any, tangents: Any, *, count: int) -> tuple[_Iterate, _Iterate]:
+    """A frequency is stationary in its vector, so first derivatives need none of the vector's."""
+    end = _lowest(*_not_differentiated(primals), count=count)
+    return end, jax.tree.map(lambda x: jnp.zeros_like(x) if eqx.is_inexact_array(x) else None, end)
+
+
+@jax.custom_jvp
+def _not_differentiated(tree: Any) -> Any:
+    return tree
+
+
+@_not_differentiated.defjvp
+def _refuse(primals: Any, tangents: Any) -> Any:
+    raise InputError("Bogoliubov frequencies have first derivatives only.")
+
+
+@functools.partial(jax.jit, static_argnames=("grid", "count"))
+def _bogoliubov(terms: Terms, psi: Array, norm: Array, grid: Grid, count: int) -> Modes:
+    landscape = Landscape(terms, jnp.atleast_1d(norm), grid)
+    u = landscape.from_psi(psi)
+    end = _lowest(landscape, u, count=count)
+    x = _on_each(functools.partial(tangent, u), end.x[:count])
+    action = _diagonal(landscape, x, _turned(x))
+    frequencies = _diagonal(landscape, x, _on_each(landscape.curvature(u), x)) / action
+
+    x = _times(lax.rsqrt(2 * action), x)
+    parts = [x[:, 0] + sign * 1j * x[:, 1] for sign in (1, -1)]
+    amplitudes = (
+        jax.vmap(landscape.to_psi)(jnp.stack([z.real, z.imag], 1)).reshape(count, *psi.shape) for z in parts
+    )
+    drift = jnp.linalg.norm(tangent(u, landscape.hamiltonian(u))) / landscape.energy_scale(u)
+    failures = {
+        Status.INVALID_INPUT: ~(drift < 1e-5),
+        Status.UNSTABLE: end.saddle,
+        Status.NOT_CONVERGED: ~(end.residual <= TOLERANCE),
+    }
+    status = jnp.select(list(failures.values()), [code.value for code in failures]).astype(jnp.int32)
+    u_part, v_part = map(lax.stop_gradient, amplitudes)
+    return nan_where(status != 0, Modes(frequencies, u_part, v_part, end.residual, status))

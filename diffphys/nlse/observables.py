@@ -1,0 +1,123 @@
+"""Integrals of a state. Axes before those of the grid, such as times, are kept.
+
+Derivatives are spectral along periodic axes and of fourth order along the others, and integrals use the
+trapezoid rule.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Complex, Float
+
+from ..core import InputError, as_float
+from .equation import Equation
+from .fourier import wavenumbers
+from .grid import Grid
+from .pairs import density
+from .terms import Terms, as_complex, field_shape, mixed, prepare, require_grid
+
+Field = Complex[Array, "..."]
+
+_ONE_SIDED = np.array([[-25, 48, -36, 16, -3], [-3, -10, 18, -6, 1]]) / 12
+
+
+def integrate(grid: Grid, values: ArrayLike) -> Array:
+    """∫ values over the box."""
+    require_grid(grid)
+    total = _on(grid.shape, "values", jnp.asarray(values))
+    for axis in reversed(grid.axes):
+        ends = (total[..., 0] + total[..., -1]) / 2 if axis in grid.walled_axes else 0
+        total = (total.sum(-1) - ends) * grid.spacing[axis]
+    return total
+
+
+def norm(grid: Grid, psi: ArrayLike) -> Float[Array, "..."]:
+    """N = ∫|ψ|², for each component."""
+    return integrate(grid, density(_state(grid, psi)))
+
+
+def momentum(grid: Grid, psi: ArrayLike) -> Float[Array, "... axes"]:
+    """∫ Im(ψ*∇ψ), for each component, with the direction last."""
+    return _momentum(_state(grid, psi), grid)
+
+
+def angular_momentum(grid: Grid, psi: ArrayLike) -> Float[Array, "..."]:
+    """∫ ψ* r × (−i∇)ψ about the origin, for each component: Lz in two dimensions, and a vector in three."""
+    psi = _state(grid, psi)
+    if grid.ndim == 1:
+        raise InputError("angular_momentum needs a grid of two or three axes.")
+    return _angular_momentum(psi, grid)
+
+
+def energy(equation: Equation, grid: Grid, psi: ArrayLike, t: ArrayLike = 0.0) -> Float[Array, "..."]:
+    """E = ∫ a|∇ψ|² + V|ψ|² − (s/2)|ψ|⁴ − ΩLz + ψ†Rψ, summed over components.
+
+    Args:
+        t: When a potential that depends on time is taken: one number, or one for each state.
+    """
+    shape = field_shape(equation, grid)
+    psi, t = _on(shape, "psi", as_complex("psi", psi)), as_float("t", t)
+    states = psi.shape[: psi.ndim - len(shape)]
+    if t.shape not in ((), states):
+        raise InputError(f"t must be one number, or one for each of the {states} states, not {t.shape}.")
+    flat = psi.reshape(-1, *shape), jnp.broadcast_to(t, states).ravel()
+    return _energies(prepare(equation, grid), *flat, grid).reshape(states)
+
+
+def _state(grid: Grid, psi: ArrayLike) -> Field:
+    require_grid(grid)
+    return _on(grid.shape, "psi", as_complex("psi", psi))
+
+
+def _on(shape: tuple[int, ...], name: str, array: Array) -> Array:
+    if array.shape[-len(shape) :] != shape:
+        raise InputError(f"The shape of {name} must end in {shape}, and is {array.shape}.")
+    return array
+
+
+def _slope(psi: Field, grid: Grid, axis: int, odd: bool = True) -> Field:
+    if axis not in grid.walled_axes:
+        return jnp.fft.ifft(1j * wavenumbers(grid, axis, odd) * jnp.fft.fft(psi, axis=axis), axis=axis)
+    u = jnp.moveaxis(psi, axis, -1)
+    inside = (8 * (u[..., 3:-1] - u[..., 1:-3]) - (u[..., 4:] - u[..., :-4])) / 12
+    lower, upper = u[..., :5] @ _ONE_SIDED.T, -u[..., -5:] @ _ONE_SIDED[::-1, ::-1].T
+    return jnp.moveaxis(jnp.concatenate([lower, inside, upper], -1), -1, axis) / grid.spacing[axis]
+
+
+def _currents(psi: Field, grid: Grid) -> list[Array]:
+    return [(psi.conj() * _slope(psi, grid, axis)).imag for axis in grid.axes]
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def _momentum(psi: Field, grid: Grid) -> Array:
+    return jnp.stack([integrate(grid, current) for current in _currents(psi, grid)], -1)
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def _angular_momentum(psi: Field, grid: Grid) -> Array:
+    r, j = grid.coordinates, _currents(psi, grid)
+    planes = [(0, 1)] if grid.ndim == 2 else [(1, 2), (2, 0), (0, 1)]
+    moments = [integrate(grid, r[u] * j[v] - r[v] * j[u]) for u, v in planes]
+    return moments[0] if grid.ndim == 2 else jnp.stack(moments, -1)
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def _energies(terms: Terms, states: Field, times: Array, grid: Grid) -> Array:
+    def one(arguments: Any) -> Array:
+        psi, now = arguments[0], terms.at(arguments[1], grid)
+        densities = density(psi)
+        values = now.a * sum(density(_slope(psi, grid, axis, odd=False)) for axis in grid.axes)
+        values += (now.interaction(densities) / 2 - now.frequency(densities)) * densities
+        if now.rabi is not None:
+            values += (psi.conj() * mixed(now.rabi, psi)).real
+        total = integrate(grid, values).sum()
+        if now.rotation is None:
+            return total
+        moments = _angular_momentum(psi, grid)
+        return total - now.rotation * (moments if grid.ndim == 2 else moments[..., 2]).sum()
+
+    return lax.map(one, (states, times))

@@ -1,0 +1,55 @@
+"""Complex arrays as two real ones, which CPUs vectorise and the GPU kernel accepts."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+from jaxtyping import Array, Complex, Float
+
+Real = Float[Array, "..."]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    """re + i·im. A real factor goes on the right: `psi * 2`."""
+
+    re: Real
+    im: Real
+
+    @classmethod
+    def of(cls, z: Complex[Array, "..."]) -> "Pair":
+        return cls(z.real, z.imag)
+
+    def joined(self) -> Complex[Array, "..."]:
+        return lax.complex(self.re, self.im)
+
+    def map(self, f: Callable[..., Any], *others: "Pair") -> "Pair":
+        return Pair(f(self.re, *(z.re for z in others)), f(self.im, *(z.im for z in others)))
+
+    def __add__(self, other: "Pair") -> "Pair":
+        return Pair(self.re + other.re, self.im + other.im)
+
+    def __sub__(self, other: "Pair") -> "Pair":
+        return Pair(self.re - other.re, self.im - other.im)
+
+    def __mul__(self, factor: Real | float) -> "Pair":
+        return Pair(self.re * factor, self.im * factor)
+
+    def times_i(self) -> "Pair":
+        return Pair(-self.im, self.re)
+
+    def dot(self, other: "Pair") -> Real:
+        """Re(conj(self)·other)."""
+        return self.re * other.re + self.im * other.im
+
+    def density(self) -> Real:
+        """|z|², in the form whose derivatives of every order are right at zero."""
+        return self.dot(self)
+
+
+def density(psi: Complex[Array, "..."]) -> Real:
+    """|ψ|². Unlike `abs(psi) ** 2`, it has the right second derivative where ψ = 0."""
+    return Pair.of(psi).density()

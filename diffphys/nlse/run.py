@@ -1,0 +1,115 @@
+"""The result of an evolution."""
+
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Complex, Float, Int
+
+from ..core import AbstractResult, Status, is_traced
+from .grid import Grid
+from .health import Fault
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FAILURES = {
+    Fault.NONE: (Status.OK, "ok"),
+    Fault.INVALID: (
+        Status.INVALID_INPUT,
+        "The input is not physical at t = {t:.6g}: the equation, its potential or psi0 has a value that is "
+        "not finite, a is not positive, or the absorption is negative.",
+    ),
+    Fault.STEP: (
+        Status.UNSTABLE,
+        "dt is above the stability limit of these parameters. Take a smaller one: see nlse.stable_dt.",
+    ),
+    Fault.NO_BACKGROUND: (
+        Status.INVALID_INPUT,
+        "The background vanishes at the MSD boundary at t = {t:.6g}. MSD needs a uniform density there: "
+        "for a confined state use boundary='dirichlet' or 'periodic', and for a dark soliton or a vortex a "
+        "larger box.",
+    ),
+    Fault.COLLAPSE: (
+        Status.UNRESOLVED,
+        "The solution blows up by t = {t:.6g}: it has focused to the size of a grid cell. If it is a true "
+        "collapse, stop earlier or lower the norm; otherwise use more points.",
+    ),
+    Fault.BLOW_UP: (
+        Status.UNSTABLE,
+        "The solution blows up by t = {t:.6g}: the density or the potential has grown until dt is unstable. "
+        "Take a smaller dt or, if the state collapses, stop earlier.",
+    ),
+    Fault.RESONANCE: (
+        Status.UNSTABLE,
+        "The splitting blows up by t = {t:.6g}: it has fed waves whose phase turns by over pi in a step. "
+        "Take a smaller dt: see nlse.stable_dt.",
+    ),
+}
+
+
+class Run(AbstractResult):
+    """An evolution from t = 0.
+
+    Attributes:
+        psi: The state at each of `times`, or None if `observe` was given.
+        observed: The values of `observe` at those times, stacked, or None.
+        final: The state at the last time.
+        norm_change: The largest relative change of the norm. It measures the error of the time steps, unless
+            there is absorption or a flow through the walls.
+        background: With MSD walls, the least density beside one during the run. Otherwise infinite.
+        disturbance: With MSD walls, the steepest relative fall of |ψ| inwards from one, per healing length.
+            The error that the walls cause is about 0.4 of this times the background's amplitude.
+        failure_time: By when a failed run had failed, else NaN.
+        dt: The longest step allowed. Steps are shortened to land on the save times.
+        backend: "kernel" or "xla": what computed the values.
+    """
+
+    times: Float[Array, " times"]
+    psi: Complex[Array, "times *field"] | None
+    observed: Any
+    final: Complex[Array, "*field"]
+    norm_change: Float[Array, ""]
+    background: Float[Array, ""]
+    disturbance: Float[Array, ""]
+    failure_time: Float[Array, ""]
+    status: Int[Array, ""]
+    _fault: Int[Array, ""]
+    grid: Grid = eqx.field(static=True)
+    dt: float = eqx.field(static=True)
+    steps: int = eqx.field(static=True)
+    backend: str = eqx.field(static=True)
+
+    @property
+    def advice(self) -> dict[Status, str]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        first = np.argmax(np.ravel(self._fault) != 0)
+        status, text = FAILURES[Fault(np.ravel(self._fault)[first])]
+        return {status: text.format(t=np.ravel(self.failure_time)[first])}
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Run(traced)"
+        if self.status.ndim or not self.ok:
+            return f"Run{list(self.status.shape) or ''}: {self.message}"
+        lines = [
+            f"Run to t = {float(self.times[-1]):g} on {' x '.join(map(str, self.grid.shape))} points "
+            f"({self.final.dtype}, {self.backend})",
+            f"  {self.steps} steps of at most {self.dt:.4g}, saved at {len(self.times)} times",
+            f"  largest change of the norm {float(self.norm_change):.2g}",
+        ]
+        if self.grid.wall == "msd":
+            walls = f"least density {float(self.background):.6g}, disturbance {float(self.disturbance):.2g}"
+            lines.append(f"  at the walls: {walls}")
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None, kind: str | None = None, index: int = -1) -> "Axes":
+        """Draw the run.
+
+        Args:
+            kind: "profiles" or "spacetime" of the density along x; "density" or "phase" in the x-y plane;
+                "observed". Further axes are cut through their middle. The default suits the run.
+            index: Which save time "density" and "phase" show.
+        """
+        from .plots import plot_run
+
+        return plot_run(self, ax, kind, index)

@@ -1,0 +1,184 @@
+"""The two propagators: numerical choices, and the way from an equation and a state to a run."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float
+
+from ..core import InputError, is_traced, nan_where, require_choice
+from ..core.backends import BACKENDS, Backend, choose_backend, device_of
+from .equation import Equation
+from .evolution import Method, State, init, run_eager, run_traced, schedule
+from .fourier import COMPOSITIONS
+from .grid import Grid, concrete
+from .health import Fault
+from .loops import Block, Plan
+from .pairs import Pair
+from .run import FAILURES, Run
+from .scheme import SCHEMES
+from .stability import stable_dt
+from .terms import Terms, as_field, prepare
+
+DISTURBED = 0.25  # a dark soliton within two widths of a wall
+
+
+class AbstractPropagator(eqx.Module):
+    dt: float | None = eqx.field(static=True)
+    scheme: str = eqx.field(static=True)
+    order: int = eqx.field(static=True)
+    dtype: np.dtype = eqx.field(static=True)
+    backend: str = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
+
+    def _set(self, dt: Any, scheme: str, order: int, dtype: DTypeLike, backend: str, throw: bool) -> None:
+        if is_traced(dt):
+            raise InputError("dt fixes the number of steps and cannot be traced: pass a Python number.")
+        if dt is not None and not (concrete("dt", dt).shape == () and 0 < dt < np.inf):
+            raise InputError(f"dt must be one positive number, or None for a stable one, not {dt!r}.")
+        require_choice("dtype", getattr(dtype, "__name__", str(dtype)), ("float64", "float32", "float"))
+        require_choice("backend", backend, BACKENDS)
+        self.dt, self.scheme, self.order = None if dt is None else float(dt), scheme, order
+        self.dtype, self.backend, self.throw = np.dtype(dtype), backend, throw
+
+    def __call__(
+        self,
+        equation: Equation,
+        grid: Grid,
+        psi0: ArrayLike,
+        times: ArrayLike,
+        *,
+        observe: Callable[[Any, Array], Any] | None = None,
+        progress: bool = False,
+    ) -> Run:
+        """Evolve `psi0` from t = 0.
+
+        Args:
+            psi0: Real or complex, shaped like the grid. Components add a first axis.
+            times: When to save, in order and not negative. They fix the steps, so they cannot be traced.
+            observe: A function `(t, psi)` whose value, an array or a pytree, is saved in place of the state.
+            progress: Show a progress bar, if the values are concrete.
+        """
+        terms, psi, times = prepare(equation, grid), as_field("psi0", psi0, equation, grid), _as_times(times)
+        if self.scheme == "fourier" and grid.wall:
+            raise InputError(
+                f"SplitStep needs boundary='periodic', not {grid.boundary!r}: use RK4 for walls."
+            )
+        if not (observe is None or callable(observe)):
+            raise InputError(f"observe must be a function (t, psi), not {observe!r}.")
+        dt = self.dt or stable_dt(equation, grid, psi0, self.scheme, t_max=times[-1])
+        intervals = schedule(times, dt)
+        method = Method(grid, self.scheme, self.order, self._backend(terms, grid, psi))
+        terms, state, limit = init(terms, psi, dt, times[-1], method, self.dtype)
+        if is_traced(terms, state):
+            state, saved = run_traced(terms, state, intervals, method, observe)
+        else:
+            if self.throw and np.asarray(state.health.fault) == Fault.STEP:
+                raise InputError(
+                    f"dt = {dt:g} is above the stability limit of {float(limit):.6g} for this equation, grid "
+                    "and psi0. Take a smaller one, or dt=None."
+                )
+            state, saved = run_eager(terms, state, intervals, method, observe, progress)
+        saved, *results = _finish(state, saved)
+        fields = (None, saved) if observe else (saved, None)
+        run = Run(
+            jnp.asarray(times), *fields, *results, grid, dt, int(intervals.steps.sum()), method.backend.name
+        )
+        if not is_traced(run) and np.asarray(run.disturbance) > DISTURBED:
+            warnings.warn(
+                f"The state is not uniform at the MSD boundary (disturbance {float(run.disturbance):.2g}), so "
+                "it differs from one in open space: enlarge the box.",
+                stacklevel=2,
+            )
+        return run.check() if self.throw else run
+
+    def _backend(self, terms: Terms, grid: Grid, psi: Array) -> Backend:
+        unsuited = None
+        if self.scheme == "fourier" or grid.ndim > 1 or terms.s.ndim or terms.moving:
+            unsuited = "it serves RK4 for one component in one dimension, with a potential that does not move"
+        return choose_backend(self.backend, device_of(psi), lower_trial_kernel, unsuited)
+
+
+class RK4(AbstractPropagator):
+    """Finite differences with the classical Runge-Kutta rule, for every kind of boundary.
+
+    Args:
+        dt: The longest step. None takes `stable_dt`, which needs concrete values.
+        scheme: "2shoc", the fourth-order two-step compact scheme, or the second-order "central".
+        dtype: float64 or float32, for states in complex128 or complex64.
+        backend: "kernel" (one dimension, on Hopper GPUs), "xla", or "auto" for the first that can run.
+        throw: Whether a failure raises when the values are concrete.
+    """
+
+    def __init__(
+        self,
+        dt: float | None = None,
+        scheme: str = "2shoc",
+        *,
+        dtype: DTypeLike = "float64",
+        backend: str = "auto",
+        throw: bool = True,
+    ) -> None:
+        require_choice("scheme", scheme, SCHEMES)
+        self._set(dt, scheme, 4, dtype, backend, throw)
+
+
+class SplitStep(AbstractPropagator):
+    """Split-step Fourier, for periodic grids: spectral in space, and it keeps the norm.
+
+    Args:
+        dt, dtype, backend, throw: As for `RK4`. There is no kernel.
+        order: In time: 2 (Strang), or 4 (Yoshida) for three times the work a step.
+    """
+
+    def __init__(
+        self,
+        dt: float | None = None,
+        order: int = 2,
+        *,
+        dtype: DTypeLike = "float64",
+        backend: str = "auto",
+        throw: bool = True,
+    ) -> None:
+        if is_traced(order) or order not in tuple(COMPOSITIONS):
+            raise InputError(f"order must be 2 or 4, not {order!r}.")
+        self._set(dt, "fourier", int(order), dtype, backend, throw)
+
+
+def _as_times(times: ArrayLike) -> Float[np.ndarray, " times"]:
+    if is_traced(times):
+        raise InputError("times fix the steps and cannot be traced: make them with NumPy, or outside jit.")
+    array = np.atleast_1d(concrete("times", times))
+    if array.ndim > 1 or not array.size:
+        raise InputError(f"times must be a list of one or more numbers, not of shape {array.shape}.")
+    if not np.isfinite(array).all() or (np.diff(array, prepend=0) < 0).any():
+        raise InputError("times must be finite, not negative and in rising order: the run starts at t = 0.")
+    return array
+
+
+@jax.jit
+def _finish(state: State, saved: Any) -> tuple[Any, ...]:
+    """What was saved, and the fields of a `Run` from `final` to `_fault`."""
+    health, failed = state.health, state.health.fault != Fault.NONE
+    change = health.norm_change / jnp.maximum(health.initial.norm, np.finfo(float).tiny)
+    status = jnp.array([FAILURES[fault][0].value for fault in Fault], jnp.int32)[health.fault]
+    values = nan_where(failed, (saved, state.psi, change, health.background, health.dip))
+    return *values, jnp.where(failed, health.time, jnp.nan), status, health.fault
+
+
+def lower_trial_kernel() -> None:
+    """Lower, without compiling or running it, the kernel for a short line."""
+    from . import kernel
+
+    def trial(x: Array, count: Array) -> Pair:
+        block, grid = Block(x[0], x[0], count), Grid((0, 1), len(x), "periodic")
+        return kernel.advance(
+            Terms(x[0], x[0]), Pair(x, x), block, Plan("gpu", kernel.STEPS), grid, "central"
+        )
+
+    jax.jit(trial).trace(np.zeros(8), np.int32(0)).lower(lowering_platforms=("cuda",))

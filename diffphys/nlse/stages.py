@@ -1,0 +1,216 @@
+"""Runge-Kutta steps of the scheme in XLA, in any dimension.
+
+Each stage is one pass over the grid that writes the next stage's state, with the walls done on thin slices.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from . import scheme
+from .grid import Grid, along
+from .loops import Block, Plan, repeat
+from .pairs import Pair, Real
+from .terms import Terms
+
+Take = Callable[[Real], Real]
+TILE = 8192  # points
+
+
+def _stored(platform: str, compute: Callable[[], Pair], like: Pair) -> Pair:
+    """`compute()`, kept from fusing with other stages, which the stencil would then repeat."""
+    if platform != "cpu":
+        return lax.optimization_barrier(compute())
+    # The CPU compiler fuses through a barrier, but not through a branch that it cannot predict.
+    return lax.cond(lax.optimization_barrier(jnp.array(True)), compute, lambda: like.map(jnp.zeros_like))
+
+
+def layers(axis: int, depth: int) -> Take:
+    """Picks the two layers that lie `depth` points inside the two walls of an axis."""
+
+    def take(field: Real) -> Real:
+        n = field.shape[axis]
+        return lax.slice_in_dim(field, depth, n - depth, n - 1 - 2 * depth, axis % field.ndim)
+
+    return take
+
+
+def _part(field: Real, axis: int, start: int, length: int) -> Real:
+    return lax.slice_in_dim(field, start, start + length, axis=axis % field.ndim)
+
+
+def _ends(psi: Pair, beyond: Pair | None, axis: int) -> tuple[Pair, Pair]:
+    """The two points before and the two after an axis: wrapped round, or else each layer of `beyond` twice."""
+    if beyond is None:
+        return psi.map(lambda u: _part(u, axis, u.shape[axis] - 2, 2)), psi.map(
+            lambda u: _part(u, axis, 0, 2)
+        )
+    lower, upper = (beyond.map(lambda u, k=k: jnp.repeat(_part(u, axis, k, 1), 2, axis)) for k in (0, 1))
+    return lower, upper
+
+
+def _copied_line(psi: Pair, beyond: Pair | None, axis: int) -> scheme.Line:
+    """For a CPU, which vectorises plain slices of a longer copy and nothing else."""
+    n, (lower, upper) = psi.re.shape[axis], _ends(psi, beyond, axis)
+    extended = lower.map(lambda *parts: jnp.concatenate(parts, axis), psi, upper)
+    return lambda offset: extended.map(lambda u: _part(u, axis, 2 + offset, n))
+
+
+def _padded_line(psi: Pair, beyond: Pair | None, axis: int) -> scheme.Line:
+    """For a GPU, which fuses a sum of padded arrays better than a concatenation or a selection."""
+    n, (lower, upper) = psi.re.shape[axis], _ends(psi, beyond, axis)
+
+    def placed(u: Real, start: int) -> Real:
+        widths = [(start, n - start - u.shape[k], 0) if k == axis else (0, 0, 0) for k in range(-u.ndim, 0)]
+        return lax.pad(u, np.zeros((), u.dtype), widths)
+
+    def line(offset: int) -> Pair:
+        shifted = psi.map(lambda u: placed(u, -offset))
+        if abs(offset) < (1 if beyond is None else 2):  # only the wall itself would read further
+            return shifted
+        end, start = (lower, -2 - offset) if offset < 0 else (upper, n - offset)
+        return shifted + end.map(lambda u: placed(u, start))
+
+    return line
+
+
+class Stages(NamedTuple):
+    grid: Grid
+    scheme: str
+    platform: str
+
+    def step(self, terms: Terms, dt: Any, t: Any, psi: Pair) -> Pair:
+        """Classical RK4. It keeps the states of the stages and not their slopes, which moves less memory."""
+        early, middle, late = (terms.at(t + fraction * dt, self.grid) for fraction in (0, 0.5, 1))
+        dt = dt.astype(psi.re.dtype)
+        first = self._stage(psi, early, psi.map, dt / 2)
+        second = self._stage(first, middle, psi.map, dt / 2)
+        third = self._stage(second, middle, psi.map, dt)
+
+        def weighted(take: Take) -> Pair:
+            y0, y1, y2, y3 = (y.map(take) for y in (psi, first, second, third))
+            return y0 + ((y1 - y0) + (y2 - y0) * 2 + (y3 - y0)) * (1 / 3)
+
+        return self._stage(third, late, weighted, dt / 6)
+
+    def _stage(self, psi: Pair, terms: Terms, base: Callable[[Take], Pair], step: Real) -> Pair:
+        """base + step·F(ψ)."""
+        grid = self.grid
+        lines = [self._line(psi, self._beyond(psi, terms, axis), axis) for axis in grid.axes]
+
+        def bulk() -> Pair:
+            rate = scheme.rate(lines, grid.spacing, terms, self.scheme)
+            if terms.rotation is not None:
+                rate += self._turning(psi) * terms.rotation
+            if grid.wall == "dirichlet":
+                rate = rate.map(lambda u: jnp.where(self._inside(), u, 0))
+            return base(lambda u: u) + rate * step
+
+        out = _stored(self.platform, bulk, psi)
+        if grid.wall in ("msd", "laplacian_zero"):
+            # Axis after axis, so that an edge or a corner follows its diagonal neighbour.
+            for axis in grid.walled_axes:
+                out = self._with_walls(out, psi, terms, base, step, axis)
+        return out
+
+    def _line(self, psi: Pair, beyond: Pair | None, axis: int) -> scheme.Line:
+        return (_copied_line if self.platform == "cpu" else _padded_line)(psi, beyond, axis)
+
+    def _apart(self, value: Any) -> Any:
+        """Keeps work on the walls out of a GPU's passes over the whole grid."""
+        return value if self.platform == "cpu" else lax.optimization_barrier(value)
+
+    def _beyond(self, psi: Pair, terms: Terms, axis: int) -> Pair | None:
+        grid = self.grid
+        if grid.wall is None or axis not in grid.walled_axes:
+            return None
+        if self.scheme == "central":
+            return psi.map(layers(axis, 0))  # read only on the walls, which have their own rule
+
+        def across(face: Pair) -> Pair:
+            parts = [
+                face.map(
+                    lambda u, k=k: (jnp.roll(u, 1, k) + jnp.roll(u, -1, k) - 2 * u) / grid.spacing[k] ** 2
+                )
+                for k in grid.axes
+                if k != axis
+            ]
+            return sum(parts[1:], parts[0])
+
+        ghost = scheme.ghost(
+            grid.wall,
+            lambda depth: psi.map(layers(axis, depth)),
+            lambda depth: terms.where(layers(axis, depth)),
+            grid.spacing[axis],
+            across if grid.ndim > 1 else None,
+        )
+        return self._apart(ghost)
+
+    def _with_walls(
+        self, out: Pair, psi: Pair, terms: Terms, base: Callable[[Take], Pair], step: Real, axis: int
+    ) -> Pair:
+        edge, inner = layers(axis, 0), layers(axis, 1)
+        change = scheme.change_on_wall(
+            str(self.grid.wall),
+            lambda depth: psi.map(layers(axis, depth)),
+            terms.where(edge),
+            out.map(inner) - base(inner),
+            step,
+        )
+
+        def write(field: Real, walls: Real) -> Real:
+            for side, index in enumerate((0, field.shape[axis] - 1)):
+                field = lax.dynamic_update_slice_in_dim(field, _part(walls, axis, side, 1), index, axis)
+                field = self._apart(field)
+            return field
+
+        return out.map(write, _stored(self.platform, lambda: base(edge) + change, change))
+
+    def _inside(self) -> Any:
+        lines = [(along(axis, jnp.arange(n := self.grid.shape[axis])), n) for axis in self.grid.walled_axes]
+        return functools.reduce(jnp.logical_and, [(index > 0) & (index < n - 1) for index, n in lines])
+
+    def _turning(self, psi: Pair) -> Pair:
+        """(x∂y − y∂x)ψ. The wall's value stands for those beyond it, which keeps the norm."""
+        grid = self.grid
+
+        def slope(axis: int) -> Pair:
+            beyond = psi.map(layers(axis, 0)) if axis in grid.walled_axes else None
+            line = self._line(psi, beyond, axis)
+            return scheme.first_difference(line, self.scheme) * (1 / grid.spacing[axis])
+
+        x, y = (np.asarray(c, psi.re.dtype) for c in grid.coordinates[:2])
+        return slope(grid.axes[1]) * x - slope(grid.axes[0]) * y
+
+
+def advance(terms: Terms, psi: Pair, block: Block, plan: Plan, grid: Grid, name: str) -> Pair:
+    long_line = grid.ndim == 1 and grid.points[0] > 2 * TILE
+    if long_line and plan.platform == "cpu" and not (plan.reversible or terms.moving):
+        return _in_tiles(terms, psi, block, plan, grid, name)
+    step = functools.partial(Stages(grid, name, plan.platform).step, terms, block.dt)
+    return repeat(step, psi, block, plan)
+
+
+def _in_tiles(terms: Terms, psi: Pair, block: Block, plan: Plan, grid: Grid, name: str) -> Pair:
+    """Pieces of a line that fit the cache, each evolved as a grid of its own for the whole block.
+
+    What a false boundary spoils spreads by two points a stage, and stays inside the overlaps.
+    """
+    (points,), (h,), halo = grid.points, grid.spacing, 8 * plan.size + 4
+    owned, piece = TILE - 2 * halo, Grid((0, h * (TILE - len(grid.walled_axes))), TILE, grid.boundary)
+    starts = jnp.arange(0, points, owned) - halo
+    starts = jnp.clip(starts, 0, points - TILE) if grid.wall else starts
+
+    def one(start: Any) -> Pair:
+        def take(field: Real) -> Real:
+            return field[..., (start + jnp.arange(TILE)) % points]
+
+        return advance(terms.where(take), psi.map(take), block, plan, piece, name)
+
+    index = jnp.arange(points)
+    tile = index // owned
+    return lax.map(one, starts).map(lambda u: jnp.moveaxis(u, 0, -2)[..., tile, index - starts[tile]])

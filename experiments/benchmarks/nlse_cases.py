@@ -1,0 +1,63 @@
+"""The problems of the NLSE benchmarks, each as a function that runs it."""
+
+import jax
+import numpy as np
+
+from diffphys import nlse
+
+PHYSICS = {"a": 1.1, "s": -1.1}
+
+
+def soliton(x, t):
+    return nlse.dark_soliton(x, t, **PHYSICS, frequency=-1, velocity=0.5)
+
+
+def dark_line(points):
+    """The benchmark of Caplan and Carretero-González: h = 0.2, MSD walls, and a potential array of zeros."""
+    grid = nlse.Grid([(-0.1 * (points - 1), 0.1 * (points - 1))], [points], "msd")
+    (x,) = grid.coordinates
+    return nlse.Equation(**PHYSICS, potential=0 * x), grid, soliton(x, 0)
+
+
+def dark_run(points, steps, **options):
+    """The run, and its largest error."""
+    equation, grid, psi0 = dark_line(points)
+
+    def run():
+        return nlse.RK4(1e-3, **options)(equation, grid, psi0, [steps * 1e-3]).final
+
+    return run, lambda: float(abs(run() - soliton(grid.coordinates[0], steps * 1e-3)).max())
+
+
+def cloud(points, ndim, boundary):
+    """A repulsive condensate that breathes in a harmonic trap."""
+    grid = nlse.Grid([(-8, 8)] * ndim, points, boundary)
+    radius_sq = sum(x**2 for x in grid.coordinates)
+    psi0 = np.exp(-radius_sq / 3) / (1.5 * np.pi) ** (ndim / 4) + 0j
+    return nlse.Equation(0.5, -100.0, radius_sq / 2), grid, jax.device_put(psi0)
+
+
+def split_step_runs(points, steps):
+    """Strang splitting in two dimensions by diffphys and by pygpe, which uses CuPy if that is installed."""
+    import pygpe.scalar as gpe
+    from pygpe.scalar.evolution import cp
+
+    equation, grid, psi0 = cloud(points, 2, "periodic")
+    dt = nlse.stable_dt(equation, grid, psi0, "fourier")
+    settings = {"g": 100.0, "trap": cp.asarray(np.asarray(equation.potential)), "dt": dt}
+    peer_grid, peer_start = gpe.Grid(grid.shape, grid.spacing), cp.asarray(np.asarray(psi0))
+
+    def peer():
+        state = gpe.ScalarWavefunction(peer_grid)
+        state.set_wavefunction(peer_start)
+        state.fft()
+        for _ in range(steps):
+            gpe.step_wavefunction(state, settings)
+        state.ifft()
+        float(state.component[0, 0].real)  # waits for the device
+        return state.component
+
+    def own():
+        return nlse.SplitStep(dt)(equation, grid, psi0, [steps * dt]).final
+
+    return own, peer, lambda: float(abs(cp.asarray(np.asarray(own())) - peer()).max())
