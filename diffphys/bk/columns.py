@@ -27,6 +27,8 @@ _SPELLINGS = {
     "sigmarerr sigmarerror dsigma",
 }
 _MEANING = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
+# A structure function, a relative error or a part of the error.
+_OTHER_QUANTITY = re.compile(r"percent|^rel|^(f2|fl|sta|stat|staterr|staterror|sys|syst)$")
 
 
 class Table(NamedTuple):
@@ -147,14 +149,17 @@ def _header(lines: list[Line], separator: str | None, width: int) -> tuple[Line,
         if _content(line):
             if _count_known(names) >= (1 if len(names) == width else 3):
                 return line, names
+        elif len(names) == width and set(names[:2]) == set(PLAIN[:2]) and "y" not in names:
+            return line, names
         elif set(PLAIN[:3]) <= set(names) and (len(names) == width or _count_known(names[:6]) >= 4):
             names = (names + [""] * width)[:width]
-            # A comment that agrees with the plain order may call the last two columns what it likes.
+            # A comment that agrees with the plain order may call the last two columns what it likes, short of
+            # naming another quantity.
             agrees = all(
                 name == plain or name not in PLAIN for name, plain in zip(names, PLAIN, strict=False)
             )
-            relative = any("percent" in name or name.startswith("rel") for name in names[4:5])
-            free = agrees and not relative and not set(names[5:]) & {*PLAIN, "tot", "totnoproc"}
+            other = any(_OTHER_QUANTITY.search(name) for name in names[3:5])
+            free = agrees and not other and not set(names[5:]) & {*PLAIN, "tot", "totnoproc"}
             return line, [*PLAIN, *names[5:]] if free else names
     return None
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import AbstractResult, InputError, as_float, bracketed_root, is_traced, nan_where, require_choice
 from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL, Fault
-from .interpolation import hermite, lagrange_weights, stencil, stencil_start
+from .interpolation import hermite, stencil, stencil_start
 from .momentum import TRANSFORMS, to_momentum_space
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ class Dipole(AbstractResult):
     _fault: Int[Array, ""]
     _spacing: float = eqx.field(static=True)
     _stencil: int = eqx.field(static=True)
+    _kink: float | None = eqx.field(static=True)  # where sharp freezing sets in, in grid spacings
     _throw: bool = eqx.field(static=True)
 
     @property
@@ -139,7 +140,7 @@ class Dipole(AbstractResult):
             return "Dipole(traced)"
         if self.status.ndim or not self.ok:
             return f"Dipole{list(self.status.shape) or ''}: {self.message}"
-        ends = np.array([0.0, self.y_max])
+        ends = np.unique([0.0, self.y_max])
         rows = zip(ends, *(np.asarray(_evaluate(_scales, i, self, ends)) for i in range(3)), strict=True)
         lines = [
             f"Dipole for r = {self.r_min:.4g} to {self.r_max:.4g} /GeV on {self.r.size} points, "
@@ -234,11 +235,12 @@ def covers_rapidity(dipole: Dipole, y: Any) -> Bool[Array, "..."]:
     return _inside(dipole, "y", y)
 
 
-def radial_stencil(dipole: Dipole, r: Float[Array, "*shape"]) -> tuple[Array, Array]:
+def radial_stencil(dipole: Dipole, r: Float[Array, "*shape"], kink: float | None) -> tuple[Array, Array]:
     """The grid points and weights that give N at `r`. It falls as r² below the grid, and is flat above."""
     position, size = jnp.log(r / dipole.r[0]) / dipole._spacing, dipole.r.size
     below, above = position < -SLACK, position > size - 1
-    index, weights = stencil(jnp.where(below, 0, jnp.where(above, size - 1, position)), dipole._stencil, size)
+    position, points = jnp.where(below, 0, jnp.where(above, size - 1, position)), dipole._stencil
+    index, weights = stencil(position, stencil_start(position, points, size), points, size, kink)
     return index, weights * jnp.where(below, (r / dipole.r[0]) ** 2, 1)[..., None]
 
 
@@ -258,7 +260,7 @@ def _poisoned(bad: Array, value: Array, argument: Array) -> Array:
 
 
 def _amplitude_and_rate(dipole: Dipole, r: Array, y: Array) -> tuple[Array, Array]:
-    index, weights = radial_stencil(dipole, r)
+    index, weights = radial_stencil(dipole, r, dipole._kink)
     n, rate = (jnp.sum(weights * _profile(dipole, y, index, derivative)) for derivative in (False, True))
     # Interpolation overshoots 1 a little. Only the value is lowered: its derivatives are as good as any.
     n -= jax.lax.stop_gradient(jnp.maximum(n - 1, 0))
@@ -274,16 +276,17 @@ def _scales(dipole: Dipole, y: Array) -> tuple[Array, Array, Array]:
         """The least r at which N reaches `level`, and -2 d ln r / dY."""
         cell = jnp.argmax(profile >= level) - 1.0
         start = stencil_start(cell, points, profile.size)
-        near = start + np.arange(points)
 
-        def excess(t: Array) -> Array:
-            return jnp.sum(lagrange_weights(t, points) * (profile[near] - level))
+        def at(values: Array, position: Array) -> Array:
+            index, weights = stencil(position, start, points, profile.size, dipole._kink)
+            return jnp.sum(weights * values[index])
 
+        excess = functools.partial(at, profile - level)
         # The bracket is a little wide, for a crossing that lies on a grid point.
-        root = bracketed_root(excess, cell - start - 1e-6, cell - start + 1 + 1e-6)
-        weights, slopes = jax.jvp(lambda t: lagrange_weights(t, points), (root,), (jnp.ones_like(root),))
-        speed = 2 * dipole._spacing * jnp.sum(weights * rates[near]) / jnp.sum(slopes * profile[near])
-        return nan_where(cell < 0, (dipole.r[0] * jnp.exp((start + root) * dipole._spacing), speed))
+        root = bracketed_root(excess, cell - 1e-6, cell + 1 + 1e-6)
+        _, slope = jax.jvp(excess, (root,), (jnp.ones_like(root),))
+        speed = 2 * dipole._spacing * at(rates, root) / slope
+        return nan_where(cell < 0, (dipole.r[0] * jnp.exp(root * dipole._spacing), speed))
 
     radii, speeds = jax.vmap(crossing)(jnp.array([0.5, _QS_LEVEL]))
     return radii[0], 2 / radii[1] ** 2, speeds[0]

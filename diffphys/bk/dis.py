@@ -182,7 +182,8 @@ def _convolve(
     invalid = ~(_covers_virtuality(q_sq) & (area > 0) & jnp.all(masses >= 0))
 
     def member(dipole: Dipole) -> tuple[StructureFunctions, Array]:
-        index, weights = radial_stencil(dipole, jnp.asarray(_RADII))
+        # Rounding off the kink of sharp freezing hardly changes the integral, and keeps it smooth in C².
+        index, weights = radial_stencil(dipole, jnp.asarray(_RADII), kink=None)
         table = jnp.sum(jnp.stack([dipole.values, dipole._rates])[..., index] * weights, axis=-1)
         doubt = jnp.where(
             dipole.r[0] > _RADII, 1, jnp.where(dipole.r[-1] < _RADII, 1 - dipole.values[0, -1], 0)

@@ -1,5 +1,6 @@
 """Amplitudes at zero rapidity."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,9 @@ from ..core import InputError, as_float, nan_where
 from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL
 from .kernels import LAMBDA_QCD
 from .parameters import all_positive, known, positive, require_single
+
+# What a function raises when it is given a kind of argument that it was not written for.
+_MISMATCHES = TypeError, IndexError, ValueError, AttributeError
 
 
 class Gaussian(eqx.Module):
@@ -90,16 +94,25 @@ def sample(
     try:
         at = _usable_radii(r, _one_each(jax.vmap(initial)(r), r), r_min, r_max)
         values = jax.vmap(initial)(at)
-    except (TypeError, IndexError, ValueError):  # written for arrays, or with NumPy
+    except _MISMATCHES:  # written for arrays, with NumPy, or in plain Python
         radii = known(r)
         at = jnp.clip(r, r_min, r_max) if radii is None else np.clip(radii, r_min, r_max)
-        try:
-            values = initial(at)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise InputError(
-                "initial is traced here: write it with jax.numpy, and jnp.where for if."
-            ) from error
+        values = _without_vmap(initial, at)
     return _one_each(values, r) * jnp.where(r < at, r / at, 1) ** 2
+
+
+def _without_vmap(initial: Callable[[Any], Any], r: Any) -> Any:
+    """`initial` of all the radii at once, or else of each in turn."""
+    with contextlib.suppress(*_MISMATCHES):
+        return initial(r)
+    try:
+        return [initial(each) for each in r]
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError("initial is traced here: write it with jax.numpy, and jnp.where for if.") from error
+    except _MISMATCHES as error:
+        raise InputError(
+            f"initial must take one number r and return one N, but it raised {type(error).__name__}: {error}"
+        ) from error
 
 
 def _one_each(values: Any, r: Array) -> Float[Array, " points"]:

@@ -1,5 +1,6 @@
 """Lagrange polynomials on an even grid in ln r, and cubic Hermite polynomials in rapidity."""
 
+import functools
 import math
 from typing import Any
 
@@ -24,11 +25,41 @@ def stencil_start(position: Float[Array, "*shape"], points: int, size: int) -> I
 
 
 def stencil(
-    position: Float[Array, "*shape"], points: int, size: int
-) -> tuple[Int[Array, "*shape points"], Float[Array, "*shape points"]]:
-    """The nodes and weights that interpolate at `position`, in grid spacings from the first node."""
-    start = stencil_start(position, points, size)
-    return start[..., None] + np.arange(points, dtype=np.int32), lagrange_weights(position - start, points)
+    position: Float[Array, "*shape"], start: Int[Array, "*shape"], points: int, size: int, kink: float | None
+) -> tuple[Int[Array, "*shape nodes"], Float[Array, "*shape nodes"]]:
+    """The nodes and weights that interpolate at `position`, in grid spacings from the first node.
+
+    Args:
+        start: The first node of the polynomial.
+        kink: Where the slope and the curvature jump, if anywhere. A polynomial rounds that corner off, so
+            what it misses of the two jumps is added.
+    """
+    index = start[..., None] + np.arange(points, dtype=np.int32)
+    weights = lagrange_weights(position - start, points)
+    if kink is None:
+        return index, weights
+    nodes, jumps = _jumps(kink, points)
+    if nodes[0] < 0 or nodes[-1] >= size:  # N is all but 0 or 1 so near an end
+        return index, weights
+    beyond, nodes_beyond = jnp.maximum(position - kink, 0), jnp.maximum(index - kink, 0)
+    correction = sum(
+        (beyond**power - jnp.sum(weights * nodes_beyond**power, axis=-1))[..., None] * jump
+        for power, jump in enumerate(jumps, 1)
+    )
+    return (
+        jnp.concatenate([index, jnp.broadcast_to(nodes, (*start.shape, nodes.size))], axis=-1),
+        jnp.concatenate([weights, correction], axis=-1),
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _jumps(kink: float, points: int) -> tuple[Int[np.ndarray, " nodes"], Float[np.ndarray, "2 nodes"]]:
+    """Nodes about `kink`, and the weights that give a and b of: polynomial + a t + b t² for t > 0 only."""
+    count = points + 6  # so that a smooth function passes for a kink no more than it errs anyway
+    nodes = round(kink - (count - 1) / 2) + np.arange(count, dtype=np.int32)
+    t = nodes - kink
+    smooth = np.polynomial.chebyshev.chebvander(2 * t / count, count - 3)
+    return nodes, np.linalg.inv(np.column_stack([np.maximum(t, 0), np.maximum(t, 0) ** 2, smooth]))[:2]
 
 
 def hermite(

@@ -130,7 +130,8 @@ class Solver(eqx.Module):
         else:
             grid, r = self._running_grid(kernel)
             alpha, factor, parameters = kernel.alpha_max, np.float64(1), (x0, *jax.tree.leaves(kernel))
-        operator = operator_for(form_of(kernel), alpha, grid, self.dtype)
+        form = form_of(kernel)
+        operator = operator_for(form, alpha, grid, self.dtype)
         start = sample(initial, r, self.r_min, self.r_max)
         limits, plan = Limits(self.r_min, self.r_max, self.rtol), Plan(self.stepper, steps, kernel.finite_nc)
         evolution = evolve(operator, factor, parameters, r, start, dy, limits, plan)
@@ -149,6 +150,7 @@ class Solver(eqx.Module):
             _fault=evolution.fault,
             _spacing=grid.spacing,
             _stencil=self.stencil,
+            _kink=-grid.first if form.freezing == "sharp" else None,
             _throw=self.throw,
         )
         return dipole.check() if self.throw else dipole

@@ -73,6 +73,7 @@ def read_dipole(path: FilePath, *, throw: bool = True) -> Dipole:
         _fault=jnp.asarray(np.int32(Fault.NONE)),
         _spacing=math.log(ratio),
         _stencil=_STENCIL,
+        _kink=None,
         _throw=throw,
     )
 

@@ -29,6 +29,7 @@ KERNEL, INITIAL = bk.RunningCoupling(7.2), bk.MV(0.06, 1.0, 18.9)
         (lambda: bk.Solver()(INITIAL, KERNEL), "kernel must be"),
         (lambda: bk.Solver()(KERNEL, 0.1), "function of r"),
         (lambda: bk.Solver()(KERNEL, lambda r: np.zeros(3)), "one number for each r"),
+        (lambda: bk.Solver()(KERNEL, lambda r, y: r), "must take one number r"),
         (lambda: bk.Solver()(KERNEL, bk.MV([0.1, 0.2])), "vmap"),
         (lambda: bk.Solver()(KERNEL, INITIAL, -1.0), "y_max"),
         (lambda: bk.Solver()(KERNEL, INITIAL, 1e9), "100000 steps"),

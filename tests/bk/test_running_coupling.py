@@ -1,3 +1,5 @@
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -6,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special
 
+import diffphys as dp
 from diffphys import bk
 
 NAMES = [
@@ -59,6 +62,35 @@ def test_chi2_at_the_published_parameters(reference, name, hera1, hera2):
 def test_chi2_at_the_point_of_casuga_karhunen_and_mantysaari(hera2):
     dipole = bk.Solver()(bk.RunningCoupling(4.6035713), bk.MV(0.06049458, 1, 38.89698516), 10.0)
     assert_allclose(chi2(dipole, hera2, 13.92002601, correlated=True), 404.05, rtol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("release", "extra", "expected"),
+    [("hera1", [], 746.2), ("hera1", ["gamma"], 312.8), ("hera1", ["ec"], 311.1), ("hera2", ["ec"], 404.05)],
+)
+def test_refits_from_a_far_start(request, release, extra, expected):
+    """The last χ² is that of Casuga, Karhunen and Mäntysaari's point, which lies in the same flat valley."""
+    data = request.getfixturevalue(release)
+
+    def predict(p):
+        dipole = bk.Solver()(bk.RunningCoupling(p["c_sq"]), bk.MV(p["qs0_sq"], p["gamma"], p["ec"]), 10.0)
+        return bk.reduced_cross_section(dipole, data, p["area"])
+
+    start = {"qs0_sq": 0.2, "gamma": 1.0, "ec": 1.0, "c_sq": 2.0, "area": 10.0}
+    errors = {"sigma": data.error} if release == "hera1" else {"covariance": data.covariance}
+    fit = dp.fit(predict, start, data.sigma_r, free=["qs0_sq", "c_sq", "area", *extra], **errors)
+    assert fit.converged
+    assert_allclose(fit.chi2, expected, atol=0.5)
+
+
+def test_the_kink_of_sharp_freezing_is_not_rounded_off():
+    """So small a C² puts the kink, at r = 2.17, in the front. A plain polynomial errs by 4e-3 there."""
+    physics = bk.RunningCoupling(0.5), bk.MV(0.1), 10.0
+    usual, fine = bk.Solver()(*physics), bk.Solver(1e-4, points_per_octave=8)(*physics)
+    r, y = np.geomspace(1.5, 3.0, 32), np.array([0.5, 2.0, 5.0, 10.0])[:, None]
+    assert_allclose(usual(r, y), fine(r, y), rtol=5e-4)
+    assert_allclose(usual(usual.radius(y), y), 0.5, rtol=1e-12)
 
 
 def test_published_table(mve, data):
@@ -142,6 +174,7 @@ def test_any_function_of_r_is_an_initial_condition(mve):
 
     assert_allclose(values(lambda r: bk.MV(0.06, 1, 18.9)(r)), mve.values, rtol=1e-13)
     assert_allclose(values(lambda r: -np.expm1(-(r**2) / 40)), values(bk.Gaussian(0.1)), rtol=1e-11)
+    assert_allclose(values(lambda r: -math.expm1(-r * r / 40)), values(bk.Gaussian(0.1)), rtol=1e-11)
     layer = eqx.nn.Linear(1, 1, key=jax.random.key(0))
     w, b = layer.weight.item(), layer.bias.item()
     by_hand = values(lambda r: -np.expm1(-(r**2) * np.exp(w * np.tanh(np.log(r)) + b - 3)))
@@ -151,6 +184,29 @@ def test_any_function_of_r_is_an_initial_condition(mve):
     assert_allclose(
         np.asarray(values(lambda r: mve(r, 4.0)))[30, inner], np.asarray(mve.values)[50, inner], rtol=1e-5
     )
+
+
+@pytest.mark.slow
+def test_gradient_of_every_observable_with_a_neural_initial_condition():
+    """The radii lie on both sides of the freezing radius, 8.21, which moves with C²."""
+    layer, points = eqx.nn.Linear(1, 1, key=jax.random.key(0)), bk.Data([1e-5, 1e-3], [0.5, 20.0], 0.4)
+
+    def observed(p):
+        network = Network(eqx.tree_at(lambda layer: layer.weight, layer, p[1].reshape(1, 1)))
+        dipole = bk.Solver()(bk.RunningCoupling(p[0], finite_nc=True), network, 10.0)
+        return jnp.hstack(
+            [
+                dipole(jnp.array([1.0, 8.1, 8.3]), 0.7),
+                dipole.radius(3.0),
+                dipole.speed(3.0),
+                dipole.momentum_space(1.0, 2.0),
+                bk.reduced_cross_section(dipole, points, 16.0, quark_mass=p[2]),
+            ]
+        )
+
+    start, f = np.array([7.2, 0.3, 0.14]), jax.jit(observed)
+    differences = np.column_stack([(f(start + h) - f(start - h)) / 2e-5 for h in 1e-5 * np.diag(start)])
+    assert_allclose(jax.jit(jax.jacrev(observed))(start) * start, differences, rtol=1e-6, atol=1e-9)
 
 
 def test_momentum_space():
