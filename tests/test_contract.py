@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffphys as dp
-from diffphys import bk, tracking
+from diffphys import bk, nlse, tracking
 
 
 class Case(NamedTuple):
@@ -53,6 +53,23 @@ def observe_dipole(dipole):
     return dipole.speed(3.1) + bk.structure_functions(dipole, 1e-4, 2.0, 16.0).f2
 
 
+LINE = nlse.Grid([(-6, 6)], [48], "periodic")
+(X,) = LINE.coordinates
+
+
+def propagate(solver, s, throw):
+    """Strong focusing shrinks the cloud to a cell."""
+    return solver(0.002, throw=throw)(nlse.Equation(0.5, s, X**2 / 2), LINE, np.exp(-(X**2) / 2), [0.1, 0.5])
+
+
+def observe_run(run):
+    return run.psi[1, 24].real
+
+
+def condense(s, throw):
+    return nlse.ground_state(nlse.Equation(0.5, s, X**2 / 2), LINE, throw=throw)
+
+
 RING = ("fodo",)
 CASES = {
     "tracker": Case(track, lambda tracks: tracks.particles.x.sum(), 1.6, 500.0, RING),
@@ -61,6 +78,9 @@ CASES = {
     ),
     "aperture": Case(aperture, lambda aperture: aperture.area, 1.6, 500.0, RING),
     "bk": Case(evolve, observe_dipole, 0.5, 1e9),
+    "rk4": Case(functools.partial(propagate, nlse.RK4), observe_run, -1.0, 20.0),
+    "split_step": Case(functools.partial(propagate, nlse.SplitStep), observe_run, -1.0, 20.0),
+    "ground_state": Case(condense, lambda state: state.chemical_potential + state.psi[24].real, -5.0, 50.0),
 }
 
 

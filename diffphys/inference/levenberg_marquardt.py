@@ -29,7 +29,8 @@ class LevenbergMarquardt:
     def init(self, point: Point) -> State:
         state = State(point.x, column_norms(point), 0.0)
         length = np.linalg.norm(_metric(point, state) * sizes(point.x) * (point.x != 0))
-        return state._replace(radius=max(float(length), 2 * point.value**0.5))
+        # A long first step can lower chi² and still land in another valley.
+        return state._replace(radius=0.3 * max(float(length), 2 * point.value**0.5))
 
     def step(self, point: Point, state: State) -> tuple[Point, State] | None:
         assert point.residuals is not None and point.residuals.jacobian is not None

@@ -1,8 +1,10 @@
 """Split-step Fourier steps: the derivatives are solved exactly in Fourier space, and the rest on the grid."""
 
 import functools
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -31,6 +33,20 @@ def _phase(angle: Real) -> Field:
     return lax.complex(jnp.cos(angle), jnp.sin(angle))
 
 
+@jax.custom_jvp
+def _series_phase(angle: Real) -> Field:
+    """`_phase` to rounding, as a polynomial: a CPU vectorises this, and not its own sine and cosine."""
+    x = angle - 2 * np.pi * jnp.round(angle / (2 * np.pi))
+    cos = sinc = jnp.zeros_like(x)
+    for k in reversed(range(15 if x.dtype == np.float64 else 10)):
+        cos = 1 / math.factorial(2 * k) - x * x * cos
+        sinc = 1 / math.factorial(2 * k + 1) - x * x * sinc
+    return lax.complex(cos, x * sinc)
+
+
+_series_phase.defjvps(lambda tangent, phase, _: 1j * tangent * phase)
+
+
 def _kinetic(terms: Terms, grid: Grid, axis: int) -> Real:
     """The energy of motion along an axis. With rotation it also depends on the position along the other."""
     energy = terms.a * wavenumbers(grid, axis) ** 2
@@ -40,12 +56,12 @@ def _kinetic(terms: Terms, grid: Grid, axis: int) -> Real:
     return energy
 
 
-def _local_flow(terms: Terms, psi: Field, step: Real, exchange: Array | None) -> Field:
+def _local_flow(terms: Terms, psi: Field, step: Real, exchange: Array | None, platform: str) -> Field:
     """The phase keeps the density and is exact. Loss and Rabi coupling act half before and half after."""
     damping = 1.0 if terms.absorption is None else jnp.exp(-step / 2 * terms.absorption)
     psi = psi if exchange is None else mixed(exchange, psi)
     psi = psi if terms.absorption is None else psi * damping
-    psi = psi * _phase(step * terms.frequency(density(psi)))
+    psi = psi * (_series_phase if platform == "cpu" else _phase)(step * terms.frequency(density(psi)))
     psi = psi if terms.absorption is None else psi * damping
     return psi if exchange is None else mixed(exchange, psi)
 
@@ -78,8 +94,8 @@ def advance(terms: Terms, psi: Field, block: Block, plan: Plan, grid: Grid, orde
         for k, w in enumerate(weights):
             now = terms.at(t + (sum(weights[:k]) + w / 2) * dt, grid)
             psi = along_y(jnp.fft.ifftn(spectrum, axes=axes), sideways[k])
-            psi = along_y(_local_flow(now, psi, (w * dt).astype(terms.s.dtype), exchanges[k]), sideways[k])
-            spectrum = merged[k] * jnp.fft.fftn(psi, axes=axes)
+            psi = _local_flow(now, psi, (w * dt).astype(terms.s.dtype), exchanges[k], plan.platform)
+            spectrum = merged[k] * jnp.fft.fftn(along_y(psi, sideways[k]), axes=axes)
         return spectrum
 
     half = propagator(axes, weights[0] / 2)

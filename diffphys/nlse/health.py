@@ -17,9 +17,8 @@ from .stages import layers
 from .terms import Terms
 
 FAINT = 1e-6  # of the largest initial density: MSD divides by the density beside the wall
-COLLAPSED = (
-    1.3  # s|ψ|²h²/a, as of a bright soliton 1.24 cells wide; a collapse that a grid stops stays above it
-)
+# s|ψ|²h²/a of a bright soliton 1.24 cells wide. A collapse that the grid stops stays above it.
+COLLAPSED = 1.3
 RESONANT = 1e-6  # of the norm
 GAIN = 1.01  # of a norm that the equation cannot raise
 

@@ -91,8 +91,8 @@ class AbstractPropagator(eqx.Module):
         )
         if not is_traced(run) and np.asarray(run.disturbance) > DISTURBED:
             warnings.warn(
-                f"The state is not uniform at the MSD boundary (disturbance {float(run.disturbance):.2g}), so "
-                "it differs from one in open space: enlarge the box.",
+                f"The state is not uniform at the MSD boundary (disturbance {float(run.disturbance):.2g}), "
+                "so it differs from one in open space: enlarge the box.",
                 stacklevel=2,
             )
         return run.check() if self.throw else run

@@ -18,7 +18,7 @@ from .pairs import Pair, Real
 from .terms import Terms
 
 Take = Callable[[Real], Real]
-TILE = 8192  # points
+TILE, LONG_LINE = 8192, 200_000  # points: a piece that fits a CPU's cache, and a line that does not
 
 
 def _stored(platform: str, compute: Callable[[], Pair], like: Pair) -> Pair:
@@ -44,7 +44,7 @@ def _part(field: Real, axis: int, start: int, length: int) -> Real:
 
 
 def _ends(psi: Pair, beyond: Pair | None, axis: int) -> tuple[Pair, Pair]:
-    """The two points before and the two after an axis: wrapped round, or else each layer of `beyond` twice."""
+    """The two points before and the two after an axis: wrapped round, or each layer of `beyond` twice."""
     if beyond is None:
         return psi.map(lambda u: _part(u, axis, u.shape[axis] - 2, 2)), psi.map(
             lambda u: _part(u, axis, 0, 2)
@@ -188,7 +188,7 @@ class Stages(NamedTuple):
 
 
 def advance(terms: Terms, psi: Pair, block: Block, plan: Plan, grid: Grid, name: str) -> Pair:
-    long_line = grid.ndim == 1 and grid.points[0] > 2 * TILE
+    long_line = grid.ndim == 1 and grid.points[0] > LONG_LINE
     if long_line and plan.platform == "cpu" and not (plan.reversible or terms.moving):
         return _in_tiles(terms, psi, block, plan, grid, name)
     step = functools.partial(Stages(grid, name, plan.platform).step, terms, block.dt)

@@ -76,7 +76,9 @@ def test_the_equation_is_recovered_from_noisy_densities():
     clean = np.asarray(densities(equation(*truth), nlse.SplitStep(2e-3, order=4), 256))[:, ::2]
     sigma = 0.01 * clean.max()
     data = clean + np.random.default_rng(0).normal(0, sigma, clean.shape)
-    start = equation(*truth * [1.25, 0.75, 1.2, 0.7, 1.3])
+    start = equation(
+        *truth * [0.7, 1.3, 0.7, 1.3, 0.7]
+    )  # a long first step would turn the barrier into a well
     free = ["a", "s", "potential.omega", "potential.height", "potential.place"]
     fit = dp.fit(lambda e: densities(e, nlse.RK4(0.008), 128), start, data, sigma=sigma, free=free).check()
     errors = np.sqrt(np.diag(fit.covariance))

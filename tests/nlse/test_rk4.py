@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import diffphys as dp
 from diffphys import nlse
 from diffphys.core.backends import Backend
-from diffphys.nlse import solvers
+from diffphys.nlse import solvers, stages
 
 LINE = nlse.Grid([(-50, 50)], [501], "msd")
 
@@ -61,6 +61,23 @@ def test_dark_soliton_benchmark(dark):
     assert np.abs(nlse.density(single) - np.abs(exact(x, 10)) ** 2).max() < 5e-5
 
 
+def test_bright_soliton_between_fixed_walls():
+    grid = nlse.Grid([(-30, 30)], [301], "dirichlet")
+    start, end = (nlse.bright_soliton(*grid.coordinates, t, a=1, frequency=1, velocity=0.5) for t in (0, 5))
+    psi = nlse.RK4(0.005)(nlse.Equation(1.0, 1.0), grid, start, [5]).final
+    assert np.abs(psi - end).max() == pytest.approx(1.59303e-3, rel=1e-5)
+    assert abs(psi[161] - (0.679621374266 - 1.17010220242j)) < 1e-9
+
+
+def test_a_vortex_between_msd_walls():
+    grid = nlse.Grid([(-4, 4), (-5, 5)], [33, 41], "msd")
+    x, y = grid.coordinates
+    w = x - 0.3 + 1j * y
+    psi = nlse.RK4(0.005)(nlse.Equation(1.0, -1.0), grid, w / np.sqrt(abs(w) ** 2 + 2), [1]).final
+    nlsemagic = [-0.971334302908 + 0.111999844834j, 0.288943756142 + 0.037235968308j]
+    assert_allclose([psi[0, 0], psi[18, 22]], nlsemagic, rtol=0, atol=1e-9)
+
+
 def test_orders_in_space_and_time(dark):
     equation, exact = dark
 
@@ -89,8 +106,9 @@ def test_save_times_need_not_be_multiples_of_the_step(dark):
     assert np.array_equal(watched.observed["centre"], run.psi[:, 250])
 
 
-def test_a_long_line_is_the_same_in_tiles(dark, two_step_scheme):
-    rng, points = np.random.default_rng(0), 40_001
+def test_a_long_line_is_the_same_in_tiles(two_step_scheme, monkeypatch):
+    monkeypatch.setattr(stages, "LONG_LINE", 20_000)
+    rng, points = np.random.default_rng(0), 20_001
     psi0, potential = 1 + 0.05 * rng.normal(size=points) + 0j, rng.random(points)
     for boundary in ("msd", "periodic"):
         grid = nlse.Grid([(0, 0.3 * (points - (boundary == "msd")))], [points], boundary)
