@@ -20,7 +20,7 @@ FAINT = 1e-6  # of the largest initial density: MSD divides by the density besid
 # s|ψ|²h²/a of a bright soliton 1.24 cells wide. A collapse that the grid stops stays above it.
 COLLAPSED = 1.3
 RESONANT = 1e-6  # of the norm
-GAIN = 1.01  # of a norm that the equation cannot raise
+DRIFT = 0.01  # of a norm that the equation keeps
 
 
 class Fault(enum.IntEnum):
@@ -140,13 +140,16 @@ def next_health(
     else:
         amplification = 1 + now.strain**6 * (now.strain**2 - 8) / 576  # |R(iy)|² of RK4
         growth = jnp.maximum(0, growth + steps * jnp.log(amplification) / 2)
-    gained = health.closed & (now.norm > GAIN * initial.norm)
+    gained = health.closed & (now.norm > (1 + DRIFT) * initial.norm)
+    # RK4 can damp a collapse away between two readings. The norm that went with it tells.
+    focusing = health.closed & (terms.s > 0).any() & (terms.absorption is None)
+    burnt = focusing & (now.norm < (1 - DRIFT) * initial.norm)
     blown = ~jnp.isfinite(now.norm) | gained | (growth > -np.log(np.finfo(terms.s.dtype).eps) / 2)
     faults = {
         Fault.INVALID: ~terms.valid(),
         Fault.BLOW_UP: blown,
         Fault.NO_BACKGROUND: (now.background <= FAINT * initial.peak) | (now.dip > 1 + 3 * initial.dip),
-        Fault.COLLAPSE: now.focus > jnp.maximum(COLLAPSED, 1.5 * initial.focus),
+        Fault.COLLAPSE: burnt | (now.focus > jnp.maximum(COLLAPSED, 1.5 * initial.focus)),
         Fault.RESONANCE: resonant,
     }
     sound = health.fault == Fault.NONE

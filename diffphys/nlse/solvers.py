@@ -86,9 +86,8 @@ class AbstractPropagator(eqx.Module):
             state, saved = run_eager(terms, state, intervals, method, observe, progress)
         saved, *results = _finish(state, saved)
         fields = (None, saved) if observe else (saved, None)
-        run = Run(
-            jnp.asarray(times), *fields, *results, grid, dt, int(intervals.steps.sum()), method.backend.name
-        )
+        settings = grid, dt, int(intervals.steps.sum()), method.backend.name
+        run = Run(jnp.asarray(times), *fields, *results, *settings)  # pyright: ignore[reportCallIssue]
         if not is_traced(run) and np.asarray(run.disturbance) > DISTURBED:
             warnings.warn(
                 f"The state is not uniform at the MSD boundary (disturbance {float(run.disturbance):.2g}), "

@@ -15,6 +15,7 @@ from . import scheme
 from .grid import Grid, along
 from .loops import Block, Plan, repeat
 from .pairs import Pair, Real
+from .scheme import Line
 from .terms import Terms
 
 Take = Callable[[Real], Real]
@@ -53,14 +54,14 @@ def _ends(psi: Pair, beyond: Pair | None, axis: int) -> tuple[Pair, Pair]:
     return lower, upper
 
 
-def _copied_line(psi: Pair, beyond: Pair | None, axis: int) -> scheme.Line:
+def _copied_line(psi: Pair, beyond: Pair | None, axis: int) -> Line:
     """For a CPU, which vectorises plain slices of a longer copy and nothing else."""
     n, (lower, upper) = psi.re.shape[axis], _ends(psi, beyond, axis)
     extended = lower.map(lambda *parts: jnp.concatenate(parts, axis), psi, upper)
     return lambda offset: extended.map(lambda u: _part(u, axis, 2 + offset, n))
 
 
-def _padded_line(psi: Pair, beyond: Pair | None, axis: int) -> scheme.Line:
+def _padded_line(psi: Pair, beyond: Pair | None, axis: int) -> Line:
     """For a GPU, which fuses a sum of padded arrays better than a concatenation or a selection."""
     n, (lower, upper) = psi.re.shape[axis], _ends(psi, beyond, axis)
 
@@ -117,7 +118,7 @@ class Stages(NamedTuple):
                 out = self._with_walls(out, psi, terms, base, step, axis)
         return out
 
-    def _line(self, psi: Pair, beyond: Pair | None, axis: int) -> scheme.Line:
+    def _line(self, psi: Pair, beyond: Pair | None, axis: int) -> Line:
         return (_copied_line if self.platform == "cpu" else _padded_line)(psi, beyond, axis)
 
     def _apart(self, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """An equation on its grid: checked, and with every coefficient shaped to multiply ψ."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ class Terms(NamedTuple):
         return self._replace(potential=potential, absorption=absorption)
 
     def astype(self, dtype: Any) -> "Terms":
-        return Terms(*(x if x is None or isinstance(x, Traced) else x.astype(dtype) for x in self))
+        return Terms._make(x if x is None or isinstance(x, Traced) else x.astype(dtype) for x in self)
 
     def valid(self) -> Bool[Array, ""]:
         """What `Equation` demands of concrete values. The potential must be an array."""
@@ -75,7 +76,7 @@ class Terms(NamedTuple):
 def mixed(matrix: Array, field: Array) -> Array:
     """The matrix times the components of a field, written out so that it fuses with its neighbours."""
     columns = [along(-field.ndim, matrix[:, k]) * field[k] for k in range(len(matrix))]
-    return sum(columns[1:], columns[0])
+    return functools.reduce(jnp.add, columns)
 
 
 def field_shape(equation: Equation, grid: Grid) -> tuple[int, ...]:

@@ -68,4 +68,4 @@ def find_vortices(grid: Grid, psi: ArrayLike, threshold: float = 1e-2) -> Vortic
 
 
 def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (first.conj() * second).imag
+    return np.imag(first.conj() * second)
