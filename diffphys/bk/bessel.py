@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 Values = Float[Array, "*shape"]
+Pair = tuple[Values, Values]
 
 
 def _polynomial(coefficients: Sequence[float], x: Values) -> Values:
@@ -47,7 +48,7 @@ def _large_argument_polynomial(order: int) -> list[float]:
 
 
 @jax.custom_jvp
-def k0_k1(x: Values) -> tuple[Values, Values]:
+def k0_k1(x: Values) -> Pair:
     """The modified Bessel functions K0 and K1 for x > 0, to 1e-13."""
     # The ascending series: Abramowitz and Stegun, 9.6.11 and 9.6.13.
     k = np.arange(13)
@@ -71,7 +72,7 @@ def k0_k1(x: Values) -> tuple[Values, Values]:
 
 
 @k0_k1.defjvp
-def _k0_k1_jvp(primals: tuple[Values], tangents: tuple[Values]) -> tuple[tuple[Values, Values], ...]:
+def _k0_k1_jvp(primals: tuple[Values], tangents: tuple[Values]) -> tuple[Pair, Pair]:
     (x,), (dx,) = primals, tangents
     k0, k1 = k0_k1(x)
     return (k0, k1), (-k1 * dx, -(k0 + k1 / x) * dx)

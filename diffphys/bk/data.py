@@ -54,7 +54,7 @@ class Data(eqx.Module):
         uncorrelated: ArrayLike | None = None,
         correlated: ArrayLike | None = None,
     ) -> None:
-        given = {
+        given: dict[str, Any] = {
             "x": x,
             "q_sq": q_sq,
             "y": y,

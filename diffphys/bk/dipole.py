@@ -105,7 +105,8 @@ class Dipole(AbstractResult):
         Args:
             of: "amplitude" gives $\int d^2r\, e^{ik\cdot r} N/(2\pi r^2)$, the unknown of the equation in
                 momentum space. "s_matrix" gives $\int d^2r\, e^{ik\cdot r} (1 - N)$ in 1/GeV², which enters
-                particle production.
+                particle production. Its tail is good to 2 % on the default grid with smooth freezing. Sharp
+                freezing puts ripples of 10 % on it, which the grid does not resolve.
         """
         require_choice("of", of, TRANSFORMS)
         return self._query(_TRANSFORMS[of], 0, k=k, y=y)

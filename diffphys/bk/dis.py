@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import eval_context
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..core import InputError, is_traced, nan_where
@@ -143,7 +144,7 @@ def _photon_for(q_sq: Any, mass: Float[Array, ""]) -> Float[Array, "bins 2 radii
 
 @functools.lru_cache(maxsize=16)
 def _photon_once(q_sq: tuple[float, ...], mass: float) -> Float[Array, "bins 2 radii"]:
-    with jax.core.eval_context():
+    with eval_context():
         return _photon(np.array(q_sq), np.float64(mass))
 
 
@@ -177,7 +178,7 @@ def _convolve(
 ) -> tuple[StructureFunctions, Bool[Array, "..."]]:
     """The structure functions, and where too much of them comes from beyond the dipole's grid."""
     x, q_sq, which = jnp.broadcast_arrays(x, q_sq, which)
-    photon = sum(charge * weights for charge, _, weights in photons)
+    photon = jnp.stack([charge * weights for charge, _, weights in photons]).sum(axis=0)
     masses = jnp.stack([mass for _, mass, _ in photons])
     invalid = ~(_covers_virtuality(q_sq) & (area > 0) & jnp.all(masses >= 0))
 

@@ -80,7 +80,7 @@ def _mv(model: MV, r: Array) -> Array:
 
 
 def sample(
-    initial: Callable[[Any], Any], r: Float[Array, " points"], r_min: float, r_max: float
+    initial: Callable[[Any], Any], r: Float[Array | np.ndarray, " points"], r_min: float, r_max: float
 ) -> Float[Array, " points"]:
     """The initial condition on the grid, which reaches past `r_min` and `r_max`.
 
@@ -115,7 +115,7 @@ def _without_vmap(initial: Callable[[Any], Any], r: Any) -> Any:
         ) from error
 
 
-def _one_each(values: Any, r: Array) -> Float[Array, " points"]:
+def _one_each(values: Any, r: Array | np.ndarray) -> Float[Array, " points"]:
     values = as_float("The value of initial(r)", values)
     if values.shape not in (r.shape, (*r.shape, 1)):
         raise InputError(

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import eval_context
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import is_traced
@@ -100,7 +101,7 @@ def operator_for(form: Form, alpha: ArrayLike, grid: Grid, dtype: np.dtype) -> A
 
 @functools.lru_cache(maxsize=8)
 def _build_once(form: Form, alpha: float, grid: Grid, dtype: np.dtype) -> AbstractOperator:
-    with jax.core.eval_context():
+    with eval_context():
         return _build(form, np.float64(alpha), rule_for(grid), grid, dtype)
 
 

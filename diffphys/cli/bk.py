@@ -48,6 +48,7 @@ def bk_fit(
     resummed: Annotated[bool, Option("--resummed", help="Use the collinearly improved kernel.")] = False,
     r_min: Annotated[float, Option(help="The smallest dipole, 1/GeV.")] = 1e-6,
     r_max: Annotated[float, Option(help="The largest dipole, 1/GeV.")] = 200.0,
+    max_steps: Annotated[int, Option(min=1, help="Give up after this many steps of the fit.")] = 200,
     plot: Annotated[Path, Option(help="Save the fit over the data here (.png, .pdf, .svg).")] = Path(
         "bk_fit.png"
     ),
@@ -74,22 +75,23 @@ def bk_fit(
         kernel = bk.RunningCoupling(p["c_sq"], prescription, freezing, resummed)
         return solver(kernel, bk.MV(p["qs0_sq"], p["gamma"], p["ec"]), y_max, x0=x_max)
 
-    def predict(p: dict[str, Any], dipole: bk.Dipole | None = None) -> jax.Array:
+    def predict(p: dict[str, Any]) -> jax.Array:
         masses = {name: value for name, value in p.items() if name.endswith("_mass")}
-        return bk.reduced_cross_section(dipole or solve(p), data, p["sigma0_half"], **masses)
+        return bk.reduced_cross_section(solve(p), data, p["sigma0_half"], **masses)
 
-    errors = {"covariance": data.covariance} if covariance else {"sigma": data.error}
-    result = fit(predict, start, data.sigma_r, free=free, **errors)
+    predict(start)  # names a bad start before the fit compiles
+    errors = (None, data.covariance) if covariance else (data.error, None)
+    result = fit(predict, start, data.sigma_r, *errors, free=free, max_steps=max_steps)
     fixed = ", ".join(f"{name} = {value:g}" for name, value in start.items() if name not in free)
     echo(f"{result}\n" + (f"Fixed: {fixed}\n" if fixed else "") + _UNITS)
-    dipole = solve(result.params)
-    _save_plot(
-        data, np.asarray(predict(result.params, dipole)), f"χ² = {result.chi2:.1f}, dof = {result.dof}", plot
-    )
+    _save_plot(data, np.asarray(predict(result.params)), f"χ² = {result.chi2:.1f}, dof = {result.dof}", plot)
     if not result.converged:
-        raise SolverError("The fit did not converge. Start elsewhere with --set, or --fix a parameter.")
+        raise SolverError(
+            "The fit did not converge. If an error is far above its value, the data leave that parameter "
+            "open: --fix it, or choose another --model. Else --set another start, or raise --max-steps."
+        )
     if table:
-        bk.write_dipole(dipole, table)
+        bk.write_dipole(solve(result.params), table)
         echo(f"Wrote {table}")
 
 

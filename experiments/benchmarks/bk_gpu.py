@@ -1,10 +1,11 @@
 """BK on a GPU, against one CPU core: python experiments/benchmarks/bk_gpu.py [--batch 1024]
 
-Each parameter set is evolved to Y = 10 and gives 270 cross-sections. The core runs in a process of its own,
-one set at a time and in a small batch, and the faster of the two counts.
+Each parameter set is evolved to Y = 10 and gives 270 cross-sections. The core runs first, in a process of its
+own, one set at a time and in a small batch, and the faster of the two counts.
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from measure import first_and_warm, print_machine, print_row
 from diffphys import bk
 
 SETS = MVE * np.random.default_rng(0).uniform(0.7, 1.4, (arguments.batch, 4))
-COMPARED = np.unique(np.linspace(0, arguments.batch - 1, 32).astype(int))
+CORE_BATCH = min(32, arguments.batch)
 Q_SQ, Y = (axis.ravel() for axis in np.meshgrid(np.geomspace(0.05, 45, 30), np.geomspace(0.05, 0.85, 9)))
 POINTS = bk.Data(Q_SQ / (318.0**2 * Y), Q_SQ, Y)
 
@@ -39,33 +40,30 @@ def predict(parameters):
 def on_one_core(path):
     single, batched = jax.jit(predict), jax.jit(jax.vmap(predict))
     _, alone = first_and_warm(lambda: single(SETS[0]), 9)
-    _, together = first_and_warm(lambda: batched(SETS[COMPARED]), 3)
-    values = [single(parameters) for parameters in SETS[COMPARED]]
-    np.savez(path, rates=[1 / alone, COMPARED.size / together], values=values)
+    _, together = first_and_warm(lambda: batched(SETS[:CORE_BATCH]), 3)
+    chunks = np.resize(SETS, (math.ceil(len(SETS) / CORE_BATCH), CORE_BATCH, SETS.shape[1]))
+    values = np.concatenate([batched(chunk) for chunk in chunks])[: len(SETS)]
+    np.savez(path, rates=[1 / alone, CORE_BATCH / together], values=values)
 
 
 def main():
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "core.npz"
-        with subprocess.Popen([sys.executable, *sys.argv, "--core", path]) as process:
-            batched, sets = jax.jit(jax.vmap(predict)), jax.device_put(SETS)
-            first, warm = first_and_warm(lambda: batched(sets), 7)
-            print_row("device", "sets at a time", "first call, s", "later, s", "sets a second")
-            print_row(jax.default_backend(), len(SETS), first, warm, round(len(SETS) / warm))
-            single_precision = thesis_error(thesis(dtype="float32"))
-        if process.returncode:
-            sys.exit(process.returncode)
+        subprocess.run([sys.executable, *sys.argv, "--core", path], check=True)
         with np.load(path) as core:
             rates, expected = core["rates"], core["values"]
-    for count, rate in zip((1, COMPARED.size), rates, strict=True):
+    print_row("device", "sets at a time", "first call, s", "later, s", "sets a second")
+    for count, rate in zip((1, CORE_BATCH), rates, strict=True):
         print_row("one core", count, "", count / rate, round(rate))
+    batched, sets = jax.jit(jax.vmap(predict)), jax.device_put(SETS)
+    first, warm = first_and_warm(lambda: batched(sets), 7)
+    print_row(jax.default_backend(), len(SETS), first, warm, round(len(SETS) / warm))
     values = np.asarray(batched(sets))
-    print(f"\nThroughput: {len(SETS) / warm / rates.max():.0f} times that of one core at its best")
-    difference = np.abs(values[COMPARED] / expected - 1).max()
+    print(f"\nThroughput: {len(SETS) / warm / rates.max():.1f} times that of one core at its best")
     print(f"Sets that failed: {np.isnan(values).any(axis=1).sum()}")
-    print(f"Largest relative difference from the CPU, {COMPARED.size} sets: {difference:.1e}")
-    print(f"Thesis run in float32, largest error of Rs: {single_precision:.1e}")
+    print(f"Largest relative difference from the CPU, all sets: {np.abs(values / expected - 1).max():.1e}")
+    print(f"Thesis run in float32, largest error of Rs: {thesis_error(thesis(dtype='float32')):.1e}")
 
 
 if __name__ == "__main__":

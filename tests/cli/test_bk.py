@@ -46,6 +46,13 @@ def test_hera_from_a_far_start(run, data):
     assert_allclose(printed("chi2 =", run(far, data / "bk" / "d09-158.nce+p.txt")), 311.1, atol=0.1)
 
 
+@pytest.mark.slow
+def test_a_fit_that_does_not_converge_fails_and_writes_no_table(run, tmp_path):
+    result = run("few.txt --model mv --fix c_sq --max-steps 1 --table out.dat")
+    assert result.exit_code == 1 and "raise --max-steps" in result.output
+    assert not (tmp_path / "out.dat").exists()
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
