@@ -1,0 +1,61 @@
+"""Interpolation of a star's fields onto arbitrary points, with derivatives that stay finite on the axes."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from ..core import InputError, as_float
+from .eos import interval
+
+
+def coordinates(x: Any, y: Any, z: Any) -> tuple[Array, Array, Array]:
+    x, y, z = as_float("x", x), as_float("y", y), as_float("z", z)
+    try:
+        np.broadcast_shapes(x.shape, y.shape, z.shape)
+    except ValueError:
+        raise InputError(
+            f"x, y and z must broadcast, but have shapes {x.shape}, {y.shape}, {z.shape}."
+        ) from None
+    return x, y, z
+
+
+def root(square: Array) -> Array:
+    """The square root, with value and slope zero at and below zero."""
+    vanishes = square <= 0
+    return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, square)))
+
+
+def hermite(nodes: Array, values: Array, slopes: Array, x: Array) -> Array:
+    """The cubic through the values and slopes at the two nodes around x. Leading axes are kept."""
+    i = interval(nodes[1:-1], x)
+    width = nodes[i + 1] - nodes[i]
+    t, rise = (x - nodes[i]) / width, values[..., i + 1] - values[..., i]
+    bend = (1 - t) * (width * slopes[..., i] - rise) - t * (width * slopes[..., i + 1] - rise)
+    return values[..., i] + t * (rise + (1 - t) * bend)
+
+
+def entries(table: Float[Array, " n"], index: Array, wanted: Bool[Array, "..."]) -> Array:
+    """`table[index]`, and zero where not wanted: reverse mode then skips those points, which would all collide."""
+    return table.at[jnp.where(wanted, index, table.size)].get(
+        mode="fill", fill_value=0, wrap_negative_indices=False
+    )
+
+
+def cubic(table: Float[Array, " n"], position: Array, wanted: Bool[Array, "..."]) -> Array:
+    """Lagrange's cubic in a table that is uniform on [0, 1]."""
+    place = position * (table.size - 1)
+    i = jnp.clip(place.astype(jnp.int32), 1, table.size - 3)
+    t = place - i
+    a, b, c, d = (entries(table, i + shift, wanted) for shift in (-1, 0, 1, 2))
+    return t * (t - 1) * ((t + 1) * d - (t - 2) * a) / 6 + (t + 1) * (t - 2) * ((t - 1) * b - t * c) / 2
+
+
+def bilinear(table: Float[Array, "rows columns"], row: Array, column: Array, wanted: Array) -> Array:
+    """Linear interpolation between fractional indices."""
+    rows, columns = table.shape
+    i, j = jnp.clip(row.astype(jnp.int32), 0, rows - 2), jnp.clip(column.astype(jnp.int32), 0, columns - 2)
+    a, b, c, d = (entries(table.ravel(), i * columns + j + k, wanted) for k in (0, 1, columns, columns + 1))
+    s, t = row - i, column - j
+    return (1 - s) * (a + t * (b - a)) + s * (c + t * (d - c))

@@ -1,0 +1,193 @@
+"""A spherical star: its global numbers, and its matter and metric at any point."""
+
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where
+from . import sampling, units
+from .eos import AbstractEOS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Fields are tabulated uniformly in 1 − √(1 − r/R), which resolves a crust, before they go onto a large grid.
+_TABLE_RADII = 1 - np.linspace(1, 0, 1025) ** 2
+
+
+class Profile(NamedTuple):
+    """A star at some isotropic radii. `mass` is the gravitational mass within each."""
+
+    density: Float[Array, "..."]
+    energy_density: Float[Array, "..."]
+    pressure: Float[Array, "..."]
+    mass: Float[Array, "..."]
+    conformal_factor: Float[Array, "..."]
+    lapse: Float[Array, "..."]
+    areal_radius: Float[Array, "..."]
+
+
+class Interior(NamedTuple):
+    """H, φ and m/r̄³, and their slopes, against the square of the isotropic radius over that of the surface."""
+
+    nodes: Float[Array, " nodes"]
+    values: Float[Array, "3 nodes"]
+    slopes: Float[Array, "3 nodes"]
+
+
+class Star(AbstractResult):
+    """A static star in units of G = c = M☉ = 1, or a batch of them.
+
+    Attributes:
+        radius: Circumferential. `coordinate_radius` is isotropic.
+        tidal_deformability: Λ = (2/3) k₂ (R/M)⁵, with k₂ the `love_number`.
+        moment_of_inertia: J/Ω in slow rotation.
+        error: An estimate of the relative error, from Tolman's integral for the mass.
+    """
+
+    mass: Float[Array, ""]
+    baryon_mass: Float[Array, ""]
+    radius: Float[Array, ""]
+    coordinate_radius: Float[Array, ""]
+    love_number: Float[Array, ""]
+    tidal_deformability: Float[Array, ""]
+    moment_of_inertia: Float[Array, ""]
+    central_density: Float[Array, ""]
+    central_lapse: Float[Array, ""]
+    central_conformal_factor: Float[Array, ""]
+    error: Float[Array, ""]
+    status: Int[Array, ""]
+    eos: AbstractEOS
+    interior: Interior
+
+    advice: ClassVar = {
+        Status.INVALID_INPUT: (
+            "The equation of state is not physical, or the star needs a density outside its range. "
+            "Densities are in units of G = c = M☉ = 1, that is 6.18e17 g/cm³, and tables are not extrapolated."
+        ),
+        Status.NOT_CONVERGED: "The search for the central density did not converge.",
+        Status.UNSTABLE: "The equation of state has no such stable star: see heaviest_star and mass_radius_curve.",
+        Status.UNRESOLVED: (
+            "The star is not resolved: raise steps. Very soft matter, with gamma near 6/5, may have no surface."
+        ),
+    }
+
+    @property
+    def radius_km(self) -> Float[Array, ""]:
+        return self.radius / units.KM
+
+    @property
+    def compactness(self) -> Float[Array, ""]:
+        """M/R."""
+        return self.mass / self.radius
+
+    def profile(self, r: ArrayLike) -> Profile:
+        """The star at isotropic radii, inside or outside."""
+        require_one(self)
+        return _profile(self, as_float("r", r))
+
+    def sources(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[Array, Array, None]:
+        """φ⁶e and 3φ⁶P at isotropic coordinates that broadcast, and None for the momentum density."""
+        require_one(self)
+        return *_sources(self, *sampling.coordinates(x, y, z)), None
+
+    def metric(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[Array, Array, Array]:
+        """The conformal factor, the lapse and the rate of frame dragging, which is zero."""
+        require_one(self)
+        return _metric(self, *sampling.coordinates(x, y, z))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The profiles of one star, or mass against radius for a batch."""
+        from .star_plots import plot_mass_radius, plot_profiles
+
+        return plot_mass_radius(self, ax) if self.status.ndim else plot_profiles(self, ax)
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Star(traced)"
+        if not np.all(self.ok):
+            return f"Star{list(self.status.shape) or ''}: {self.message}"
+        if self.status.ndim:
+            mass, radius = np.asarray(self.mass), np.asarray(self.radius) / units.KM
+            return f"Star{list(self.status.shape)}" + (
+                f"\n  mass {mass.min():.6g} to {mass.max():.6g} M☉, radius {radius.min():.6g} to "
+                f"{radius.max():.6g} km\n  error at most {np.max(self.error):.0e}"
+                if mass.size
+                else ""
+            )
+        density = float(self.central_density)
+        return (
+            f"Star of {self.eos!r}\n"
+            f"  mass {float(self.mass):.8g} M☉, baryon mass {float(self.baryon_mass):.8g} M☉\n"
+            f"  radius {float(self.radius) / units.KM:.8g} km = {float(self.radius):.8g}\n"
+            f"  tidal deformability {float(self.tidal_deformability):.7g}, "
+            f"moment of inertia {float(self.moment_of_inertia):.7g}\n"
+            f"  central density {density:.7g} = {density / units.G_PER_CM3:.4g} g/cm³\n"
+            f"  central lapse {float(self.central_lapse):.8g}, "
+            f"conformal factor {float(self.central_conformal_factor):.8g}\n"
+            f"  error {float(self.error):.0e}"
+        )
+
+
+def require_one(star: AbstractResult) -> None:
+    if star.status.ndim:
+        raise InputError(
+            "This takes one star, not a batch: use jax.vmap, or jax.tree.map(lambda leaf: leaf[0], stars)."
+        )
+
+
+def _vacuum(star: Star, r: Array) -> tuple[Array, Array]:
+    """Schwarzschild's conformal factor and lapse."""
+    half = star.mass / (2 * r)
+    return 1 + half, (1 - half) / (1 + half)
+
+
+@jax.jit
+def _profile(star: Star, r: Array) -> Profile:
+    surface = star.coordinate_radius
+    inside = jnp.abs(r) < surface
+    h, phi, mean = sampling.hermite(*star.interior, jnp.where(inside, (r / surface) ** 2, 1))
+    outer_phi, lapse = _vacuum(star, jnp.where(inside, surface, jnp.abs(r)))
+    h, phi = jnp.where(inside, h, 0), jnp.where(inside, phi, outer_phi)
+    areal = jnp.abs(r) * phi**2
+    mass = jnp.where(inside, mean * areal**3, star.mass)
+    profile = Profile(*star.eos.barotrope().state(h), mass, phi, lapse * jnp.exp(-h), areal)
+    return nan_where(~star.ok | jnp.isnan(r), profile)
+
+
+def _position(star: Star, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+    """The radius, the place in the tables, and whether that is within the star."""
+    r = sampling.root(x**2 + y**2 + z**2)
+    inside = ~(r >= star.coordinate_radius)
+    return r, 1 - sampling.root(1 - r / star.coordinate_radius), inside
+
+
+def _tabulated(star: Star) -> Profile:
+    # The last entry lies just within the surface, where the density may not vanish.
+    return _profile(star, np.minimum(_TABLE_RADII, 1 - 1e-9) * star.coordinate_radius)
+
+
+@jax.jit
+@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+def _sources(star: Star, x: Array, y: Array, z: Array) -> tuple[Array, Array]:
+    table, (_, place, inside) = _tabulated(star), _position(star, x, y, z)
+    energy, stress = (
+        sampling.cubic(table.conformal_factor**6 * field, place, inside)
+        for field in (table.energy_density, 3 * table.pressure)
+    )
+    return nan_where(~star.ok, (jnp.maximum(energy, 0), jnp.maximum(stress, 0)))
+
+
+@jax.jit
+@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+def _metric(star: Star, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+    table, (r, place, inside) = _tabulated(star), _position(star, x, y, z)
+    outer = _vacuum(star, jnp.where(inside, star.coordinate_radius, r))
+    phi, lapse = (
+        jnp.where(inside, sampling.cubic(field, place, inside), vacuum)
+        for field, vacuum in zip((table.conformal_factor, table.lapse), outer, strict=True)
+    )
+    return phi, lapse, 0 * phi

@@ -1,0 +1,157 @@
+"""The equations of a spherical star, integrated from the centre to the surface in a fixed number of steps.
+
+The independent variable is σ = ln[(Hc − H)/H] (after Lindblom 1992, who uses H). It turns the singular point at
+the centre, and any power of the depth at the surface, into exponentials, so that the steps keep their order.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from .eos import Barotrope, FluidState
+
+CENTRE, SURFACE = -12.0, 25.0  # the range of σ; what lies beyond changes a star by 1e-10
+_CROWDING = 3.0  # steps are shortest within this range of σ about zero
+
+# The seven-stage Runge-Kutta rule of order six of Butcher (1964). The last row gives the step.
+_TABLEAU = np.array(
+    [
+        [0, 0, 0, 0, 0, 0, 0],
+        [1 / 3, 0, 0, 0, 0, 0, 0],
+        [0, 2 / 3, 0, 0, 0, 0, 0],
+        [1 / 12, 1 / 3, -1 / 12, 0, 0, 0, 0],
+        [-1 / 16, 9 / 8, -3 / 16, -3 / 8, 0, 0, 0],
+        [0, 9 / 8, -3 / 8, -3 / 4, 1 / 2, 0, 0],
+        [9 / 44, -9 / 11, 63 / 44, 18 / 11, 0, -16 / 11, 0],
+        [11 / 120, 0, 27 / 40, 27 / 40, -4 / 15, -4 / 15, 11 / 120],
+    ]
+)
+
+
+class Shell(NamedTuple):
+    """The unknowns at the areal radius r. All stay finite at the centre.
+
+    Attributes:
+        spread: r²/(Hc − H).
+        mass: m/r³, and likewise `baryon_mass` and `tolman_mass`, the integral of (e + 3P)·exp(−H).
+        stretch: 2 ln(φc/φ).
+        dragging: r ϖ′/ϖ, with ϖ the rate of a slow rotation relative to the local frame (Hartle 1967).
+        tide: r H₂′/H₂ of the quadrupole (Hinderer 2008), less e/(m/4πr³ + P). The difference is continuous
+            at a jump in density, and its equation needs no speed of sound.
+    """
+
+    spread: Array
+    mass: Array
+    baryon_mass: Array
+    tolman_mass: Array
+    stretch: Array
+    dragging: Array
+    tide: Array
+
+
+def mesh(steps: int) -> Float[np.ndarray, " nodes"]:
+    return _CROWDING * np.sinh(np.linspace(*np.arcsinh(np.array([CENTRE, SURFACE]) / _CROWDING), steps + 1))
+
+
+def integrate(matter: Barotrope, central: Array, steps: int) -> Shell:
+    """The unknowns on `mesh(steps)`, for the central log-enthalpy `central`."""
+    sigma, nodes = _with_knots(matter, central, mesh(steps))
+    centre = matter.state(central)
+    start = jnp.stack(_near_centre(centre, central))
+    return Shell(*_march(matter, central, sigma, start)[nodes].T)
+
+
+def total_mass(matter: Barotrope, central: Array, steps: int) -> Array:
+    """The mass alone, which needs only the first two unknowns."""
+    sigma, _ = _with_knots(matter, central, mesh(steps))
+    start = jnp.stack(_near_centre(matter.state(central), central)[:2])
+    spread, mass = _march(matter, central, sigma, start)[-1]
+    return mass * (spread * central * jax.nn.sigmoid(SURFACE)) ** 1.5
+
+
+def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Array, Array]:
+    """The mesh with a node on every kink of the matter, and where its own nodes went.
+
+    Knots that the star does not reach become steps of no length, so that the count is the same for all stars.
+    """
+    if not matter.knots.size:
+        return jnp.asarray(base), jnp.arange(base.size)
+    reached = (matter.knots > 0) & (matter.knots < central)
+    knots = jnp.where(reached, matter.knots, central / 2)
+    extra = jnp.where(reached, jnp.clip(jnp.log((central - knots) / knots), CENTRE, SURFACE), CENTRE)
+    sigma = jnp.sort(jnp.concatenate([base, extra]))
+    return sigma, jnp.searchsorted(sigma, base)
+
+
+def _near_centre(centre: FluidState, central: Array) -> Shell:
+    rho, e, p = (4 * np.pi * x for x in centre)
+    spread = 2 / (e / 3 + p)
+    r_sq = spread * central * jax.nn.sigmoid(CENTRE)
+    tolman = (e / 3 + p) * jnp.exp(-central)
+    return Shell(spread, e / 3, rho / 3, tolman, e * r_sq / 6, 0.8 * (e + p) * r_sq, 2 - e / (e / 3 + p))
+
+
+def _march(matter: Barotrope, central: Array, sigma: Array, start: Array) -> Float[Array, "nodes unknowns"]:
+    pieces = matter.piece(central * jax.nn.sigmoid(-(sigma[1:] + sigma[:-1]) / 2))
+
+    def step(y: Array, where: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        left, width, piece = where
+        growth = jnp.exp(left + width * _TABLEAU[:-1].sum(1))
+        height = 1 / (1 + growth)  # H/Hc
+        state = matter.state_in(central * height, piece)
+        known = jnp.stack([*state, height, central * growth * height], axis=-1)
+
+        def stage(trials: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+            # The first row is this stage's argument. Each slope is added to all later ones, which move up.
+            weights, here = inputs
+            later = jnp.concatenate([trials[1:], trials[-1:]])
+            return later + (width * weights)[:, None] * _slope(trials[0], *here), None
+
+        y = lax.scan(stage, jnp.broadcast_to(y, (7, y.size)), (_LATER_WEIGHTS, known))[0][0]
+        return y, y
+
+    return jnp.concatenate([start[None], lax.scan(step, start, (sigma[:-1], jnp.diff(sigma), pieces))[1]])
+
+
+_LATER_WEIGHTS = np.array([_TABLEAU[np.minimum(np.arange(7) + i + 1, 7), i] for i in range(7)])
+
+
+def _slope(y: Array, density: Array, energy: Array, pressure: Array, height: Array, depth: Array) -> Array:
+    """dy/dσ, where `depth` is Hc − H. Each unknown's rate in ln r is multiplied by d ln r/dσ."""
+    rho, e, p = 4 * np.pi * density, 4 * np.pi * energy, 4 * np.pi * pressure
+    spread, mass = y[0], y[1]
+    r_sq, pull = spread * depth, mass + p
+    f = 1 - 2 * mass * r_sq
+    pace = f * height / (spread * pull)
+    rates = [spread * (2 * pace - height), pace * (e - 3 * mass)]
+    if y.size > 2:
+        shell, root, gravity, g = Shell(*y), jnp.sqrt(f), r_sq * pull / f, e / pull
+        w, tide = shell.dragging, shell.tide + g
+        restoring = (6 - tide * (1 + r_sq * (p - e)) - r_sq * (5 * e + 9 * p)) / f - tide**2 + 4 * gravity**2
+        rates += [
+            pace * (rho / root - 3 * shell.baryon_mass),
+            pace * ((e + 3 * p) * rho / ((e + p) * root) - 3 * shell.tolman_mass),
+            pace * 2 * mass * r_sq / (root * (1 + root)),
+            pace * (r_sq * (e + p) * (4 + w) / f - w * (3 + w)),
+            pace * (restoring - g * (3 - (e + 3 * p - (e + p) * gravity) / pull)),
+        ]
+    return jnp.stack(rates)
+
+
+def love_number(compactness: Array, tide: Array) -> Array:
+    """k₂, from the exterior solutions in a form that does not cancel at low compactness.
+
+    The decaying one holds ₂F₁(5/2, 3; 7/2; z) = 5∫s⁴(1 − zs²)⁻³ds, which Gauss's rule gives to rounding.
+    """
+    nodes, weights = np.polynomial.legendre.leggauss(24)
+    s, rest = (nodes + 1) / 2, 1 - compactness
+    z = (compactness / rest) ** 2
+    kernel = 1 / (1 - z * s**2)
+    series, slope = (2.5 * weights * s**4 * kernel**3).sum(), (7.5 * weights * s**6 * kernel**4).sum()
+    growing = 2 * rest / (1 - 2 * compactness)
+    decaying = growing - (5 + 2 * z * slope / series) / rest
+    return -(rest**5) * (tide - growing) / (2 * series * (tide - decaying))
