@@ -1,0 +1,113 @@
+"""Tables of the equation of state as RNS, LALSuite and CompOSE write them."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core import InputError
+from .rows import Row, read_rows
+from .tables import TabulatedEOS, usable_rows
+from .units import DYN_PER_CM2, G_PER_CM3, MEV_PER_FM3, PER_M2
+
+_BARYON_GRAMS = 1.66e-24
+_PLAUSIBLE_TOP = 1e5, 1e19  # g/cm³, for the largest density of a table
+_COMPOSE_FILES = "eos.nb", "eos.thermo"
+_OTHER_UNITS = "For other columns or units, use TabulatedEOS with gravity.units."
+
+
+class _Columns(NamedTuple):
+    path: Path
+    rows: list[Row]
+    pressure: np.ndarray
+    energy_density: np.ndarray
+
+
+def read_eos(path: str | os.PathLike[str]) -> TabulatedEOS:
+    """Read a table of cold matter. Its layout tells the format.
+
+    - RNS: the number of rows; then e (g/cm³), P (dyn/cm²), enthalpy and baryon density (cm⁻³).
+    - LALSuite: P and e in m⁻²; or nine columns that start with an index, n (fm⁻³), e (g/cm³) and P (dyn/cm²).
+    - CompOSE: a folder with `eos.nb` and `eos.thermo`, or either of those files.
+
+    A warning names the rows that do not rise, which are dropped, and the row where the table turns acausal.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be a string or a Path, not {path!r}.")
+    path = Path(os.path.expanduser(path))
+    if os.path.isdir(path) or path.name.lower() in _COMPOSE_FILES:
+        path, rows, p, e = _compose(path if path.is_dir() else path.parent)
+    else:
+        path, rows, p, e = _single_file(path)
+    if not _PLAUSIBLE_TOP[0] < (top := e.max() / G_PER_CM3) < _PLAUSIBLE_TOP[1]:
+        raise InputError(
+            f"{path} reaches a density of {top:.3g} g/cm³, so its units are not those of its format "
+            f"(two columns are P and e in m⁻²). {_OTHER_UNITS}"
+        )
+    p, e = usable_rows(p, e, str(path), lambda i: f"row {i + 1} (line {rows[i].line})")
+    with warnings.catch_warnings(action="ignore"):  # they have just been given, with the lines
+        return TabulatedEOS(p, e)
+
+
+def _single_file(path: Path) -> _Columns:
+    rows = read_rows(path)
+    if len(rows) > 1 and len(rows[0].values) == 1:
+        (count,), rows = rows[0].values, rows[1:]
+        if count != len(rows):
+            raise InputError(f"{path} announces {count:g} rows, but has {len(rows)}.")
+    width = len(rows[len(rows) // 2].values)
+    for row in rows:
+        if len(row.values) != width:
+            raise InputError(
+                f"{path}, line {row.line} has {len(row.values)} numbers, and other rows {width}."
+            )
+    columns = np.array([row.values for row in rows]).T
+    if width == 2:
+        return _Columns(path, rows, columns[0] * PER_M2, columns[1] * PER_M2)
+    if width not in (4, 9):
+        raise InputError(f"{path} has {width} columns: LALSuite has 2 or 9, and RNS 4. {_OTHER_UNITS}")
+    e, p, baryons = columns[[0, 1, 3]] if width == 4 else (columns[2], columns[3], 1e39 * columns[1])
+    rest = _BARYON_GRAMS * baryons
+    if not (0.5 * np.median(rest) < np.median(e) < 10 * np.median(rest) and p.max() > 1e13 * e.max()):
+        expected = (
+            "RNS: e (g/cm³), P (dyn/cm²), H, n (cm⁻³)" if width == 4 else "LALSuite: index, n (fm⁻³), e, P"
+        )
+        raise InputError(f"The columns of {path} do not fit those of {expected}. {_OTHER_UNITS}")
+    return _Columns(path, rows, p * DYN_PER_CM2, e * G_PER_CM3)
+
+
+def _compose(folder: Path) -> _Columns:
+    present = {file.name.lower(): file for file in folder.glob("[eE][oO][sS].*")}
+    grid_path, path = (present.get(name, folder / name) for name in _COMPOSE_FILES)
+    grid = np.array([value for row in read_rows(grid_path) for value in row.values])
+    if grid.size < 4 or grid[1] - grid[0] + 1 != grid.size - 2:
+        raise InputError(
+            f"{grid_path} must hold a first and a last index, and then one density for each index."
+        )
+    header, *rows = read_rows(path)
+    if len(header.values) != 3 or not 900 < header.values[0] < 1000:
+        raise InputError(
+            f"{path}, line {header.line} must hold the masses of neutron and proton in MeV, and a flag."
+        )
+    for row in rows:
+        if len(row.values) < 10:
+            raise InputError(
+                f"{path}, line {row.line} has {len(row.values)} numbers, not three indices and Q1 to Q7."
+            )
+        if row.values[:3:2] != rows[0].values[:3:2]:
+            raise InputError(
+                f"{path}, line {row.line} has another temperature or charge fraction. Only cold tables, "
+                "which depend on the density alone, can be read."
+            )
+    rows.sort(key=lambda row: row.values[1])
+    if not np.array_equal([row.values[1] for row in rows], grid[0] + np.arange(grid.size - 2)):
+        raise InputError(
+            f"{path} must have one row for each density index of {grid_path.name}, {grid[0]:g} to {grid[1]:g}, "
+            f"and has {len(rows)} rows."
+        )
+    q1, q7 = np.array([row.values[3:10:6] for row in rows]).T
+    return _Columns(
+        path, rows, grid[2:] * q1 * MEV_PER_FM3, grid[2:] * header.values[0] * (1 + q7) * MEV_PER_FM3
+    )
