@@ -29,7 +29,7 @@ class AbstractOperator(eqx.Module):
     """dN/dY on the grid. The products N1 (1 - N2) are split by whether r1 is below or above the parent."""
 
     grid: Grid = eqx.field(static=True)
-    linear: Float[Array, "points padded"]
+    linear: Float[Array, "points rises"]
 
     @abc.abstractmethod
     def _smaller(self, n: Amplitude) -> Float[Array, "band points"]:
@@ -44,11 +44,11 @@ class AbstractOperator(eqx.Module):
         padded = jnp.concatenate([self._tail(n, -low), n, jnp.ones(high - low, n.dtype)])
         survival = _windows(1 - padded, high - low + 1)
         products = survival * padded[-low : size - 2 * low]
-        differences = padded[: size - low + 1] - n[:, None]
+        rises = padded[1 : size - low + 1] - padded[: size - low]
         return (
             jnp.sum(self._smaller(n) * survival[:, :size], axis=0)
             + self._larger(products)
-            + jnp.sum(self.linear * differences, axis=1)
+            + _dot(self.linear, rises)
         )
 
     def _tail(self, n: Amplitude, count: int) -> Float[Array, " count"]:
@@ -132,7 +132,13 @@ def _build(form: Form, alpha: Float[Array, ""], rule: Rule, grid: Grid, dtype: n
 
 def _linear_row(
     rule: Rule, singles: Float[Array, "cell wide"], i: Array, size: int
-) -> Float[Array, " padded"]:
-    """The weights of N2 - N for point `i`. The last column takes all that lies above the grid."""
+) -> Float[Array, " rises"]:
+    """The terms N2 - N of point `i`, as weights of the rises of N from each point to the next.
+
+    Summed by parts like this they are a matrix product that does not cancel. The last rise leads to all that
+    lies above the grid.
+    """
     ghosts = -rule.band[0]
-    return jnp.zeros(ghosts + size + 1).at[jnp.minimum(i + rule.b, size) + ghosts].add(singles)
+    weights = jnp.zeros(ghosts + size + 1).at[jnp.minimum(i + rule.b, size) + ghosts].add(singles)
+    below, above = lax.cumsum(weights[:-1]), lax.cumsum(weights[1:], reverse=True)
+    return jnp.where(jnp.arange(ghosts + size) < i + ghosts, -below, above)

@@ -5,7 +5,6 @@ own, one set at a time and in a small batch, and the faster of the two counts.
 """
 
 import argparse
-import math
 import os
 import subprocess
 import sys
@@ -29,6 +28,7 @@ from diffphys import bk
 
 SETS = MVE * np.random.default_rng(0).uniform(0.7, 1.4, (arguments.batch, 4))
 CORE_BATCH = min(32, arguments.batch)
+COMPARED = np.linspace(0, arguments.batch - 1, CORE_BATCH).astype(int)
 Q_SQ, Y = (axis.ravel() for axis in np.meshgrid(np.geomspace(0.05, 45, 30), np.geomspace(0.05, 0.85, 9)))
 POINTS = bk.Data(Q_SQ / (318.0**2 * Y), Q_SQ, Y)
 
@@ -40,10 +40,8 @@ def predict(parameters):
 def on_one_core(path):
     single, batched = jax.jit(predict), jax.jit(jax.vmap(predict))
     _, alone = first_and_warm(lambda: single(SETS[0]), 9)
-    _, together = first_and_warm(lambda: batched(SETS[:CORE_BATCH]), 3)
-    chunks = np.resize(SETS, (math.ceil(len(SETS) / CORE_BATCH), CORE_BATCH, SETS.shape[1]))
-    values = np.concatenate([batched(chunk) for chunk in chunks])[: len(SETS)]
-    np.savez(path, rates=[1 / alone, CORE_BATCH / together], values=values)
+    _, together = first_and_warm(lambda: batched(SETS[COMPARED]), 3)
+    np.savez(path, rates=[1 / alone, CORE_BATCH / together], values=batched(SETS[COMPARED]))
 
 
 def main():
@@ -62,7 +60,8 @@ def main():
     values = np.asarray(batched(sets))
     print(f"\nThroughput: {len(SETS) / warm / rates.max():.1f} times that of one core at its best")
     print(f"Sets that failed: {np.isnan(values).any(axis=1).sum()}")
-    print(f"Largest relative difference from the CPU, all sets: {np.abs(values / expected - 1).max():.1e}")
+    difference = np.abs(values[COMPARED] / expected - 1).max()
+    print(f"Largest relative difference from the CPU, {CORE_BATCH} sets: {difference:.1e}")
     print(f"Thesis run in float32, largest error of Rs: {thesis_error(thesis(dtype='float32')):.1e}")
 
 

@@ -26,7 +26,7 @@ def lines():
             print_row(f"{points} points, {backend}, {dtype}", warm, first, error())
 
 
-def box(side=256, steps=256):
+def box(side=256, steps=1024):
     array = jnp.ones(2**28)
     copies = jax.jit(lambda x: jax.lax.fori_loop(0, 10, lambda _, x: x + 1, x))
     bandwidth = 20 * array.nbytes / first_and_warm(lambda: copies(array))[1]
