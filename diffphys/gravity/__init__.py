@@ -1,18 +1,29 @@
 """Neutron stars in units of G = c = M☉ = 1: equations of state, static and rotating stars, and their metric."""
 
 from . import units
+from .cfc import CFC
 from .families import heaviest_star, mass_radius_curve, star_of_mass
 from .formats import read_eos
+from .matter import GridField, Matter
+from .metric import Metric
 from .polytropes import PiecewisePolytrope, Polytrope
+from .rotating import Rotating
+from .rotating_star import RotatingStar
 from .star import Profile, Star
 from .tables import TabulatedEOS
 from .tov import TOV
 
 __all__ = [
+    "CFC",
     "TOV",
+    "GridField",
+    "Matter",
+    "Metric",
     "PiecewisePolytrope",
     "Polytrope",
     "Profile",
+    "Rotating",
+    "RotatingStar",
     "Star",
     "TabulatedEOS",
     "heaviest_star",

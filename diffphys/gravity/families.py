@@ -1,6 +1,7 @@
 """Searches along the family of static stars of one equation of state.
 
 They climb a ladder of central enthalpies at once, and refine between two rungs. All work in x = ln Hc.
+The stages are compiled apart, so that the searches share them, and those for derivatives only under tracing.
 """
 
 import functools
@@ -18,7 +19,7 @@ from . import structure
 from .eos import AbstractEOS, require_eos
 from .parameters import bounded
 from .star import Star
-from .tov import TOV, of_enthalpy
+from .tov import TOV, solve
 
 _UP = np.linspace(1, 0, 48)
 _RUNGS = -(3.5 * _UP + 20 * _UP**6)  # below the highest x; closest where neutron stars are
@@ -28,7 +29,9 @@ _MAX_REFINEMENTS = 60
 def heaviest_star(eos: AbstractEOS, *, solver: TOV | None = None, throw: bool = True) -> Star:
     """The static star of the largest mass. It fails if a table ends while the mass still rises."""
     solver = _checked(eos, solver)
-    star = _heaviest(eos, solver.steps, solver.max_error)
+    family = _family(lax.stop_gradient(eos), solver.steps)
+    x = _keeping_top(eos, family, solver.steps) if is_traced(eos) else family.top.x
+    star = _stars(eos, family, x, family.peaked, solver)
     if throw and solver.throw and not is_traced(star) and star.status == Status.UNSTABLE:
         raise SolverError(
             f"The mass has no maximum within the range of {eos!r}: a table may end too soon, and "
@@ -40,10 +43,15 @@ def heaviest_star(eos: AbstractEOS, *, solver: TOV | None = None, throw: bool = 
 def star_of_mass(eos: AbstractEOS, mass: ArrayLike, *, solver: TOV | None = None, throw: bool = True) -> Star:
     """The stable static star of a gravitational mass. Of twins it is the less dense. An array gives a batch."""
     solver, mass = _checked(eos, solver), bounded("mass", mass)
-    star, lightest, heaviest = _of_mass(eos, mass, solver.steps, solver.max_error)
+    fixed = lax.stop_gradient(eos)
+    family = _family(fixed, solver.steps)
+    x, exists = _crossing(fixed, family, lax.stop_gradient(mass), solver.steps)
+    x = _keeping_mass(eos, mass, x, solver.steps) if is_traced(eos, mass) else x
+    star = _stars(eos, family, x, exists, solver)
     if throw and solver.throw and not is_traced(star) and np.any(missing := star.status == Status.UNSTABLE):
         wanted = np.asarray(mass)[np.asarray(missing)][0]
-        if not lightest < heaviest:
+        lightest, heaviest = float(family.lightest.mass), float(family.top.mass)
+        if not (np.any(family.usable) and lightest < heaviest):
             raise SolverError(f"{eos!r} has no stable stars. A polytrope needs gamma above 4/3.")
         raise SolverError(
             f"A mass of {wanted:.8g} is above the maximum, {heaviest:.8g} M☉, of {eos!r}."
@@ -60,8 +68,14 @@ def mass_radius_curve(
 
     They are evenly spaced in the root of the central log-enthalpy. The curve ends sooner if a table does.
     """
-    solver = _checked(eos, solver)
-    stars = _curve(eos, require_count("points", points, 2, 10_000), solver.steps, solver.max_error)
+    solver, points = _checked(eos, solver), require_count("points", points, 2, 10_000)
+    fixed = lax.stop_gradient(eos)
+    family = _family(fixed, solver.steps)
+    light, crosses = _crossing(fixed, family, family.top.mass / 10, solver.steps)
+    ends = (
+        _keeping_ends(eos, family, light, crosses, solver.steps) if is_traced(eos) else (light, family.top.x)
+    )
+    stars = _stars(eos, family, *_spaced(family, *ends, points), solver)
     if throw and solver.throw and not is_traced(stars) and np.all(stars.status == Status.UNSTABLE):
         raise SolverError(f"{eos!r} has no stable stars. A polytrope needs gamma above 4/3.")
     return stars.check() if throw and solver.throw else stars
@@ -96,16 +110,16 @@ class _Family(NamedTuple):
 
     ladder: _Rung
     usable: Array
-    peaked: Array  # whether the last rung is a maximum, and not the end of a table
-
-    @property
-    def lightest(self) -> _Rung:
-        """The first rung on which the mass rises."""
-        return self.ladder.at(jnp.argmax(self.usable & (self.ladder.slope[1:] >= 0)))
+    lightest: _Rung  # the first from which the mass rises
+    top: _Rung
+    peaked: Array  # whether the top is a maximum, and not the end of a table
+    valid: Array
 
 
+@functools.partial(jax.jit, static_argnames="steps")
 def _family(eos: AbstractEOS, steps: int) -> _Family:
-    lowest, highest = eos.barotrope().peak_range
+    matter = eos.barotrope()
+    lowest, highest = matter.peak_range
     ladder = jax.vmap(lambda x: _rung(eos, x, steps))(jnp.log(highest) + _RUNGS)
     below, above = ladder.at(np.s_[:-1]), ladder.at(np.s_[1:])
     dense = above.x > jnp.log(lowest)
@@ -125,7 +139,8 @@ def _family(eos: AbstractEOS, steps: int) -> _Family:
     falls = ~dense & ~(above.slope > 0)
     usable = jnp.arange(falls.size) > jnp.where(falls, jnp.arange(falls.size), -1).max()
     dilute_unstable = (lowest == 0) & ~(ladder.slope[0] > 0)
-    return _Family(ladder, usable & ~dilute_unstable, peaked & ~dilute_unstable)
+    lightest = ladder.at(jnp.argmax(usable & (below.slope > 0)))
+    return _Family(ladder, usable & ~dilute_unstable, lightest, top, peaked & ~dilute_unstable, matter.valid)
 
 
 def _refine(
@@ -154,71 +169,62 @@ def _refine(
     return found._replace(x=jnp.where(count < _MAX_REFINEMENTS, found.x, np.nan))
 
 
+@functools.partial(jax.jit, static_argnames="steps")
 def _crossing(eos: AbstractEOS, family: _Family, mass: Array, steps: int) -> tuple[Array, Array]:
-    """Where the mass first rises through a value, and whether it does."""
+    """Where the mass first rises through each value, or else the lightest rung; and whether it does."""
     below, above = family.ladder.at(np.s_[:-1]), family.ladder.at(np.s_[1:])
-    crosses = family.usable & (below.mass <= mass) & (mass <= above.mass * (1 + 1e-13)) & (below.x < above.x)
-    i, exists = jnp.argmax(crosses), crosses.any()
-    found = _refine(
-        lambda x: _rung(eos, x, steps), lambda rung: rung.mass - mass, below.at(i), above.at(i), exists
-    )
-    return found.x, exists
+
+    def one(mass: Array) -> tuple[Array, Array]:
+        between = (below.mass <= mass) & (mass <= above.mass * (1 + 1e-13))
+        crosses = family.usable & between & (below.x < above.x)
+        i, exists = jnp.argmax(crosses), crosses.any()
+        found = _refine(
+            lambda x: _rung(eos, x, steps), lambda rung: rung.mass - mass, below.at(i), above.at(i), exists
+        )
+        return jnp.where(exists, found.x, family.lightest.x), exists
+
+    return jnp.vectorize(one)(mass)
 
 
 def _implicit(condition: Callable[[Array], Array], found: Array) -> Array:
-    """`found`, with the derivatives that keep `condition` at zero."""
+    """`found`, with the derivatives that keep each entry of `condition` at zero."""
     return lax.custom_root(condition, found, lambda _, x: x, lambda linear, y: y / linear(jnp.ones_like(y)))
 
 
-def _star(eos: AbstractEOS, x: Array, exists: Array, steps: int, max_error: float) -> Star:
-    failures = [~eos.barotrope().valid, ~exists, jnp.isnan(x)]
-    codes = [Status.INVALID_INPUT.value, Status.UNSTABLE.value, Status.NOT_CONVERGED.value]
-    return of_enthalpy(eos, jnp.exp(x), steps, max_error, jnp.select(failures, codes))
+@functools.partial(jax.jit, static_argnames="steps")
+def _keeping_mass(eos: AbstractEOS, mass: Array, found: Array, steps: int) -> Array:
+    weigh = jnp.vectorize(lambda x: structure.total_mass(eos.barotrope(), jnp.exp(x), steps))
+    return _implicit(lambda x: weigh(x) - mass, found)
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "max_error"))
-def _heaviest(eos: AbstractEOS, steps: int, max_error: float) -> Star:
-    family = _family(lax.stop_gradient(eos), steps)
-    x = _implicit(lambda x: _rung(eos, x, steps).slope, family.ladder.x[-1])
-    return _star(eos, x, family.peaked, steps, max_error)
+@functools.partial(jax.jit, static_argnames="steps")
+def _keeping_top(eos: AbstractEOS, family: _Family, steps: int) -> Array:
+    """x at the maximum, or else at the end of the table."""
+    end = jnp.log(eos.barotrope().peak_range[1])
+    return _implicit(lambda x: jnp.where(family.peaked, _rung(eos, x, steps).slope, x - end), family.top.x)
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "max_error"))
-def _of_mass(eos: AbstractEOS, mass: Array, steps: int, max_error: float) -> tuple[Star, Array, Array]:
-    fixed = lax.stop_gradient(eos)
-    family = _family(fixed, steps)
-
-    def one(mass: Array) -> Star:
-        found, exists = _crossing(fixed, family, lax.stop_gradient(mass), steps)
-        x = _implicit(lambda x: structure.total_mass(eos.barotrope(), jnp.exp(x), steps) - mass, found)
-        return _star(eos, x, exists, steps, max_error)
-
-    for _ in mass.shape:
-        one = jax.vmap(one)
-    heaviest = jnp.where(family.usable.any(), family.ladder.mass[-1], np.nan)
-    return one(mass), family.lightest.mass, heaviest
+@functools.partial(jax.jit, static_argnames="steps")
+def _keeping_ends(eos: AbstractEOS, family: _Family, light: Array, crosses: Array, steps: int) -> tuple:
+    top = _keeping_top(eos, family, steps)
+    mass = structure.total_mass(eos.barotrope(), jnp.exp(top), steps) / 10
+    end = jnp.log(eos.barotrope().peak_range[1])  # the rungs move with it
+    rung = light + (end - lax.stop_gradient(end))
+    return jnp.where(crosses, _keeping_mass(eos, mass, light, steps), rung), top
 
 
-@functools.partial(jax.jit, static_argnames=("points", "steps", "max_error"))
-def _curve(eos: AbstractEOS, points: int, steps: int, max_error: float) -> Star:
-    fixed = lax.stop_gradient(eos)
-    family = _family(fixed, steps)
-    top = family.ladder.at(-1)
-    light, crosses = _crossing(fixed, family, top.mass / 10, steps)
-    highest = jnp.log(eos.barotrope().peak_range[1])
+@functools.partial(jax.jit, static_argnames="points")
+def _spaced(family: _Family, light: Array, top: Array, points: int) -> tuple[Array, Array]:
+    low, high = jnp.exp(light / 2), jnp.exp(top / 2)
+    return 2 * jnp.log(low + (high - low) * np.linspace(0, 1, points)), family.usable.any() & (low < high)
 
-    def conditions(ends: Array) -> Array:
-        low, high = (jax.vmap(lambda x: _rung(eos, x, steps))(ends).at(i) for i in (0, 1))
-        start = jnp.where(crosses, low.mass - high.mass / 10, low.x - highest - offset)
-        return jnp.stack([start, jnp.where(family.peaked, high.slope, high.x - highest)])
 
-    def solve(linear: Callable[[Array], Array], y: Array) -> Array:
-        (a, c), (b, d) = jax.vmap(linear)(jnp.eye(2))
-        return jnp.stack([d * y[0] - b * y[1], a * y[1] - c * y[0]]) / (a * d - b * c)
+@jax.jit
+def _verdict(x: Array, exists: Array, valid: Array) -> tuple[Array, Array]:
+    failure = jnp.where(jnp.isnan(x), Status.NOT_CONVERGED.value, 0)
+    failure = jnp.where(valid, jnp.where(exists, failure, Status.UNSTABLE.value), Status.INVALID_INPUT.value)
+    return jnp.exp(x), failure.astype(jnp.int32)
 
-    found = jnp.stack([jnp.where(crosses, light, family.lightest.x), top.x])
-    offset = found[0] - lax.stop_gradient(highest)
-    low, high = jnp.exp(lax.custom_root(conditions, found, lambda _, x: x, solve) / 2)
-    levels = 2 * jnp.log(low + (high - low) * np.linspace(0, 1, points))
-    exists = family.usable.any() & (found[0] < found[1])
-    return jax.vmap(lambda x: _star(eos, x, exists, steps, max_error))(levels)
+
+def _stars(eos: AbstractEOS, family: _Family, x: Array, exists: Array, solver: TOV) -> Star:
+    return solve(eos, *_verdict(x, exists, family.valid), solver.steps, solver.max_error)

@@ -29,7 +29,11 @@ def root(square: Array) -> Array:
 
 def hermite(nodes: Array, values: Array, slopes: Array, x: Array) -> Array:
     """The cubic through the values and slopes at the two nodes around x. Leading axes are kept."""
-    i = interval(nodes[1:-1], x)
+    return hermite_in(interval(nodes[1:-1], x), nodes, values, slopes, x)
+
+
+def hermite_in(i: Array, nodes: Array, values: Array, slopes: Array, x: Array) -> Array:
+    """`hermite`, where x is known to lie between nodes i and i + 1."""
     width = nodes[i + 1] - nodes[i]
     t, rise = (x - nodes[i]) / width, values[..., i + 1] - values[..., i]
     bend = (1 - t) * (width * slopes[..., i] - rise) - t * (width * slopes[..., i + 1] - rise)
@@ -52,7 +56,7 @@ def cubic(table: Float[Array, " n"], position: Array, wanted: Bool[Array, "..."]
     return t * (t - 1) * ((t + 1) * d - (t - 2) * a) / 6 + (t + 1) * (t - 2) * ((t - 1) * b - t * c) / 2
 
 
-def bilinear(table: Float[Array, "rows columns"], row: Array, column: Array, wanted: Array) -> Array:
+def bilinear(table: Float[Array, "rows columns"], row: Array, column: Array, wanted: Array | bool) -> Array:
     """Linear interpolation between fractional indices."""
     rows, columns = table.shape
     i, j = jnp.clip(row.astype(jnp.int32), 0, rows - 2), jnp.clip(column.astype(jnp.int32), 0, columns - 2)

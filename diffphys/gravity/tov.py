@@ -35,24 +35,26 @@ class TOV(eqx.Module):
     def __call__(self, eos: AbstractEOS, central_density: ArrayLike) -> Star:
         """The star of a central rest-mass density, stable or not. An array of densities gives a batch."""
         require_eos(eos)
-        star = _of_density(eos, bounded("central_density", central_density), self.steps, self.max_error)
+        central, failure = _centre(eos, bounded("central_density", central_density))
+        star = solve(eos, central, failure, self.steps, self.max_error)
         return star.check() if self.throw else star
 
 
+@jax.jit
+def _centre(eos: AbstractEOS, density: Array) -> tuple[Array, Array]:
+    return eos.barotrope().log_enthalpy(density), jnp.zeros(density.shape, jnp.int32)
+
+
 @functools.partial(jax.jit, static_argnames=("steps", "max_error"))
-def _of_density(eos: AbstractEOS, density: Array, steps: int, max_error: float) -> Star:
-    def one(density: Array) -> Star:
-        return of_enthalpy(eos, eos.barotrope().log_enthalpy(density), steps, max_error)
-
-    for _ in density.shape:
+def solve(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_error: float) -> Star:
+    """The stars of some central log-enthalpies. `failure` is the status of the search that found each."""
+    one = functools.partial(_star, eos, steps=steps, max_error=max_error)
+    for _ in central.shape:
         one = jax.vmap(one)
-    return one(density)
+    return one(central, failure)
 
 
-def of_enthalpy(
-    eos: AbstractEOS, central: Array, steps: int, max_error: float, failure: ArrayLike = Status.OK.value
-) -> Star:
-    """The star of a central log-enthalpy. `failure` is the status of the search that found it."""
+def _star(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_error: float) -> Star:
     matter = eos.barotrope()
     shells, growth = structure.integrate(matter, central, steps), np.exp(structure.mesh(steps))
     h, r_sq = central / (1 + growth), shells.spread * central * (growth / (1 + growth))
@@ -67,7 +69,7 @@ def of_enthalpy(
     surface_term = 4 * np.pi * matter.surface_pressure / edge.mass
     error = jnp.abs(surface_lapse * edge.tolman_mass / edge.mass - surface_term - 1) + h[-1] / compactness
     status = jnp.select(
-        [jnp.asarray(failure) != 0, ~matter.covers(central), ~((error <= max_error) & jnp.isfinite(love))],
+        [failure != 0, ~matter.covers(central), ~((error <= max_error) & jnp.isfinite(love))],
         [failure, Status.INVALID_INPUT.value, Status.UNRESOLVED.value],
     ).astype(jnp.int32)
 

@@ -1,0 +1,197 @@
+"""A rotating star: its global numbers, and its matter and metric at any point."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ..core import AbstractResult, Status, is_traced, nan_where
+from . import sampling, units
+from .eos import AbstractEOS, FluidState
+from .equilibrium import Fluid, Scales, fluid
+from .meridian import Meridian, harmonics, meridian
+from .star import Star, require_one
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Fields are tabulated uniformly in ϖ/(ϖ + |z|), with ϖ the distance from the axis, before they go onto a grid.
+_SLANTS = np.linspace(0, 1, 257)
+_MU = (1 - _SLANTS) / np.hypot(_SLANTS, 1 - _SLANTS)
+
+
+class Spacetime(eqx.Module):
+    """The solution as the solver holds it."""
+
+    coefficients: Float[Array, "3 radii modes"]
+    scales: Scales
+    shear: Float[Array, ""] | None
+    cells: int = eqx.field(static=True)
+
+    @property
+    def grid(self) -> Meridian:
+        return meridian(self.cells, self.coefficients.shape[-1])
+
+    def tabulated(self) -> Float[Array, "3 radii slants"]:
+        return self.coefficients @ harmonics(self.grid.modes, _MU)[0]
+
+
+class RotatingStar(AbstractResult):
+    """A star that turns about z, in units of G = c = M☉ = 1.
+
+    Attributes:
+        mass: The ADM mass.
+        radius: Circumferential, at the equator. `coordinate_radius` is isotropic.
+        omega: The angular velocity on the axis.
+        kepler_omega: That of an orbit at the equator. Mass is shed when `equatorial_omega` reaches it.
+        moment_of_inertia: J/`omega`.
+        t_over_w: The kinetic energy of rotation over the gravitational binding energy.
+        error: An estimate of the relative error, from the virial identity and the highest modes.
+        residual: The relative change of the fields in the last iteration.
+    """
+
+    mass: Float[Array, ""]
+    baryon_mass: Float[Array, ""]
+    radius: Float[Array, ""]
+    coordinate_radius: Float[Array, ""]
+    axis_ratio: Float[Array, ""]
+    omega: Float[Array, ""]
+    equatorial_omega: Float[Array, ""]
+    kepler_omega: Float[Array, ""]
+    angular_momentum: Float[Array, ""]
+    moment_of_inertia: Float[Array, ""]
+    t_over_w: Float[Array, ""]
+    central_density: Float[Array, ""]
+    central_lapse: Float[Array, ""]
+    central_conformal_factor: Float[Array, ""]
+    error: Float[Array, ""]
+    residual: Float[Array, ""]
+    iterations: Int[Array, ""]
+    status: Int[Array, ""]
+    eos: AbstractEOS
+    spacetime: Spacetime
+
+    advice: ClassVar = {
+        Status.INVALID_INPUT: Star.advice[Status.INVALID_INPUT]
+        + " The axis ratio must be above 0 and at most 1, the rate not negative, and j_law positive.",
+        Status.NOT_CONVERGED: (
+            "The iteration did not converge. There may be no equilibrium so flat or so fast at this central "
+            "density: spin the star more slowly, or raise max_iterations."
+        ),
+        Status.UNSTABLE: (
+            "The star is past mass shedding: its equator would turn faster than an orbit. Raise axis_ratio, "
+            "lower the rate, or raise the central density."
+        ),
+        Status.UNRESOLVED: "The star is not resolved: raise cells, and modes too if it is very flat.",
+    }
+
+    @property
+    def radius_km(self) -> Float[Array, ""]:
+        return self.radius / units.KM
+
+    @property
+    def frequency_hz(self) -> Float[Array, ""]:
+        """Turns a second on the axis."""
+        return self.omega / (2 * np.pi * units.HZ)
+
+    def density(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Float[Array, "..."]:
+        """The rest-mass density at isotropic coordinates that broadcast."""
+        require_one(self)
+        return _density(self, *sampling.coordinates(x, y, z))
+
+    def sources(
+        self, x: ArrayLike, y: ArrayLike, z: ArrayLike
+    ) -> tuple[Array, Array, tuple[Array, Array, Array]]:
+        """φ⁶ times the energy density E, the stress S and the momentum density Sᵢ of a normal observer."""
+        require_one(self)
+        return _sources(self, *sampling.coordinates(x, y, z))
+
+    def metric(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[Array, Array, Array]:
+        """The conformal factor, the lapse and the rate ω of frame dragging. The shift is −ω(−y, x, 0)."""
+        require_one(self)
+        return _metric(self, *sampling.coordinates(x, y, z))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The density in a plane through the axis."""
+        from .star_plots import plot_meridian
+
+        return plot_meridian(self, ax)
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "RotatingStar(traced)"
+        if self.status.ndim or not self.ok:
+            return f"RotatingStar{list(self.status.shape) or ''}: {self.message}"
+        shear, omega = self.spacetime.shear, float(self.omega)
+        law = "uniformly" if shear is None else f"by the j-law with A = {float(shear) ** -0.5:.6g} r_e"
+        return (
+            f"Star of {self.eos!r}, rotating {law}\n"
+            f"  mass {float(self.mass):.6g} M☉, baryon mass {float(self.baryon_mass):.6g} M☉\n"
+            f"  equatorial radius {float(self.radius) / units.KM:.6g} km = {float(self.radius):.6g}, "
+            f"axis ratio {float(self.axis_ratio):.6g}\n"
+            f"  omega {omega:.6g} = {omega / (2 * np.pi * units.HZ):.6g} Hz; the equator turns at "
+            f"{float(self.equatorial_omega) / float(self.kepler_omega):.1%} of its orbital rate\n"
+            f"  angular momentum {float(self.angular_momentum):.6g}, T/|W| {float(self.t_over_w):.5f}\n"
+            f"  central density {float(self.central_density):.6g}, lapse {float(self.central_lapse):.6g}\n"
+            f"  error {float(self.error):.0e}, residual {float(self.residual):.0e} "
+            f"after {int(self.iterations)} iterations"
+        )
+
+
+def _position(star: RotatingStar, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+    """The radius over r_e, and the fractional row and column in the tables."""
+    cylinder, height = sampling.root(x**2 + y**2), z * jnp.sign(z)
+    r, span = sampling.root(x**2 + y**2 + z**2) / star.coordinate_radius, cylinder + height
+    return r, star.spacetime.grid.index(r), (_SLANTS.size - 1) * cylinder / jnp.where(span == 0, 1, span)
+
+
+def _inner_table(star: RotatingStar) -> Fluid:
+    spacetime = star.spacetime
+    grid, values = spacetime.grid, spacetime.tabulated()[:, : spacetime.cells + 1]
+    return fluid(spacetime.scales, spacetime.shear, values, grid.inner_r**2 * (1 - _MU**2))
+
+
+def _matter_at(star: RotatingStar, point: tuple, h: Array, *tables: Array) -> tuple[FluidState, list[Array]]:
+    """H is interpolated, and not the matter itself, which has an edge."""
+    r, row, column = _position(star, *point)
+    h, *others = (sampling.bilinear(table, row, column, ~(r >= 1)) for table in (h, *tables))
+    return star.eos.barotrope().state(h), others
+
+
+@jax.jit
+def _density(star: RotatingStar, x: Array, y: Array, z: Array) -> Array:
+    return nan_where(~star.ok, _matter_at(star, (x, y, z), _inner_table(star).log_enthalpy)[0].density)
+
+
+@jax.jit
+@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+def _sources(
+    star: RotatingStar, x: Array, y: Array, z: Array
+) -> tuple[Array, Array, tuple[Array, Array, Array]]:
+    flow = _inner_table(star)
+    turning = star.omega * flow.phi**4 * (1 + flow.boost) * flow.slip / flow.lapse
+    state, (volume, boost, turning) = _matter_at(
+        star, (x, y, z), flow.log_enthalpy, flow.phi**6, flow.boost, turning
+    )
+    energy, pressure = volume * state.energy_density, volume * state.pressure
+    kinetic, momentum = (energy + pressure) * boost, (energy + pressure) * turning
+    return nan_where(
+        ~star.ok, (energy + kinetic, 3 * pressure + kinetic, (-y * momentum, x * momentum, 0 * momentum))
+    )
+
+
+@jax.jit
+@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+def _metric(star: RotatingStar, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+    # Each field is divided by the power with which it falls, which also carries it beyond the grid.
+    spacetime, (r, row, column) = star.spacetime, _position(star, x, y, z)
+    u, v, w = (
+        sampling.bilinear(table * (1 + spacetime.grid.r[:, None] ** 2) ** (fall / 2), row, column, True)
+        * jax.lax.rsqrt(1 + r**2) ** fall
+        for table, fall in zip(spacetime.tabulated(), (1, 1, 3), strict=True)
+    )
+    phi = 1 + spacetime.scales.strength * u
+    return phi, (1 + spacetime.scales.strength * v) / phi, star.omega * spacetime.scales.dragging_unit * w

@@ -1,0 +1,136 @@
+"""The way along a sequence of stars, from rest to a given axis ratio or a given rate."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from ..core import Status
+from . import anderson
+from .equilibrium import Fields, Model, find_scales, first_guess, holds_together, improved, inner_fluid
+
+_LONGEST_STEP = 0.2  # of the axis ratio: in one iteration, and in one trial of a search for a rate
+_FLATTEST = 0.02
+_MAX_TRIALS = 40
+
+
+class Goal(NamedTuple):
+    """An axis ratio, or else the square of the central rate."""
+
+    axis_ratio: Array | None
+    omega_sq: Array | None
+
+
+class Outcome(NamedTuple):
+    unknowns: Array
+    axis_ratio: Array
+    residual: Array
+    iterations: Array
+    status: Array
+
+
+class _Search(NamedTuple):
+    reached: Outcome  # the last good star
+    omega_sq: Array  # of that star
+    rounder: Array  # the goal lies between these two axis ratios
+    flatter: Array
+    obstacle: Array  # the status at `flatter`
+    trial: Array
+    trials: Array
+    done: Array
+
+
+def spin_up(model: Model, goal: Goal, valid: Array, rtol: float, max_iterations: int) -> Outcome:
+    """Solve at trial axis ratios, each from the last good star, until one meets the goal or none can.
+
+    An axis ratio usually takes one trial. A rate takes a few, by the secant rule: holding the rate itself
+    during the iteration is singular near mass shedding, where the rate stops rising.
+    """
+    grid = model.grid
+
+    def attempt(search: _Search) -> _Search:
+        reached, q = search.reached, search.trial
+
+        def update(x: Array, count: Array) -> Array:
+            fields, ramp = Fields.of(grid, x), reached.axis_ratio - _LONGEST_STEP * (count + 0.5)
+            return improved(model, fields, find_scales(model, fields, jnp.maximum(q, ramp))).ravel()
+
+        point = anderson.iterate(update, reached.unknowns, rtol, max_iterations, mix_below=0.1, damping=0.8)
+        fields = Fields.of(grid, point.x)
+        scales = find_scales(model, fields, q)
+        h = inner_fluid(model, fields, scales).log_enthalpy
+        omega_sq = scales.spin_sq * model.density_unit / scales.strength
+        converged = (point.residual <= rtol) & (scales.spin_sq > -rtol)
+        status = jnp.where(model.matter.covers(h.max() * (1 - 1e-9)), 0, Status.INVALID_INPUT.value)
+        status = jnp.where(holds_together(h), status, Status.UNSTABLE.value)
+        status = jnp.where(converged, status, Status.NOT_CONVERGED.value)
+        good = status == 0
+
+        if goal.axis_ratio is not None:
+            arrived = q == goal.axis_ratio
+            proposal = jnp.maximum(goal.axis_ratio, 2 * q - reached.axis_ratio)
+            rounder, flatter = jnp.where(good, q, search.rounder), jnp.where(good, search.flatter, q)
+            trial = jnp.where(good, proposal, (rounder + q) / 2)
+            blocked = ~good & (converged | (rounder - q < 0.02))
+        else:
+            miss = omega_sq - goal.omega_sq
+            size = goal.omega_sq + model.density_unit * model.central / scales.strength
+            arrived, short = jnp.abs(miss) <= 30 * rtol * size, good & (miss < 0)
+            proposal = q - miss * (q - reached.axis_ratio) / (omega_sq - search.omega_sq)
+            rounder, flatter = jnp.where(short, q, search.rounder), jnp.where(short, search.flatter, q)
+            proposal = jnp.maximum(jnp.where(goal.omega_sq == 0, 1, proposal), rounder - _LONGEST_STEP)
+            trial = jnp.where(
+                good & (proposal > flatter) & (proposal <= rounder), proposal, (rounder + flatter) / 2
+            )
+            blocked = ~good & (rounder - q < jnp.where(converged, 1e-4, 0.01))
+
+        arrived &= good
+        obstacle = jnp.where(good, search.obstacle, status)
+        iterations = reached.iterations + point.iterations
+        here = Outcome(point.x, q, point.residual, iterations, reached.status)
+        reached = jax.tree.map(lambda new, old: jnp.where(good, new, old), here, reached)
+        reached = reached._replace(
+            iterations=iterations, residual=point.residual, status=jnp.where(arrived, 0, obstacle)
+        )
+        done = arrived | blocked | (search.trials + 1 >= _MAX_TRIALS)
+        omega_sq = jnp.where(good, omega_sq, search.omega_sq)
+        return _Search(reached, omega_sq, rounder, flatter, obstacle, trial, search.trials + 1, done)
+
+    one, zero, count = jnp.ones(()), jnp.zeros(()), jnp.zeros((), int)
+    rest = Outcome(
+        jnp.asarray(first_guess(grid).ravel()), one, zero, count, count + Status.INVALID_INPUT.value
+    )
+    first = one * 0.9 if goal.axis_ratio is None else goal.axis_ratio
+    start = _Search(
+        rest, zero, one, one * _FLATTEST, count + Status.NOT_CONVERGED.value, first, count, ~valid
+    )
+    return lax.while_loop(lambda search: ~search.done, attempt, start).reached
+
+
+def with_derivatives(model: Model, fixed: Model, goal: Goal, found: Outcome) -> tuple[Array, Array]:
+    """The unknowns and the axis ratio of `found`, as functions of the model and the goal.
+
+    `fixed` is the model without its derivatives.
+    """
+    grid = model.grid
+
+    def step(x: Array, q: Array) -> tuple[Array, Array]:
+        fields = Fields.of(grid, x)
+        scales = find_scales(model, fields, q)
+        wanted = 0 if goal.omega_sq is None else goal.omega_sq * scales.strength / model.density_unit
+        return improved(model, fields, scales).ravel(), scales.spin_sq - wanted
+
+    if (q := goal.axis_ratio) is not None:
+        return anderson.implicit(lambda x: step(x, q)[0], found.unknowns), q
+
+    fields = Fields.of(grid, found.unknowns)
+    _, slope = jax.jvp(lambda q: find_scales(fixed, fields, q).spin_sq, (found.axis_ratio,), (jnp.ones(()),))
+
+    def joint(state: Array) -> Array:
+        x, excess = step(state[:-1], state[-1])
+        return jnp.append(x, state[-1] - excess / slope)
+
+    state = anderson.implicit(joint, jnp.append(found.unknowns, found.axis_ratio))
+    return state[:-1], state[-1]
