@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from ..core import InputError, SolverError
-from . import bk, rings
+from . import bk, rings, stars
 
 app = typer.Typer(
     help="Differentiable, GPU-fast physics solvers.",
@@ -34,5 +34,5 @@ def _reporting(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (rings.demo, rings.twiss, rings.aperture, rings.match, bk.bk_fit):
+for _command in (rings.demo, rings.twiss, rings.aperture, rings.match, bk.bk_fit, stars.star):
     app.command()(_reporting(_command))

@@ -2,9 +2,11 @@
 
 from . import units
 from .cfc import CFC
+from .eos import AbstractEOS
 from .families import heaviest_star, mass_radius_curve, star_of_mass
 from .formats import read_eos
 from .matter import GridField, Matter
+from .matter_files import read_field
 from .metric import Metric
 from .polytropes import PiecewisePolytrope, Polytrope
 from .rotating import Rotating
@@ -16,6 +18,7 @@ from .tov import TOV
 __all__ = [
     "CFC",
     "TOV",
+    "AbstractEOS",
     "GridField",
     "Matter",
     "Metric",
@@ -29,6 +32,7 @@ __all__ = [
     "heaviest_star",
     "mass_radius_curve",
     "read_eos",
+    "read_field",
     "star_of_mass",
     "units",
 ]

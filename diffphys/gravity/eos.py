@@ -1,4 +1,4 @@
-"""What all equations of state share. Solvers see one as a function of H = ln[(e + P)/ρ], zero at the surface."""
+"""What all equations of state share. Solvers see them as functions of H = ln[(e + P)/ρ]."""
 
 import abc
 from collections.abc import Callable
@@ -13,8 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ..core import InputError, as_float, is_traced, nan_where
 from . import units
 
-# Stars of a lower central density are white dwarfs, or unstable, if the matter has a crust.
-NEUTRON_STAR_DENSITY = 5e13 * units.G_PER_CM3
+WHITE_DWARF_LIMIT = 1e12 * units.G_PER_CM3  # above neutron drip, and so above the centre of any white dwarf
 
 
 class FluidState(NamedTuple):
@@ -35,7 +34,7 @@ class Barotrope(NamedTuple):
         knots: Where steps of an integration should end: the joints, and more where a piece is steep.
         surface_pressure: P as H falls to zero.
         highest: The largest H at which the state is known.
-        peak_range: The values of H between which to look for the heaviest star.
+        search_range: The central H between which to look for stars. The lower is zero if there is no crust.
     """
 
     state_in: Callable[[Array, Array], FluidState]
@@ -44,7 +43,7 @@ class Barotrope(NamedTuple):
     knots: Float[Array, " knots"]
     surface_pressure: ArrayLike
     highest: ArrayLike
-    peak_range: tuple[ArrayLike, ArrayLike]
+    search_range: tuple[ArrayLike, ArrayLike]
     valid: Bool[Array, ""]
 
     def piece(self, log_enthalpy: Array) -> Int[Array, "..."]:

@@ -21,8 +21,9 @@ from .parameters import bounded
 from .star import Star
 from .tov import TOV, solve
 
-_UP = np.linspace(1, 0, 48)
-_RUNGS = -(3.5 * _UP + 20 * _UP**6)  # below the highest x; closest where neutron stars are
+_RUNGS = 48
+_EVEN_SPAN, _WHOLE_SPAN = 7.0, 24.0  # of x: that of the neutron stars, and the most that the ladder covers
+_BLOATED = 0.05  # M/(R·Hc), below which a star is a small core within a white dwarf
 _MAX_REFINEMENTS = 60
 
 
@@ -50,14 +51,13 @@ def star_of_mass(eos: AbstractEOS, mass: ArrayLike, *, solver: TOV | None = None
     star = _stars(eos, family, x, exists, solver)
     if throw and solver.throw and not is_traced(star) and np.any(missing := star.status == Status.UNSTABLE):
         wanted = np.asarray(mass)[np.asarray(missing)][0]
-        lightest, heaviest = float(family.lightest.mass), float(family.top.mass)
+        lightest, heaviest = float(family.ladder.mass[family.first]), float(family.top.mass)
         if not (np.any(family.usable) and lightest < heaviest):
             raise SolverError(f"{eos!r} has no stable stars. A polytrope needs gamma above 4/3.")
-        raise SolverError(
-            f"A mass of {wanted:.8g} is above the maximum, {heaviest:.8g} M☉, of {eos!r}."
-            if wanted > heaviest
-            else f"A mass of {wanted:.8g} is below that of the lightest star, about {lightest:.2g} M☉, of {eos!r}."
+        side = (
+            f"above the maximum, {heaviest:.10g}" if wanted > heaviest else f"below the least, {lightest:.2g}"
         )
+        raise SolverError(f"A mass of {wanted:.10g} is {side} M☉, of the stable stars found for {eos!r}.")
     return star.check() if throw and solver.throw else star
 
 
@@ -92,6 +92,7 @@ class _Rung(NamedTuple):
     x: Array
     mass: Array
     slope: Array  # dM/dx
+    radius: Array
 
     def at(self, i: ArrayLike) -> "_Rung":
         return _Rung(*(column[i] for column in self))
@@ -99,10 +100,19 @@ class _Rung(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _rung(eos: AbstractEOS, x: Array, steps: int) -> _Rung:
-    matter = eos.barotrope()
-    return _Rung(
-        x, *jax.jvp(lambda x: structure.total_mass(matter, jnp.exp(x), steps), (x,), (jnp.ones_like(x),))
-    )
+    weigh = functools.partial(_mass_and_radius, eos, steps=steps)
+    mass, slope, radius = jax.jvp(weigh, (x,), (jnp.ones_like(x),), has_aux=True)
+    return _Rung(x, mass, slope, radius)
+
+
+def _mass_and_radius(eos: AbstractEOS, x: Array, steps: int) -> tuple[Array, Array]:
+    return structure.mass_and_radius(eos.barotrope(), jnp.exp(x), steps)
+
+
+def _levels(eos: AbstractEOS) -> Array:
+    lowest, highest = eos.barotrope().search_range
+    span, down = -jnp.log(lowest / highest + np.exp(-_WHOLE_SPAN)), np.linspace(1, 0, _RUNGS)
+    return jnp.log(highest) - span * down**8 - jnp.minimum(span, _EVEN_SPAN) * (down - down**8)
 
 
 class _Family(NamedTuple):
@@ -110,7 +120,7 @@ class _Family(NamedTuple):
 
     ladder: _Rung
     usable: Array
-    lightest: _Rung  # the first from which the mass rises
+    first: Array  # the first rung from which the mass rises
     top: _Rung
     peaked: Array  # whether the top is a maximum, and not the end of a table
     valid: Array
@@ -118,16 +128,14 @@ class _Family(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _family(eos: AbstractEOS, steps: int) -> _Family:
-    matter = eos.barotrope()
-    lowest, highest = matter.peak_range
-    ladder = jax.vmap(lambda x: _rung(eos, x, steps))(jnp.log(highest) + _RUNGS)
+    matter, ladder = eos.barotrope(), jax.vmap(lambda x: _rung(eos, x, steps))(_levels(eos))
     below, above = ladder.at(np.s_[:-1]), ladder.at(np.s_[1:])
-    dense = above.x > jnp.log(lowest)
+    bloated = ~(below.mass / below.radius > _BLOATED * jnp.exp(below.x))
 
     # Rank the maxima by the cubic between their rungs, since twin branches can be nearly as heavy.
     t, width, rise = np.linspace(0, 1, 17)[:, None], above.x - below.x, above.mass - below.mass
     bend = (1 - t) * (width * below.slope - rise) - t * (width * above.slope - rise)
-    turns = dense & (below.slope > 0) & (above.slope <= 0)
+    turns = ~bloated & (below.slope > 0) & (above.slope <= 0)
     heights = jnp.where(turns, (below.mass + t * (rise + (1 - t) * bend)).max(0), -np.inf)
     i, end = jnp.argmax(heights), ladder.at(-1)
     peaked = turns.any() & ~((end.slope > 0) & (end.mass > heights[i]))
@@ -135,12 +143,13 @@ def _family(eos: AbstractEOS, steps: int) -> _Family:
     top = jax.tree.map(lambda a, b: jnp.where(peaked, a, b), top._replace(slope=0.0), end)
     ladder = jax.tree.map(lambda column, last: jnp.where(ladder.x < top.x, column, last), ladder, top)
 
-    # A fall in mass below the neutron stars parts them from white dwarfs. With one from the start, none is stable.
-    falls = ~dense & ~(above.slope > 0)
+    # Bloated stars are unstable even where their mass rises, until it has fallen to that of the neutron stars.
+    falls = bloated & ~((below.slope > 0) & (above.slope > 0) & (above.mass > below.mass)) & (above.x < top.x)
     usable = jnp.arange(falls.size) > jnp.where(falls, jnp.arange(falls.size), -1).max()
-    dilute_unstable = (lowest == 0) & ~(ladder.slope[0] > 0)
-    lightest = ladder.at(jnp.argmax(usable & (below.slope > 0)))
-    return _Family(ladder, usable & ~dilute_unstable, lightest, top, peaked & ~dilute_unstable, matter.valid)
+    # Without a crust, as for gamma below 4/3, nothing is stable if the most dilute star is not.
+    usable &= (matter.search_range[0] > 0) | (ladder.slope[0] > 0)
+    first = jnp.argmax(usable & (below.slope > 0))
+    return _Family(ladder, usable, first, top, peaked & usable.any(), matter.valid)
 
 
 def _refine(
@@ -181,7 +190,7 @@ def _crossing(eos: AbstractEOS, family: _Family, mass: Array, steps: int) -> tup
         found = _refine(
             lambda x: _rung(eos, x, steps), lambda rung: rung.mass - mass, below.at(i), above.at(i), exists
         )
-        return jnp.where(exists, found.x, family.lightest.x), exists
+        return jnp.where(exists, found.x, family.ladder.x[family.first]), exists
 
     return jnp.vectorize(one)(mass)
 
@@ -193,24 +202,22 @@ def _implicit(condition: Callable[[Array], Array], found: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _keeping_mass(eos: AbstractEOS, mass: Array, found: Array, steps: int) -> Array:
-    weigh = jnp.vectorize(lambda x: structure.total_mass(eos.barotrope(), jnp.exp(x), steps))
+    weigh = jnp.vectorize(lambda x: _mass_and_radius(eos, x, steps)[0])
     return _implicit(lambda x: weigh(x) - mass, found)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _keeping_top(eos: AbstractEOS, family: _Family, steps: int) -> Array:
     """x at the maximum, or else at the end of the table."""
-    end = jnp.log(eos.barotrope().peak_range[1])
+    end = _levels(eos)[-1]
     return _implicit(lambda x: jnp.where(family.peaked, _rung(eos, x, steps).slope, x - end), family.top.x)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _keeping_ends(eos: AbstractEOS, family: _Family, light: Array, crosses: Array, steps: int) -> tuple:
     top = _keeping_top(eos, family, steps)
-    mass = structure.total_mass(eos.barotrope(), jnp.exp(top), steps) / 10
-    end = jnp.log(eos.barotrope().peak_range[1])  # the rungs move with it
-    rung = light + (end - lax.stop_gradient(end))
-    return jnp.where(crosses, _keeping_mass(eos, mass, light, steps), rung), top
+    tenth = _keeping_mass(eos, _mass_and_radius(eos, top, steps)[0] / 10, light, steps)
+    return jnp.where(crosses, tenth, _levels(eos)[family.first]), top
 
 
 @functools.partial(jax.jit, static_argnames="points")

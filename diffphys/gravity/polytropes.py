@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import InputError, is_traced
-from .eos import NEUTRON_STAR_DENSITY, AbstractEOS, Barotrope, FluidState, expm1_over, interval, log1p_over
+from .eos import WHITE_DWARF_LIMIT, AbstractEOS, Barotrope, FluidState, expm1_over, interval, log1p_over
 from .parameters import bounded
 from .units import DYN_PER_CM2, G_PER_CM3
 
@@ -113,7 +113,7 @@ class PiecewisePolytrope(AbstractEOS):
 
         owners = np.repeat(np.arange(5), _STEPS_PER_PIECE)
         fractions = np.concatenate([np.arange(count) / count for count in _STEPS_PER_PIECE])
-        marks = np.array([_CORE_LOG_DENSITIES[1], np.log(NEUTRON_STAR_DENSITY), np.log(1e17 * G_PER_CM3)])
+        marks = np.array([_CORE_LOG_DENSITIES[1], np.log(WHITE_DWARF_LIMIT), np.log(1e17 * G_PER_CM3)])
         levels = at_log_density(jnp.concatenate([log_densities[owners] + fractions * widths[owners], marks]))
         return Barotrope(
             state_in,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where
-from . import sampling, units
+from . import sampling, structure, units
 from .eos import AbstractEOS
 
 if TYPE_CHECKING:
@@ -31,11 +31,12 @@ class Profile(NamedTuple):
 
 
 class Interior(NamedTuple):
-    """H, φ and m/r̄³, and their slopes, against the square of the isotropic radius over that of the surface."""
+    """The solution as the solver holds it: Hc, and three of the unknowns on its mesh."""
 
-    nodes: Float[Array, " nodes"]
-    values: Float[Array, "3 nodes"]
-    slopes: Float[Array, "3 nodes"]
+    central: Float[Array, ""]
+    spread: Float[Array, " nodes"]
+    mass: Float[Array, " nodes"]
+    stretch: Float[Array, " nodes"]
 
 
 class Star(AbstractResult):
@@ -145,11 +146,26 @@ def _vacuum(star: Star, r: Array) -> tuple[Array, Array]:
     return 1 + half, (1 - half) / (1 + half)
 
 
+def _on_nodes(star: Star) -> tuple[Array, Array, Array]:
+    """The square of the isotropic radius over the surface's; H, φ and m/r̄³ there; and their slopes in it."""
+    central, spread, mass, stretch = star.interior
+    h, depth = structure.split(central, structure.mesh(spread.size - 1))
+    _, e, p = (4 * np.pi * x for x in star.eos.barotrope().state(h))
+    r_sq, phi = spread * depth, star.central_conformal_factor * jnp.exp(-stretch / 2)
+    nodes, root = r_sq / (phi**2 * star.coordinate_radius) ** 2, jnp.sqrt(1 - 2 * mass * r_sq)
+    rates = jnp.stack([-(mass + p) / root**2, -phi * mass / (root * (1 + root)), (e - 3 * mass) / r_sq])
+    return nodes, jnp.stack([h, phi, mass]), rates * (r_sq * root / (2 * nodes))
+
+
 @jax.jit
 def _profile(star: Star, r: Array) -> Profile:
     surface = star.coordinate_radius
     inside = jnp.abs(r) < surface
-    h, phi, mean = sampling.hermite(*star.interior, jnp.where(inside, (r / surface) ** 2, 1))
+    nodes, values, slopes = _on_nodes(star)
+    wanted = jnp.where(inside, (r / surface) ** 2, 0)
+    within = jnp.where(wanted < nodes[0], nodes[0], wanted)  # H and φ are linear from there to the centre
+    h, phi, mean = sampling.hermite(nodes, values, slopes, within)
+    h, phi = h + slopes[0, 0] * (wanted - within), phi + slopes[1, 0] * (wanted - within)
     outer_phi, lapse = _vacuum(star, jnp.where(inside, surface, jnp.abs(r)))
     h, phi = jnp.where(inside, h, 0), jnp.where(inside, phi, outer_phi)
     areal = jnp.abs(r) * phi**2

@@ -6,7 +6,6 @@ the centre, and any power of the depth at the surface, into exponentials, so tha
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,7 +14,7 @@ from jaxtyping import Array, Float
 from .eos import Barotrope, FluidState
 
 CENTRE, SURFACE = -12.0, 25.0  # the range of σ; what lies beyond changes a star by 1e-10
-_CROWDING = 3.0  # steps are shortest within this range of σ about zero
+_MIDDLE, _CROWDING = 2.0, 3.0  # steps are shortest within this distance of that σ
 
 # The seven-stage Runge-Kutta rule of order six of Butcher (1964). The last row gives the step.
 _TABLEAU = np.array(
@@ -30,6 +29,7 @@ _TABLEAU = np.array(
         [11 / 120, 0, 27 / 40, 27 / 40, -4 / 15, -4 / 15, 11 / 120],
     ]
 )
+_LATER_WEIGHTS = np.array([_TABLEAU[np.minimum(np.arange(7) + i + 1, 7), i] for i in range(7)])
 
 
 class Shell(NamedTuple):
@@ -40,8 +40,9 @@ class Shell(NamedTuple):
         mass: m/r³, and likewise `baryon_mass` and `tolman_mass`, the integral of (e + 3P)·exp(−H).
         stretch: 2 ln(φc/φ).
         dragging: r ϖ′/ϖ, with ϖ the rate of a slow rotation relative to the local frame (Hartle 1967).
-        tide: r H₂′/H₂ of the quadrupole (Hinderer 2008), less e/(m/4πr³ + P). The difference is continuous
-            at a jump in density, and its equation needs no speed of sound.
+        tide: r H₂′/H₂ of the quadrupole (Hinderer 2008), less its value for the growing solution in vacuum,
+            so that a small Love number does not cancel, and less e/(m/4πr³ + P), so that it is continuous at a
+            jump in density and its equation needs no speed of sound.
     """
 
     spread: Array
@@ -54,7 +55,13 @@ class Shell(NamedTuple):
 
 
 def mesh(steps: int) -> Float[np.ndarray, " nodes"]:
-    return _CROWDING * np.sinh(np.linspace(*np.arcsinh(np.array([CENTRE, SURFACE]) / _CROWDING), steps + 1))
+    ends = np.arcsinh((np.array([CENTRE, SURFACE]) - _MIDDLE) / _CROWDING)
+    return np.array([CENTRE, *(_MIDDLE + _CROWDING * np.sinh(np.linspace(*ends, steps + 1)[1:-1])), SURFACE])
+
+
+def split(central: Array, sigma: float | np.ndarray) -> tuple[Array, Array]:
+    """H and Hc − H at σ."""
+    return central / (1 + np.exp(sigma)), central / (1 + np.exp(-sigma))
 
 
 def integrate(matter: Barotrope, central: Array, steps: int) -> Shell:
@@ -65,12 +72,13 @@ def integrate(matter: Barotrope, central: Array, steps: int) -> Shell:
     return Shell(*_march(matter, central, sigma, start)[nodes].T)
 
 
-def total_mass(matter: Barotrope, central: Array, steps: int) -> Array:
-    """The mass alone, which needs only the first two unknowns."""
+def mass_and_radius(matter: Barotrope, central: Array, steps: int) -> tuple[Array, Array]:
+    """These need only the first two unknowns."""
     sigma, _ = _with_knots(matter, central, mesh(steps))
     start = jnp.stack(_near_centre(matter.state(central), central)[:2])
     spread, mass = _march(matter, central, sigma, start)[-1]
-    return mass * (spread * central * jax.nn.sigmoid(SURFACE)) ** 1.5
+    radius = jnp.sqrt(spread * split(central, SURFACE)[1])
+    return mass * radius**3, radius
 
 
 def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Array, Array]:
@@ -84,19 +92,19 @@ def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Ar
     knots = jnp.where(reached, matter.knots, central / 2)
     extra = jnp.where(reached, jnp.clip(jnp.log((central - knots) / knots), CENTRE, SURFACE), CENTRE)
     sigma = jnp.sort(jnp.concatenate([base, extra]))
-    return sigma, jnp.searchsorted(sigma, base)
+    return sigma, np.arange(base.size) + (extra < base[:, None]).sum(1)
 
 
 def _near_centre(centre: FluidState, central: Array) -> Shell:
     rho, e, p = (4 * np.pi * x for x in centre)
     spread = 2 / (e / 3 + p)
-    r_sq = spread * central * jax.nn.sigmoid(CENTRE)
+    r_sq = spread * split(central, CENTRE)[1]
     tolman = (e / 3 + p) * jnp.exp(-central)
-    return Shell(spread, e / 3, rho / 3, tolman, e * r_sq / 6, 0.8 * (e + p) * r_sq, 2 - e / (e / 3 + p))
+    return Shell(spread, e / 3, rho / 3, tolman, e * r_sq / 6, 0.8 * (e + p) * r_sq, -e / (e / 3 + p))
 
 
 def _march(matter: Barotrope, central: Array, sigma: Array, start: Array) -> Float[Array, "nodes unknowns"]:
-    pieces = matter.piece(central * jax.nn.sigmoid(-(sigma[1:] + sigma[:-1]) / 2))
+    pieces = matter.piece(central / (1 + jnp.exp((sigma[1:] + sigma[:-1]) / 2)))
 
     def step(y: Array, where: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         left, width, piece = where
@@ -117,9 +125,6 @@ def _march(matter: Barotrope, central: Array, sigma: Array, start: Array) -> Flo
     return jnp.concatenate([start[None], lax.scan(step, start, (sigma[:-1], jnp.diff(sigma), pieces))[1]])
 
 
-_LATER_WEIGHTS = np.array([_TABLEAU[np.minimum(np.arange(7) + i + 1, 7), i] for i in range(7)])
-
-
 def _slope(y: Array, density: Array, energy: Array, pressure: Array, height: Array, depth: Array) -> Array:
     """dy/dσ, where `depth` is Hc − H. Each unknown's rate in ln r is multiplied by d ln r/dσ."""
     rho, e, p = 4 * np.pi * density, 4 * np.pi * energy, 4 * np.pi * pressure
@@ -130,8 +135,9 @@ def _slope(y: Array, density: Array, energy: Array, pressure: Array, height: Arr
     rates = [spread * (2 * pace - height), pace * (e - 3 * mass)]
     if y.size > 2:
         shell, root, gravity, g = Shell(*y), jnp.sqrt(f), r_sq * pull / f, e / pull
-        w, tide = shell.dragging, shell.tide + g
-        restoring = (6 - tide * (1 + r_sq * (p - e)) - r_sq * (5 * e + 9 * p)) / f - tide**2 + 4 * gravity**2
+        w, excess, growing = shell.dragging, shell.tide + g, 1 + 1 / f
+        forcing = (growing + excess) * (e - p) - 5 * e - 9 * p + (4 * p * r_sq * (mass + pull) - 2 * e) / f
+        restoring = r_sq * forcing / f - excess * (excess + 2 * growing + 1 / f)
         rates += [
             pace * (rho / root - 3 * shell.baryon_mass),
             pace * ((e + 3 * p) * rho / ((e + p) * root) - 3 * shell.tolman_mass),
@@ -152,6 +158,4 @@ def love_number(compactness: Array, tide: Array) -> Array:
     z = (compactness / rest) ** 2
     kernel = 1 / (1 - z * s**2)
     series, slope = (2.5 * weights * s**4 * kernel**3).sum(), (7.5 * weights * s**6 * kernel**4).sum()
-    growing = 2 * rest / (1 - 2 * compactness)
-    decaying = growing - (5 + 2 * z * slope / series) / rest
-    return -(rest**5) * (tide - growing) / (2 * series * (tide - decaying))
+    return -(rest**6) * tide / (2 * (series * (5 + rest * tide) + 2 * z * slope))

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..core import InputError, as_float, is_traced
-from .eos import NEUTRON_STAR_DENSITY, AbstractEOS, Barotrope, FluidState, expm1_over, interval, log1p_over
+from .eos import WHITE_DWARF_LIMIT, AbstractEOS, Barotrope, FluidState, expm1_over, interval, log1p_over
 from .units import G_PER_CM3
 
 MAX_ROWS = 20_000
@@ -80,8 +80,8 @@ class TabulatedEOS(AbstractEOS):
             x = lax.fori_loop(0, 6, newton, widths[i] * target / (log_densities[i + 1] - log_densities[i]))
             return level + climb(k, v, x)
 
-        crusted = (e[0] < NEUTRON_STAR_DENSITY) & (e[-1] > 4 * NEUTRON_STAR_DENSITY)
-        lowest = jnp.where(crusted, levels[jnp.argmax(e > NEUTRON_STAR_DENSITY) - 1], 0)
+        crusted = (e[0] < WHITE_DWARF_LIMIT) & (e[-1] > 100 * WHITE_DWARF_LIMIT)
+        lowest = jnp.where(crusted, levels[jnp.argmax(e > WHITE_DWARF_LIMIT) - 1], 0)
         valid = (p[0] > 0) & (e[0] > 0) & (widths > 0).all() & (growth > 0).all() & jnp.isfinite(levels[-1])
         joints = levels[1:-1]
         return Barotrope(

@@ -14,6 +14,8 @@ from .eos import AbstractEOS, require_eos
 from .parameters import bounded, tolerance
 from .star import Interior, Star
 
+_TOLMAN_SAFETY = 100  # Λ, the least accurate number, errs by about this multiple of Tolman's mass
+
 
 class TOV(eqx.Module):
     """Static stars in general relativity (Tolman 1939; Oppenheimer and Volkoff 1939).
@@ -27,8 +29,8 @@ class TOV(eqx.Module):
     max_error: float = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
 
-    def __init__(self, steps: int = 128, *, max_error: float = 1e-6, throw: bool = True) -> None:
-        self.steps = require_count("steps", steps, 16, 100_000)
+    def __init__(self, steps: int = 192, *, max_error: float = 1e-5, throw: bool = True) -> None:
+        self.steps = require_count("steps", steps, 16, 20_000)
         self.max_error = tolerance("max_error", max_error)
         self.throw = bool(throw)
 
@@ -56,41 +58,23 @@ def solve(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_erro
 
 def _star(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_error: float) -> Star:
     matter = eos.barotrope()
-    shells, growth = structure.integrate(matter, central, steps), np.exp(structure.mesh(steps))
-    h, r_sq = central / (1 + growth), shells.spread * central * (growth / (1 + growth))
-    edge = structure.Shell(*(unknown[-1] for unknown in shells))
-    radius, compactness = jnp.sqrt(r_sq[-1]), edge.mass * r_sq[-1]
+    shells = structure.integrate(matter, central, steps)
+    edge, (h, depth) = (
+        structure.Shell(*(unknown[-1] for unknown in shells)),
+        structure.split(central, structure.SURFACE),
+    )
+    radius, compactness = jnp.sqrt(edge.spread * depth), edge.mass * edge.spread * depth
     mass, surface_lapse = compactness * radius, jnp.sqrt(1 - 2 * compactness)
     surface_phi = 2 / (1 + surface_lapse)
-    central_phi = surface_phi * jnp.exp(edge.stretch / 2)
     love = structure.love_number(compactness, edge.tide)
 
     # Tolman's integral misses the pressure on the surface of a table. The last node lies just within the star.
     surface_term = 4 * np.pi * matter.surface_pressure / edge.mass
-    error = jnp.abs(surface_lapse * edge.tolman_mass / edge.mass - surface_term - 1) + h[-1] / compactness
-    status = jnp.select(
-        [failure != 0, ~matter.covers(central), ~((error <= max_error) & jnp.isfinite(love))],
-        [failure, Status.INVALID_INPUT.value, Status.UNRESOLVED.value],
-    ).astype(jnp.int32)
-
-    # The first node lies so near the centre that the same slopes serve there.
-    state = matter.state(jnp.concatenate([central[None], h]))
-    e, p = 4 * np.pi * state.energy_density, 4 * np.pi * state.pressure[1:]
-    phi, root = central_phi * jnp.exp(-shells.stretch / 2), jnp.sqrt(1 - 2 * shells.mass * r_sq)
-    nodes = r_sq / phi**4 / (r_sq[-1] / phi[-1] ** 4)
-    rates = [
-        -(shells.mass + p) / root**2,
-        -phi * shells.mass / (root * (1 + root)),
-        (e[1:] - 3 * shells.mass) / r_sq,
-    ]
-    slopes = jnp.stack(rates) * (r_sq * root / (2 * nodes))
-    values = jnp.stack([h, phi, shells.mass])
-    interior = Interior(
-        jnp.concatenate([jnp.zeros(1), nodes]),
-        jnp.concatenate([jnp.stack([central, central_phi, e[0] / 3])[:, None], values], axis=1),
-        jnp.concatenate([slopes[:, :1], slopes], axis=1),
-    )
-
+    tolman = surface_lapse * edge.tolman_mass / edge.mass - surface_term
+    error = jax.lax.stop_gradient(_TOLMAN_SAFETY * jnp.abs(tolman - 1) + 5 * h / compactness)
+    status = jnp.where((error <= max_error) & jnp.isfinite(love), 0, Status.UNRESOLVED.value)
+    status = jnp.where(matter.covers(central), status, Status.INVALID_INPUT.value)
+    status = jnp.where(failure == 0, status, failure).astype(jnp.int32)
     numbers = {
         "mass": mass,
         "baryon_mass": edge.baryon_mass * radius**3,
@@ -99,9 +83,9 @@ def _star(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_erro
         "love_number": love,
         "tidal_deformability": 2 / 3 * love / compactness**5,
         "moment_of_inertia": radius**3 * edge.dragging / (6 + 2 * edge.dragging),
-        "central_density": state.density[0],
+        "central_density": matter.state(central).density,
         "central_lapse": surface_lapse * jnp.exp(-central),
-        "central_conformal_factor": central_phi,
-        "interior": interior,
+        "central_conformal_factor": surface_phi * jnp.exp(edge.stretch / 2),
+        "interior": Interior(central, shells.spread, shells.mass, shells.stretch),
     }
     return Star(**nan_where(status != 0, numbers), error=error, status=status, eos=eos)

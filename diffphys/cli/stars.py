@@ -1,0 +1,114 @@
+"""The command that tabulates the static stars of an equation of state."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Argument, Option, echo
+
+from .. import gravity
+from ..core import InputError
+from ..gravity import units
+from .rings import _check_outputs
+
+# The piecewise polytropes that Read et al. (2009) fitted to these models.
+_FITS = {
+    "sly": (34.384, 3.005, 2.988, 2.851),
+    "apr4": (34.269, 2.830, 3.445, 3.348),
+    "h4": (34.669, 2.909, 2.246, 2.144),
+}
+_FORMS = {"polytrope": (gravity.Polytrope, 2), "piecewise": (gravity.PiecewisePolytrope, 4)}
+_CHOICES = (
+    "a table (RNS, LALSuite, or a CompOSE folder); sly, apr4 or h4; polytrope:K,GAMMA; "
+    "or piecewise:LOG_P1,GAMMA1,GAMMA2,GAMMA3"
+)
+_CANONICAL_MASS = 1.4
+
+
+def star(
+    eos: Annotated[str, Argument(help=f"The equation of state: {_CHOICES}.")],
+    points: Annotated[int, Option(min=2, max=10_000, help="The number of stars in the table.")] = 30,
+    mass: Annotated[
+        float | None, Option(help="Describe the star of this mass in M☉. The default is 1.4, if it exists.")
+    ] = None,
+    plot: Annotated[Path, Option(help="Save the mass-radius curve here (.png, .pdf, .svg).")] = Path(
+        "mass_radius.png"
+    ),
+    table: Annotated[Path | None, Option(help="Save the table here, as CSV.")] = None,
+) -> None:
+    """Print and plot the masses and radii of static neutron stars, up to the heaviest."""
+    for source in (
+        Path(eos),
+        *(Path(eos, parent, f"eos.{end}") for parent in ("", "..") for end in ("nb", "thermo")),
+    ):
+        _check_outputs(source, plot, table)
+    if table and table.resolve() == plot.resolve():
+        raise InputError("--table and --plot name the same file.")
+    matter = _chosen(eos)
+    asked = None if mass is None else gravity.star_of_mass(matter, mass)
+    stars = gravity.mass_radius_curve(matter, points)
+    columns = {
+        "density_g_cm3": np.asarray(stars.central_density) / units.G_PER_CM3,
+        "mass": stars.mass,
+        "baryon_mass": stars.baryon_mass,
+        "radius_km": np.asarray(stars.radius) / units.KM,
+        "deformability": stars.tidal_deformability,
+        "inertia_g_cm2": np.asarray(stars.moment_of_inertia) / (units.G_PER_CM3 * (units.KM / 1e5) ** 5),
+        "sound_speed_sq": matter.sound_speed_sq(stars.central_density),
+    }
+    rows = np.array(list(columns.values())).T
+    echo(f"{matter!r}\nMasses are in M☉. The rest-mass density and the speed of sound are central.\n")
+    echo("".join(f"{name:>15}" for name in columns))
+    for row in rows:
+        echo("".join(f"{value:15.6g}" for value in row))
+
+    heaviest = gravity.heaviest_star(matter, throw=False)
+    echo(
+        f"\nMaximum mass: {_summary(heaviest)}"
+        if heaviest.ok
+        else "\nThe equation of state ends while the mass still rises: its maximum is not known."
+    )
+    asked = asked or gravity.star_of_mass(matter, _CANONICAL_MASS, throw=False)
+    if asked.ok:
+        echo(f"Star of {_summary(asked)}")
+    if (np.diff(rows[:, 1]) < 0).any():
+        echo("Where the mass falls with the density, the stars are unstable.")
+    if table:
+        np.savetxt(table, rows, "%.10g", ",", header=",".join(columns), comments="")
+        echo(f"Wrote {table}")
+    _save_plot(stars, plot)
+
+
+def _chosen(text: str) -> gravity.AbstractEOS:
+    if os.path.exists(os.path.expanduser(text)):
+        return gravity.read_eos(text)
+    name, _, listed = text.lower().partition(":")
+    if text.lower() in _FITS:
+        return gravity.PiecewisePolytrope(*_FITS[name])
+    if name not in _FORMS:
+        raise InputError(f"There is no file {text}. EOS is {_CHOICES}.")
+    form, count = _FORMS[name]
+    try:
+        numbers = [float(word) for word in listed.split(",")]
+    except ValueError:
+        numbers = []
+    if len(numbers) != count:
+        raise InputError(f"{name}: takes {count} numbers with commas between them, not {listed!r}.")
+    return form(*numbers)
+
+
+def _summary(star: gravity.Star) -> str:
+    return (
+        f"{float(star.mass):.6g} M☉, radius {float(star.radius) / units.KM:.6g} km, "
+        f"tidal deformability {float(star.tidal_deformability):.6g}"
+    )
+
+
+def _save_plot(stars: gravity.Star, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4.8), layout="constrained")
+    stars.plot(figure.add_subplot())
+    figure.savefig(path, dpi=150)
+    echo(f"Wrote {path}")
