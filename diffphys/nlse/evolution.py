@@ -128,6 +128,12 @@ def run_eager(
                 speed = (last - first) / max(time.perf_counter() - began, 1e-6)
                 first, stride = last, max(1, int(STRIDE_SECONDS * speed))
             saved.append(observe(interval.end, state.psi) if observe else state.psi)
+            first_shapes, shapes = (jax.tree.map(np.shape, saved[k]) for k in (0, -1))
+            if jax.tree.flatten(shapes) != jax.tree.flatten(first_shapes):
+                raise InputError(
+                    f"observe must return the same shapes at every time, but gave {first_shapes} at first "
+                    f"and {shapes} at t = {interval.end:g}. Return a count or a padded array, or save states."
+                )
     return state, jax.tree.map(lambda *values: _stack(values), *saved)
 
 

@@ -100,7 +100,12 @@ def advance(terms: Terms, psi: Field, block: Block, plan: Plan, grid: Grid, orde
 
     half = propagator(axes, weights[0] / 2)
     spectrum = repeat(step, half * jnp.fft.fftn(psi, axes=axes), block, plan)
-    return jnp.fft.ifftn(half.conj() * spectrum, axes=axes)
+    end = jnp.fft.ifftn(half.conj() * spectrum, axes=axes)
+    if psi.dtype != np.complex64 or terms.absorption is not None:
+        return end
+    # In float32 the rounding of the transforms takes 1e-7 of the norm in every step.
+    before, after = (density(lax.stop_gradient(field)).astype(float).sum() for field in (psi, end))
+    return end + end * jnp.where(after > 0, jnp.sqrt(before / after) - 1, 0).astype(np.float32)
 
 
 def resonant_share(terms: Terms, psi: Field, dt: Any, grid: Grid) -> Float[Array, ""]:

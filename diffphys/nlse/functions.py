@@ -1,7 +1,7 @@
 """Users' functions inside compiled loops: potentials and observables."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -29,6 +29,16 @@ class _Code:
     owners: Any = dataclasses.field(compare=False)  # keeps the identities from being reused
 
 
+def _unprinted(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that the text of a trace omits: those that a jitted function inside it closes over."""
+    for step in jaxpr.eqns:
+        yield from (v.val for v in step.invars if hasattr(v, "val") and v.aval.shape)
+        for inner in jax.tree.leaves(step.params):
+            if hasattr(inner, "eqns"):
+                yield from getattr(inner, "consts", ())
+                yield from _unprinted(inner)
+
+
 class Traced(eqx.Module):
     """A function as it was traced, with all the arrays that it reads from outside as leaves.
 
@@ -45,7 +55,7 @@ class Traced(eqx.Module):
         """Trace `function(*examples, *fixed)`. Later calls give new values for `examples` only."""
         function = function.function if isinstance(function, Function) else function
         closed, shapes = jax.make_jaxpr(lambda *x: function(*x, *fixed), return_shape=True)(*examples)
-        owners = [type(function), *filter(callable, jax.tree.leaves(function))]
+        owners = [type(function), *filter(callable, jax.tree.leaves(function)), *_unprinted(closed.jaxpr)]
         self.constants = list(closed.consts)
         self.code = _Code(
             tuple(map(id, owners)), str(closed.jaxpr), jax.tree.structure(shapes), closed.jaxpr, owners

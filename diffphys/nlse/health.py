@@ -12,14 +12,14 @@ from . import fourier
 from .grid import Grid
 from .observables import integrate
 from .pairs import Real, density
-from .stability import fastest_rate
+from .stability import curvatures, fastest_rate
 from .stages import layers
 from .terms import Terms
 
 FAINT = 1e-6  # of the largest initial density: MSD divides by the density beside the wall
 # s|ψ|²h²/a of a bright soliton 1.24 cells wide. A collapse that the grid stops stays above it.
 COLLAPSED = 1.3
-RESONANT = 1e-6  # of the norm
+RESONANT, RESONANT_LINEAR = 1e-4, 2e-3  # of the norm; with no interaction it cannot grow exponentially
 DRIFT = 0.01  # of a norm that the equation keeps
 
 
@@ -31,6 +31,7 @@ class Fault(enum.IntEnum):
     COLLAPSE = 4
     BLOW_UP = 5
     RESONANCE = 6
+    DAMPED = 7
 
 
 class Reading(NamedTuple):
@@ -56,6 +57,7 @@ class Health(NamedTuple):
 
     Attributes:
         closed: Whether the walls let no norm in.
+        roughness: A bound on the share of the initial norm in waves that the grid does not resolve.
         growth: The logarithm of the most that RK4 can have amplified rounding errors.
     """
 
@@ -63,6 +65,7 @@ class Health(NamedTuple):
     time: Float[Array, ""]
     initial: Reading
     closed: Bool[Array, ""]
+    roughness: Float[Array, ""]
     growth: Float[Array, ""]
     norm_change: Float[Array, ""]
     background: Float[Array, ""]
@@ -70,7 +73,13 @@ class Health(NamedTuple):
 
 
 def focus(terms: Terms, densities: Real, grid: Grid) -> Float[Array, ""]:
-    return (terms.interaction(densities) * (max(grid.spacing) ** 2 / terms.a)).max()
+    """The largest s|ψ|²h²/a. A coarse axis does not count if the state is nearly uniform along it."""
+    h = min(grid.spacing)
+    for axis in grid.axes:
+        if grid.spacing[axis] > 1.01 * min(grid.spacing):
+            varies = jnp.abs(jnp.diff(densities, axis=axis)).max() > 0.1 * densities.max()
+            h = jnp.maximum(h, varies * grid.spacing[axis])
+    return (terms.interaction(densities) * (h**2 / terms.a)).max()
 
 
 def _on_walls(densities: Real, grid: Grid, depth: int) -> Float[Array, " points"]:
@@ -117,8 +126,10 @@ def first_health(
         Fault.STEP: too_long,
         Fault.NO_BACKGROUND: reading.background <= FAINT * reading.peak,
     }
-    zero = jnp.zeros(())
-    return Health(_first_of(faults), zero, reading, closed, zero, zero, reading.background, reading.dip)
+    zero, roughness = jnp.zeros(()), jnp.stack(curvatures(psi, grid)).sum()
+    return Health(
+        _first_of(faults), zero, reading, closed, roughness, zero, zero, reading.background, reading.dip
+    )
 
 
 def next_health(
@@ -136,21 +147,22 @@ def next_health(
     now, initial = _read(terms, psi, dt, grid, scheme), health.initial
     growth, resonant = health.growth, jnp.asarray(False)
     if scheme == "fourier":
-        resonant = now.strain > jnp.maximum(RESONANT, 100 * initial.strain)
+        allowed = jnp.where((terms.s != 0).any(), RESONANT, RESONANT_LINEAR)
+        resonant = now.strain > jnp.maximum(allowed, 100 * initial.strain)
     else:
         amplification = 1 + now.strain**6 * (now.strain**2 - 8) / 576  # |R(iy)|² of RK4
         growth = jnp.maximum(0, growth + steps * jnp.log(amplification) / 2)
     gained = health.closed & (now.norm > (1 + DRIFT) * initial.norm)
-    # RK4 can damp a collapse away between two readings. The norm that went with it tells.
-    focusing = health.closed & (terms.s > 0).any() & (terms.absorption is None)
-    burnt = focusing & (now.norm < (1 - DRIFT) * initial.norm)
+    # RK4 damps what turns fast, and so can also remove a collapse between two readings.
+    damped = health.closed & (now.norm < (1 - DRIFT - health.roughness) * initial.norm)
     blown = ~jnp.isfinite(now.norm) | gained | (growth > -np.log(np.finfo(terms.s.dtype).eps) / 2)
     faults = {
         Fault.INVALID: ~terms.valid(),
         Fault.BLOW_UP: blown,
         Fault.NO_BACKGROUND: (now.background <= FAINT * initial.peak) | (now.dip > 1 + 3 * initial.dip),
-        Fault.COLLAPSE: burnt | (now.focus > jnp.maximum(COLLAPSED, 1.5 * initial.focus)),
+        Fault.COLLAPSE: now.focus > jnp.maximum(COLLAPSED, 1.5 * initial.focus),
         Fault.RESONANCE: resonant,
+        Fault.DAMPED: damped & (terms.absorption is None),
     }
     sound = health.fault == Fault.NONE
     return health._replace(

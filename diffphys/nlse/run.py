@@ -28,7 +28,7 @@ FAILURES = {
         Status.INVALID_INPUT,
         "The background vanishes at the MSD boundary at t = {t:.6g}. MSD needs a uniform density there: "
         "for a confined state use boundary='dirichlet' or 'periodic', and for a dark soliton or a vortex a "
-        "larger box.",
+        "larger box. With several components, each needs a background.",
     ),
     Fault.COLLAPSE: (
         Status.UNRESOLVED,
@@ -42,8 +42,14 @@ FAILURES = {
     ),
     Fault.RESONANCE: (
         Status.UNSTABLE,
-        "The splitting blows up by t = {t:.6g}: it has fed waves whose phase turns by over pi in a step. "
+        "The splitting resonates by t = {t:.6g}: it has fed waves whose phase turns by over pi in a step. "
         "Take a smaller dt: see nlse.stable_dt.",
+    ),
+    Fault.DAMPED: (
+        Status.UNRESOLVED,
+        "By t = {t:.6g} the steps have damped away over 1 % of the norm, because the phase turns too far in "
+        "each. Take a smaller dt, or remove a constant from the potential. With focusing, the cause may be "
+        "that the solution blows up.",
     ),
 }
 
@@ -59,7 +65,7 @@ class Run(AbstractResult):
             there is absorption or a flow through the walls.
         background: With MSD walls, the least density beside one during the run. Otherwise infinite.
         disturbance: With MSD walls, the steepest relative fall of |ψ| inwards from one, per healing length.
-            The error that the walls cause is about 0.4 of this times the background's amplitude.
+            Unless it is small, the walls have reflected something that open space would let pass.
         failure_time: By when a failed run had failed, else NaN.
         dt: The longest step allowed. Steps are shortened to land on the save times.
         backend: "kernel" or "xla": what computed the values.

@@ -22,10 +22,10 @@ from .loops import Block, Plan
 from .pairs import Pair
 from .run import FAILURES, Run
 from .scheme import SCHEMES
-from .stability import stable_dt
+from .stability import default_dt
 from .terms import Terms, as_field, prepare
 
-DISTURBED = 0.25  # a dark soliton within two widths of a wall
+DISTURBED = 0.1  # a black soliton within about two widths of a wall
 
 
 class AbstractPropagator(eqx.Module):
@@ -71,7 +71,7 @@ class AbstractPropagator(eqx.Module):
             )
         if not (observe is None or callable(observe)):
             raise InputError(f"observe must be a function (t, psi), not {observe!r}.")
-        dt = self.dt or stable_dt(equation, grid, psi0, self.scheme, t_max=times[-1])
+        dt = self.dt or default_dt(equation, grid, psi0, self.scheme, times[-1])
         intervals = schedule(times, dt)
         method = Method(grid, self.scheme, self.order, self._backend(terms, grid, psi))
         terms, state, limit = init(terms, psi, dt, times[-1], method, self.dtype)
@@ -107,7 +107,8 @@ class RK4(AbstractPropagator):
     """Finite differences with the classical Runge-Kutta rule, for every kind of boundary.
 
     Args:
-        dt: The longest step. None takes `stable_dt`, which needs concrete values.
+        dt: The longest step. None takes `stable_dt`, or less if that would damp the state. It needs
+            concrete values.
         scheme: "2shoc", the fourth-order two-step compact scheme, or the second-order "central".
         dtype: float64 or float32, for states in complex128 or complex64.
         backend: "kernel" (one dimension, on Hopper GPUs), "xla", or "auto" for the first that can run.

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,7 +22,8 @@ MARGIN = 0.8
 RK4_LIMIT = 2 * math.sqrt(2)  # on dt·|λ| along the imaginary axis
 _DAMPING_WEIGHT = RK4_LIMIT / 2.78  # the limit along the real axis is 2.78
 _SYMBOLS = {"central": (4.0, 1.0), "2shoc": (16 / 3, 1.373)}  # the largest |h²∂²| and |h∂|
-_SAMPLES = 33  # of a potential that depends on time
+_SAMPLES, _MOST_SAMPLES = 33, 100_000  # of a potential that depends on time
+_LOSS = 1e-5  # of the norm, that RK4 may damp away in a run with the default step
 
 
 def fastest_rate(terms: Terms, densities: Real, grid: Grid, scheme: str) -> Float[Array, ""]:
@@ -44,19 +46,70 @@ def fastest_rate(terms: Terms, densities: Real, grid: Grid, scheme: str) -> Floa
 
 @functools.partial(jax.jit, static_argnames=("grid", "scheme"))
 def largest_step(
-    terms: Terms, psi: Complex[Array, "..."], t_max: Any, grid: Grid, scheme: str
+    terms: Terms, psi: Complex[Array, "..."], t_max: Any, grid: Grid, scheme: str, samples: Any = _SAMPLES
 ) -> Float[Array, ""]:
     """The bound for a run from ψ up to `t_max`, with no margin."""
     densities = density(psi)
     if scheme == "fourier":
         kinetic = terms.a.max() * sum((np.pi / h) ** 2 for h in grid.spacing)
         return np.pi / (kinetic + jnp.abs(terms.interaction(densities)).max()).astype(float)
-    if not terms.moving:
-        return RK4_LIMIT / fastest_rate(terms, densities, grid, scheme)
-    times = jnp.linspace(0, t_max, _SAMPLES)
-    return (
-        RK4_LIMIT / lax.map(lambda t: fastest_rate(terms.at(t, grid), densities, grid, scheme), times).max()
+    return RK4_LIMIT / _over_time(
+        jnp.maximum, lambda now: fastest_rate(now, densities, grid, scheme), terms, t_max, samples, grid
     )
+
+
+def _over_time(
+    combine: Callable[[Array, Array], Array],
+    measure: Callable[[Terms], Array],
+    terms: Terms,
+    t_max: Any,
+    samples: Any,
+    grid: Grid,
+) -> Float[Array, ""]:
+    """`measure` at evenly spaced times, combined. Terms that do not move are measured once."""
+    if not terms.moving:
+        return measure(terms)
+
+    def add(k: Array, total: Array) -> Array:
+        return combine(total, measure(terms.at(k * t_max / (samples - 1), grid)))
+
+    return lax.fori_loop(0, samples, add, jnp.zeros(()))
+
+
+def curvatures(psi: Complex[Array, "..."], grid: Grid) -> list[Float[Array, ""]]:
+    """‖h²∂²ψ‖²/‖ψ‖² for each axis: (kh)⁴ for a smooth wave, and 6 for noise."""
+    total = jnp.maximum(density(psi).astype(float).sum(), np.finfo(float).tiny)
+    return [density(jnp.diff(psi, 2, axis)).astype(float).sum() / total for axis in grid.axes]
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def _undamped_step(terms: Terms, psi: Array, t_max: Any, samples: Any, grid: Grid) -> Float[Array, ""]:
+    """The step at which RK4, which takes (ω·dt)⁶/72 of the norm in each, has taken `_LOSS` by `t_max`."""
+    densities = density(psi)
+    bends = zip(curvatures(psi, grid), grid.spacing, strict=True)
+    spread = terms.a.max() * sum(jnp.sqrt(curvature) / h**2 for curvature, h in bends)
+    spread += 0 if terms.rabi is None else jnp.abs(terms.rabi).sum(1).max()
+
+    def sixth_power(now: Terms) -> Array:
+        return (densities * (jnp.abs(now.frequency(densities)) + spread) ** 6).sum() / densities.sum()
+
+    mean = _over_time(jnp.add, sixth_power, terms, t_max, samples, grid) / (samples if terms.moving else 1)
+    return (72 * _LOSS / (t_max * mean)) ** 0.2
+
+
+def _samples(t_max: float, step: float) -> int:
+    """One for each step, so that no pulse falls between them."""
+    return int(np.clip(np.nan_to_num(np.float64(t_max) / step), _SAMPLES, _MOST_SAMPLES))
+
+
+def default_dt(equation: Equation, grid: Grid, psi0: ArrayLike, scheme: str, t_max: float) -> float:
+    """`stable_dt`, or less if the state itself turns so fast that RK4 would damp it."""
+    step = stable_dt(equation, grid, psi0, scheme, t_max=t_max)
+    if scheme == "fourier":
+        return step
+    with jax.ensure_compile_time_eval():
+        terms, psi = prepare(equation, grid), as_field("psi0", psi0, equation, grid)
+        return float(np.fmin(step, float(_undamped_step(terms, psi, t_max, _samples(t_max, step), grid))))
 
 
 def stable_dt(
@@ -68,7 +121,7 @@ def stable_dt(
     t_max: float = 0.0,
     margin: float = MARGIN,
 ) -> float:
-    r"""The default time step: `margin` times the largest stable one.
+    r"""`margin` times the largest stable time step.
 
     For `RK4` that is $2\sqrt2 / (aK\sum_i h_i^{-2} + \max(0, V - 2s|\psi|^2))$, with K = 16/3 for "2shoc" and
     4 for "central"; absorption, rotation and Rabi coupling add their own rates. For `SplitStep`, whose
@@ -90,6 +143,10 @@ def stable_dt(
         raise InputError(f"margin must be above 0 and at most 1, not {margin}.")
     with jax.ensure_compile_time_eval():
         step = float(margin) * float(largest_step(terms, psi, float(t_max), grid, scheme))
+        if terms.moving and step > 0:
+            samples = _samples(t_max, step)
+            finer = float(largest_step(terms, psi, float(t_max), grid, scheme, samples))
+            step = float(np.minimum(step, float(margin) * finer))
     if not 0 < step < math.inf:
         raise InputError(
             "There is no stable time step: the equation has values that are not finite, or a ≤ 0."

@@ -23,6 +23,29 @@ def test_msd_needs_a_background(dark):
     with pytest.warns(UserWarning, match="not uniform at the MSD boundary"):
         near = nlse.RK4()(equation, LINE, exact(x - 40, 0), [15])
     assert np.abs(np.abs(near.final) - np.abs(exact(x - 40, 15))).max() < 0.4 * near.disturbance
+    with pytest.warns(UserWarning, match="not uniform at the MSD boundary"):
+        nlse.RK4()(FREE, LINE, nlse.grey_soliton(x, velocity=0.93, x0=35), [32])
+
+
+def test_a_state_that_turns_fast_is_not_damped_away():
+    deep, gaussian = nlse.Equation(0.5, 0.0, X**2 / 2 - 100), np.pi**-0.25 * np.exp(-(X**2) / 2)
+    assert np.abs(nlse.RK4()(deep, RING, gaussian, [5]).final - gaussian * np.exp(497.5j)).max() < 2e-4
+    with pytest.raises(dp.SolverError, match="damped away"):
+        nlse.RK4(nlse.stable_dt(deep, RING, gaussian))(deep, RING, gaussian, [5])
+
+
+def test_the_default_step_sees_a_short_pulse():
+    pulse = nlse.Equation(0.5, 0.0, lambda t, x: 60 * jnp.exp(-(((t - 1) / 0.05) ** 2)))
+    final = nlse.RK4()(pulse, RING, np.ones(192), [20]).final
+    assert np.abs(final - np.exp(-3j * np.sqrt(np.pi))).max() < 1e-4
+
+
+def test_a_coarse_axis_along_which_nothing_varies_is_no_collapse():
+    grid = nlse.Grid([(-15, 15), (0, 8)], [128, 8], "periodic")
+    start, end = (nlse.second_order_soliton(grid.coordinates[0], t, amplitude=0.5) for t in (0, np.pi))
+    assert (
+        np.abs(nlse.SplitStep(0.005)(nlse.Equation(0.5, 1.0), grid, start, [np.pi]).final - end).max() < 5e-3
+    )
 
 
 @pytest.mark.parametrize("solver", [nlse.RK4(throw=False), nlse.SplitStep(throw=False)])
@@ -45,7 +68,7 @@ def test_splitting_resonates_above_its_limit():
         nlse.SplitStep(0.013)(FREE, RING, np.ones(192), [1])
     soliton = nlse.bright_soliton(X, frequency=2)
     assert nlse.SplitStep(0.02)(nlse.Equation(0.5, 1.0), RING, soliton, [10]).ok
-    with pytest.raises(dp.SolverError, match="splitting blows up"):
+    with pytest.raises(dp.SolverError, match="splitting resonates"):
         nlse.SplitStep(0.2)(nlse.Equation(0.5, 1.0), RING, soliton, [100])
 
 
@@ -74,6 +97,7 @@ def test_splitting_resonates_above_its_limit():
         (lambda: nlse.RK4()(FREE, RING, X, [2, 1]), "rising order"),
         (lambda: nlse.RK4()(FREE, RING, X, []), "times"),
         (lambda: nlse.RK4(1e-12)(FREE, RING, X, 1), "too many"),
+        (lambda: nlse.RK4()(FREE, RING, X**0, [0, 1], observe=lambda t, psi: psi[: int(t)]), "same shapes"),
         (lambda: nlse.RK4()(RING, FREE, X, 1), "equation must be"),
         (lambda: nlse.RK4()(nlse.Equation(1, 0, np.ones(5)), RING, X, 1), "potential has the shape"),
         (lambda: nlse.RK4()(nlse.Equation(1, 0, lambda x: x), RING, X, 1), r"potential\(t, x\)"),

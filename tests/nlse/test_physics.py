@@ -1,5 +1,6 @@
 """Both propagators on problems with closed forms: moving traps, loss, rotation and several components."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -37,6 +38,21 @@ def test_a_potential_function_sees_a_changed_variable():
         wall.update(height=height, shape=np.full(192, shape))
         run = nlse.SplitStep(0.01)(nlse.Equation(0.5, 0.0, potential), RING, np.ones(192), [1.0])
         assert_allclose(run.final, np.exp(-0.5j * height * shape), rtol=1e-13)
+
+
+def test_a_potential_function_sees_a_changed_jitted_helper():
+    def potential(t, x):
+        return height(t)
+
+    for end in (1.0, 3.0):
+        height = jax.jit(lambda t, end=end: jnp.interp(t, np.array([0.0, 1.0]), np.array([0.0, end])))
+        run = nlse.SplitStep(0.01)(nlse.Equation(0.5, 0.0, potential), RING, np.ones(192), [1.0])
+        assert_allclose(run.final, np.exp(-0.5j * end), rtol=1e-13)
+
+
+def test_splitting_keeps_the_norm_in_float32():
+    run = nlse.SplitStep(1e-3, dtype="float32")(nlse.Equation(0.5, 1.0), RING, nlse.bright_soliton(X), [50])
+    assert run.norm_change < 1e-4
 
 
 @pytest.mark.parametrize("solver", [nlse.RK4(2e-3), nlse.SplitStep(2e-3, order=4)])
