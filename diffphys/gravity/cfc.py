@@ -1,0 +1,202 @@
+"""The solver for the metric of matter on a three-dimensional grid: its arguments and its checks."""
+
+import functools
+import warnings
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ..core import AbstractResult, InputError, SolverError, Status, is_traced, nan_where, require_count
+from ..core.backends import device_of
+from ..multigrid.fields import inside, require_points
+from .cfc_equations import Solved, Sources, solve_metric
+from .cfc_scalar import Settings
+from .matter import FEWEST_POINTS, NEGATIVE, Matter
+from .metric import Metric
+from .parameters import bounded, require_single, tolerance
+
+ON_FACES = 1e-4  # of its peak: a density above this on a face goes on beyond the box
+COARSEST = 0.08  # the largest estimated error, as a part of φ − 1. Matter within one cell gives 0.2.
+# Two metrics with the same unstarred matter merge where the feedback is 1. On the wrong one of the two, a
+# star's pressure is too high for its gravity, which shows as an excess of the Komar mass.
+SAFE_FEEDBACK, SAFE_EXCESS = 0.88, 0.01
+
+AMBIGUOUS = (
+    "Matter that is not starred has two metrics, and CFC finds the less compact one, which is wrong for a "
+    "star near or past the maximum mass. {} Give starred matter, or the conformal_factor with it."
+)
+
+
+class CFC(eqx.Module):
+    """The metric of isolated matter in the extended conformal-flatness condition, to second order.
+
+    Args:
+        points: Nodes on each axis, 2^k + 1.
+        half_width: The box reaches from −half_width to half_width in isotropic coordinates, and must hold
+            all the matter. It may be traced.
+        rtol: On the residual of each equation, relative to its source.
+        max_cycles: For each equation.
+        throw: Whether a failure with concrete values raises `SolverError`.
+    """
+
+    points: int = eqx.field(static=True)
+    half_width: Float[Array, ""]
+    rtol: float = eqx.field(static=True)
+    max_cycles: int = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        points: int = 65,
+        half_width: ArrayLike = 12.0,
+        *,
+        rtol: float = 1e-8,
+        max_cycles: int = 200,
+        throw: bool = True,
+    ) -> None:
+        self.points = require_count("points", points)
+        require_points("points", self.points, FEWEST_POINTS)
+        self.half_width = bounded("half_width", half_width)
+        require_single("half_width", self.half_width)
+        self.rtol, self.throw = tolerance("rtol", rtol), throw
+        self.max_cycles = require_count("max_cycles", max_cycles, 1, 100_000)
+
+    @property
+    def coordinates(self) -> tuple[Array, Array, Array]:
+        """x, y and z at the nodes, as arrays that broadcast."""
+        return _coordinates(self.points, self.half_width)
+
+    def __call__(self, matter: Any) -> Metric:
+        """The metric of a `Star`, a `RotatingStar` or `Matter`."""
+        if isinstance(matter, Matter):
+            self._require_same_grid(matter)
+        elif not (isinstance(matter, AbstractResult) and hasattr(matter, "sources")):
+            raise InputError(
+                f"CFC takes a star or gravity.Matter, not a {type(matter).__name__}. "
+                "Wrap arrays as Matter(energy_star=..., stress_star=...) or Matter.at_rest(...)."
+            )
+        elif matter.status.ndim:
+            raise InputError("CFC takes one star, not a batch: use jax.vmap.")
+        platform = device_of(jax.tree.leaves(matter)[0]).platform
+        metric = _solve(matter, self.half_width, self.points, Settings(self.rtol, self.max_cycles, platform))
+        if isinstance(matter, Matter) and not matter.starred:
+            _warn_if_ambiguous(metric)
+        if self.throw and not is_traced(metric) and np.asarray(metric.status) != Status.OK:
+            raise self._failure(matter, metric)
+        return metric
+
+    def _require_same_grid(self, matter: Matter) -> None:
+        if matter.energy.shape != (self.points,) * 3:
+            raise InputError(
+                f"The matter has shape {matter.energy.shape}, but points is {self.points}: "
+                f"use CFC(points={matter.energy.shape[-1]}), and jax.vmap for a batch."
+            )
+        if matter.half_width is None or is_traced(self.half_width):
+            return
+        if abs(matter.half_width / float(np.asarray(self.half_width)) - 1) > 1e-4:
+            raise InputError(
+                f"The matter was read on a grid of half-width {matter.half_width:.8g}, "
+                f"but half_width is {self.half_width}."
+            )
+
+    def _failure(self, matter: Any, metric: Metric) -> Exception:
+        if metric.status != Status.INVALID_INPUT.value:
+            return SolverError(metric.message)
+        if isinstance(matter, Matter):
+            if (reach := float(_on_faces(matter))) > ON_FACES:
+                return DoesNotFit(
+                    f"The matter does not fit the box: on a face it has {reach:.1e} of its peak, and the limit "
+                    f"is {ON_FACES:g}. Use a larger box, or take away an atmosphere."
+                )
+        elif not matter.ok:
+            return SolverError(f"The star has failed: {matter.message}")
+        elif matter.coordinate_radius >= self.half_width:
+            return DoesNotFit(
+                f"The star does not fit the box: its coordinate radius is {matter.coordinate_radius:.4g}, "
+                f"and half_width is {self.half_width:.4g}. Raise half_width."
+            )
+        return SolverError(metric.message)
+
+
+class DoesNotFit(InputError, SolverError):
+    """The box is too small. That is a bad argument, but under tracing it can only be a failed solve."""
+
+
+def _coordinates(points: int, half_width: Array) -> tuple[Array, Array, Array]:
+    line = half_width * np.linspace(-1, 1, points)
+    return line[:, None, None], line[None, :, None], line[None, None, :]
+
+
+def _on_faces(matter: Matter) -> Float[Array, ""]:
+    """The largest of the sources on the faces, as a part of the largest anywhere."""
+    size = jnp.maximum(jnp.abs(matter.energy), jnp.abs(matter.stress))
+    if matter.momentum is not None:
+        size = jnp.maximum(size, jnp.abs(matter.momentum).max(0))
+    return jnp.where(inside(size.shape), 0, size).max() / jnp.maximum(size.max(), np.finfo(float).tiny)
+
+
+def _sample(matter: Any, half_width: Array, points: int) -> tuple[Sources, Bool[Array, ""]]:
+    """The sources on the nodes, and whether they can be used."""
+    if isinstance(matter, Matter):
+        sources = Sources(matter.energy, matter.stress, matter.momentum)
+        valid = (_on_faces(matter) <= ON_FACES) & (matter.energy.min() >= -NEGATIVE * matter.energy.max())
+        if matter.half_width is not None:
+            valid &= jnp.abs(matter.half_width / half_width - 1) <= 1e-4
+        return sources, valid
+    energy, stress, momentum = matter.sources(*_coordinates(points, half_width))
+    momentum = None if momentum is None else jnp.stack([jnp.broadcast_to(s, energy.shape) for s in momentum])
+    return Sources(energy, stress, momentum), matter.ok & (matter.coordinate_radius < half_width)
+
+
+def _ambiguous(solved: Solved) -> Bool[Array, ""]:
+    return (solved.feedback > SAFE_FEEDBACK) | (solved.komar_mass > (1 + SAFE_EXCESS) * solved.adm_mass)
+
+
+def _warn_if_ambiguous(metric: Metric) -> None:
+    if is_traced(metric.ambiguous):
+        warnings.warn(AMBIGUOUS.format("Under tracing, see metric.ambiguous."), stacklevel=3)
+    elif metric.ambiguous:
+        warnings.warn(AMBIGUOUS.format("This matter may be such a star."), stacklevel=3)
+
+
+@functools.partial(jax.jit, static_argnames=("points", "settings"))
+def _solve(matter: Any, half_width: Array, points: int, settings: Settings) -> Metric:
+    starred = not isinstance(matter, Matter) or matter.starred
+    sources, valid = _sample(matter, half_width, points)
+    valid &= (half_width > 0) & jnp.isfinite(half_width)
+    # A NaN ends the iterations at once, so that a failed member does not hold up its batch.
+    scale = nan_where(~valid, half_width**2)
+    solved, records = solve_metric(jax.tree.map(lambda s: scale * s, sources), starred, settings)
+    residual = jnp.stack([record.residual for record in records]).max()
+    depth = solved.conformal_factor.max() - 1
+    failures = {
+        Status.INVALID_INPUT: ~valid,
+        Status.NOT_CONVERGED: ~(residual <= settings.rtol) | ~(solved.conformal_factor.min() > 0),
+        Status.UNSTABLE: ~(solved.lapse.min() > 0),
+        Status.UNRESOLVED: solved.error > COARSEST * depth + 1e-15,
+    }
+    status = jnp.select(list(failures.values()), [code.value for code in failures]).astype(jnp.int32)
+    values = (
+        solved.conformal_factor,
+        solved.lapse,
+        solved.shift,
+        solved.adm_mass * half_width,
+        solved.komar_mass * half_width,
+        solved.momentum * half_width,
+        solved.angular_momentum * half_width**2,
+        lax.stop_gradient(solved.error),
+    )
+    return Metric(
+        *nan_where(status != 0, values),
+        half_width,
+        residual,
+        jnp.stack([record.cycles for record in records]).sum(),
+        jnp.stack([record.history for record in records[:2]]),
+        (status == 0) & (not starred) & _ambiguous(solved),
+        status,
+    )

@@ -1,0 +1,158 @@
+"""Text files of one field on a cubic grid, with a row `x y z value` for each node."""
+
+import io
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ..core import InputError
+from .matter import GridField
+
+MAX_BYTES = 256 * 2**20  # 129³ rows at full precision
+MAX_PREAMBLE = 200  # lines
+OFF_NODE = 0.02  # of a cell: coordinates are often printed with few digits
+
+FilePath = str | os.PathLike[str]
+
+_SPELLINGS = str.maketrans("−Dd;|\"'\xa0", "-ee     ")  # a typeset minus, Fortran's exponent, separators
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+
+
+def read_field(path: FilePath) -> GridField:
+    """A field for `Matter`, from rows of `x y z value` in any order and in units of G = c = M☉ = 1.
+
+    The rows must fill a uniform cubic grid centred on the origin. Blanks, tabs, commas or semicolons separate
+    the columns, and `#` starts a comment. A header that names x, y and z may give the columns another order.
+    """
+    text = _read(path)
+    preamble, first = _preamble(path, text)
+    body = text[sum(map(len, preamble)) :].translate(_SPELLINGS)
+    body = body.replace(",", "." if _is_row(first.split()) else " ")
+    try:
+        table = np.loadtxt(io.StringIO(body), ndmin=2)
+    except ValueError:
+        table = None
+    if table is None or table.shape[1] != 4 or not np.isfinite(table).all():
+        raise _bad_row(path, text, body, len(preamble))
+    table = table[:, _column_order(preamble)]
+
+    def at(row: int) -> str:
+        return f"{path}, line {next(itertools.islice(_rows(body, len(preamble)), row, None))[0]}"
+
+    half_width, points = _grid(path, table[:, :3])
+    places = (table[:, :3] / half_width + 1) * (points - 1) / 2
+    index = np.rint(places).astype(int)
+    if (off := np.flatnonzero((np.abs(places - index) > OFF_NODE).any(1))).size:
+        raise InputError(
+            f"{at(off[0])}: {_point(table[off[0]])} is not a node of a uniform grid of {points}³ nodes "
+            f"from {-half_width:g} to {half_width:g}."
+        )
+    flat = np.ravel_multi_index(tuple(index.T), (points,) * 3)
+    counts = np.bincount(flat, minlength=points**3)
+    if counts.max() > 1:
+        row = np.flatnonzero(flat == counts.argmax())[1]
+        raise InputError(f"{at(row)}: the node {_point(table[row])} is there twice.")
+    if counts.min() == 0:
+        node = np.linspace(-half_width, half_width, points)[
+            [*np.unravel_index(counts.argmin(), (points,) * 3)]
+        ]
+        raise InputError(f"{path} has {len(table)} rows for {points}³ nodes: {_point(node)} is missing.")
+    values = np.empty(points**3)
+    values[flat] = table[:, 3]
+    return GridField(values.reshape((points,) * 3), half_width)
+
+
+def _read(path: FilePath) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A path must be a string or a Path, not {path!r}.")
+    try:
+        file = Path(path).expanduser()
+        with file.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = None if file.stat().st_size > MAX_BYTES else stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if text is None or len(text) > MAX_BYTES:
+        raise InputError(
+            f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB: pass arrays to Matter."
+        )
+    if "\0" in text:
+        raise InputError(f"{path} is not plain text: save it as UTF-8.")
+    return text
+
+
+def _is_row(words: list[str]) -> bool:
+    return len(words) >= 4 and all(_NUMBER.fullmatch(word) for word in words[:4])
+
+
+def _preamble(path: FilePath, text: str) -> tuple[list[str], str]:
+    """The lines above the first row, and that row."""
+    lines = re.findall(r"[^\n]*\n|[^\n]+", text[: 1000 * MAX_PREAMBLE])[:MAX_PREAMBLE]
+    for count, line in enumerate(lines):
+        row = line.partition("#")[0].translate(_SPELLINGS)
+        if _is_row(row.split()) or _is_row(row.replace(",", " ").split()):
+            return lines[:count], row
+    raise InputError(
+        f"{path} has no row of the four numbers x, y, z and value in its first {MAX_PREAMBLE} lines."
+    )
+
+
+def _column_order(preamble: list[str]) -> list[int]:
+    """The columns of x, y, z and the value, by the last line that names four columns with those three."""
+    for line in reversed(preamble):
+        line = re.sub(r"\([^)]*\)|\[[^\]]*\]|^\W*(columns?|format)\s*:|\b\d+\s*[:=]", " ", line.lower())
+        cells = re.split(r"[,;|\t]" if re.search(r"[,;|\t]", line) else r"\s", line)
+        names = [name for cell in cells if (name := cell.strip(" \t\n\xa0#%!\"'"))]
+        if len(names) != 4:  # the name of the value may be several words
+            names = [name for name, _ in itertools.groupby(w if w in ("x", "y", "z") else "" for w in names)]
+        if len(names) == 4 and all(names.count(axis) == 1 for axis in "xyz"):
+            order = [names.index(axis) for axis in "xyz"]
+            return [*order, 6 - sum(order)]
+    return [0, 1, 2, 3]
+
+
+def _rows(body: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(io.StringIO(body), skipped + 1):
+        if words := line.partition("#")[0].split():
+            yield number, words
+
+
+def _bad_row(path: FilePath, text: str, body: str, skipped: int) -> InputError:
+    for number, words in _rows(body, skipped):
+        if len(words) != 4 or not _is_row(words) or not all(abs(float(word)) < np.inf for word in words):
+            line = next(itertools.islice(io.StringIO(text), number - 1, None)).strip()
+            return InputError(
+                f"{path}, line {number}: expected the four finite numbers x, y, z and value, not {line[:80]!r}."
+            )
+    return InputError(f"{path} is not a table of the four numbers x, y, z and value.")
+
+
+def _grid(path: FilePath, positions: np.ndarray) -> tuple[float, int]:
+    """The half-width, and the number of nodes on an axis."""
+    lower, upper, half_width = positions.min(0), positions.max(0), float(np.abs(positions).max())
+    gaps = np.diff(np.sort(positions, axis=0), axis=0)
+    counts = 1 + (gaps > 1e-4 * half_width).sum(0)
+    points = round(len(positions) ** (1 / 3))
+    slack = OFF_NODE * 2 * half_width / points
+    if (
+        points < 2
+        or half_width == 0
+        or max(np.abs(lower + half_width).max(), (half_width - upper).max()) > slack
+    ):
+        ranges = ", ".join(
+            f"{name} from {a:g} to {b:g}" for name, a, b in zip("xyz", lower, upper, strict=True)
+        )
+        raise InputError(f"{path} has {ranges}, but the grid must be a cube centred on the origin.")
+    if counts.min() < points or int(counts.min()) ** 3 > 2 * len(positions):
+        raise InputError(
+            f"{path} has {len(positions)} rows at {' x '.join(map(str, counts))} coordinates, but needs a row "
+            "for each node of a cube, also where the value is zero."
+        )
+    return half_width, int(counts.min())
+
+
+def _point(row: np.ndarray) -> str:
+    return f"({row[0]:g}, {row[1]:g}, {row[2]:g})"

@@ -1,0 +1,102 @@
+"""A conformally flat metric on a cubic grid."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..core import AbstractResult, Status, is_traced
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Metric(AbstractResult):
+    """ds² = −N²dt² + φ⁴δᵢⱼ(dxⁱ + βⁱdt)(dxʲ + βʲdt), with arrays indexed by x, y and z in that order.
+
+    Attributes:
+        shift: βⁱ, with the component first. It is zero for matter at rest.
+        adm_mass, komar_mass: They agree for matter in equilibrium, to the error of the grid.
+        momentum, angular_momentum: Totals. The second is about the centre of the box.
+        error: An estimate of the grid's largest error in φ, from the peak of its source.
+        residual: The largest of the relative residuals of the equations.
+        cycles: V-cycles, summed over the equations.
+        residuals: Of φ and of Nφ after each cycle, and NaN after the last. They survive a failure.
+        ambiguous: Whether matter that is not starred may belong to another, more compact metric.
+    """
+
+    conformal_factor: Float[Array, "n n n"]
+    lapse: Float[Array, "n n n"]
+    shift: Float[Array, "3 n n n"]
+    adm_mass: Float[Array, ""]
+    komar_mass: Float[Array, ""]
+    momentum: Float[Array, " 3"]
+    angular_momentum: Float[Array, " 3"]
+    error: Float[Array, ""]
+    half_width: Float[Array, ""]
+    residual: Float[Array, ""]
+    cycles: Int[Array, ""]
+    residuals: Float[Array, "2 cycles"]
+    ambiguous: Bool[Array, ""]
+    status: Int[Array, ""]
+
+    advice: ClassVar = {
+        Status.INVALID_INPUT: (
+            "The matter does not fit the box: raise half_width. Or it is not physical: the star has failed, "
+            "a value is not finite, or the energy is negative."
+        ),
+        Status.NOT_CONVERGED: (
+            "The iteration did not converge: raise max_cycles or loosen rtol. Densities are in units of "
+            "G = c = M☉ = 1. Matter that is not starred has no metric at all above a critical density."
+        ),
+        Status.UNSTABLE: "The lapse is not positive: the stress is too negative for a maximal slice.",
+        Status.UNRESOLVED: "The matter is only a cell or two across: raise points, or lower half_width.",
+    }
+
+    @property
+    def central_conformal_factor(self) -> Float[Array, ""]:
+        """At the centre of the box."""
+        return _centre(self.conformal_factor)
+
+    @property
+    def central_lapse(self) -> Float[Array, ""]:
+        """At the centre of the box."""
+        return _centre(self.lapse)
+
+    @property
+    def axis(self) -> Float[Array, " n"]:
+        """The coordinates of the nodes, the same along x, y and z."""
+        return self.half_width[..., None] * jnp.linspace(-1, 1, self.lapse.shape[-1])
+
+    def plot(self, ax: "Axes | None" = None, kind: str = "profiles") -> "Axes":
+        """The "profiles" along x, "conformal_factor", "lapse" or "shift" at z = 0, or the "history"."""
+        from .metric_plots import plot_metric
+
+        return plot_metric(self, ax, kind)
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Metric(traced)"
+        if self.status.ndim or not self.ok:
+            return f"Metric{list(self.status.shape) or ''}: {self.message}"
+        lines = [
+            f"Metric on {len(self.lapse)}³ nodes, half-width {float(self.half_width):.6g}",
+            f"  central lapse {float(self.central_lapse):.6g}, "
+            f"conformal factor {float(self.central_conformal_factor):.6g}, error about {float(self.error):.0e}",
+            f"  ADM mass {float(self.adm_mass):.6g} M☉, Komar mass {float(self.komar_mass):.6g} M☉",
+            f"  residual {float(self.residual):.1e} after {int(self.cycles)} cycles",
+        ]
+        if largest := float(jnp.linalg.norm(self.shift, axis=0).max()):
+            linear, angular = (np.linalg.norm(total) for total in (self.momentum, self.angular_momentum))
+            lines.insert(
+                3, f"  momentum {linear:.6f}, angular momentum {angular:.6f}, shift up to {largest:.4g}"
+            )
+        if self.ambiguous:
+            lines.append("  ambiguous: a more compact metric has the same matter")
+        return "\n".join(lines)
+
+
+def _centre(field: Float[Array, "... n n n"]) -> Float[Array, "..."]:
+    middle = field.shape[-1] // 2
+    return field[..., middle, middle, middle]

@@ -1,0 +1,146 @@
+"""One grid of the hierarchy, with its red and black nodes stored apart, and the stencils on it.
+
+Every side has an odd number of nodes, so a node's colour is the parity of its index in the flattened grid.
+Each colour is then a plain vector, whose neighbours are the other vector shifted by six constants. A sweep
+touches no more memory than it needs, and has no strides.
+
+The spacing is 1 here: the equation is (sum of neighbours) − (6 + c)u = f.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, UInt32
+
+Vector = Float[Array, " length"]
+Colours = tuple[Vector, Vector]
+Field = Float[Array, "x y z"]
+Tree = TypeVar("Tree")
+
+RED, BLACK = 0, 1
+ROW = 2048  # vectors on a GPU are whole rows of this length, which it can sum in the pass that writes them
+
+
+def _shifted(vector: Vector, offset: int, length: int) -> Vector:
+    """vector[offset : offset + length], with zeros beyond its ends."""
+    return lax.pad(vector, np.zeros((), vector.dtype), [(-offset, offset + length - vector.size, 0)])
+
+
+def _mirrored_sum(below: Array, above: Array, index: Array, count: int) -> Array:
+    """below + above, where a face sees the node inside it on both sides."""
+    return jnp.where(index == 0, above, below) + jnp.where(index == count - 1, below, above)
+
+
+class Lattice(NamedTuple):
+    """With `mirror` the faces are unknowns, with a mirror image beyond them. Otherwise they are zero."""
+
+    shape: tuple[int, ...]
+    mirror: bool
+    platform: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def length(self) -> int:
+        row = 1 if self.platform == "cpu" else ROW
+        return -(-(self.size + 1) // (2 * row)) * row
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        return self.shape[1] * self.shape[2], self.shape[2], 1
+
+    @property
+    def coarser(self) -> "Lattice":
+        return self._replace(shape=tuple(n // 2 + 1 for n in self.shape))
+
+    def stored(self, compute: Callable[[], Tree]) -> Tree:
+        """`compute()`, kept from fusing into the next stencil, which would repeat it for each neighbour."""
+        if self.platform != "cpu":
+            return lax.optimization_barrier(compute())
+        # The CPU compiler fuses through a barrier, but not through a branch that it cannot predict.
+        return lax.cond(
+            lax.optimization_barrier(jnp.array(True)),
+            compute,
+            lambda: jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(compute)),
+        )
+
+    def split(self, field: Field) -> Colours:
+        flat = _shifted(field.ravel(), 0, 2 * self.length)
+        return lax.slice(flat, (RED,), flat.shape, (2,)), lax.slice(flat, (BLACK,), flat.shape, (2,))
+
+    def join(self, colours: Colours) -> Field:
+        return jnp.stack(colours, axis=1).ravel()[: self.size].reshape(self.shape)
+
+    def indices(self, colour: int) -> tuple[UInt32[Array, " length"], ...]:
+        _, ny, nz = map(np.uint32, self.shape)
+        flat = 2 * lax.iota(np.uint32, self.length) + colour
+        row = lax.div(flat, nz)
+        plane = lax.div(row, ny)
+        return plane, row - plane * ny, flat - row * nz
+
+    def unknown(self, colour: int) -> Bool[Array, " length"]:
+        indices = self.indices(colour)
+        if self.mirror:
+            return indices[0] < self.shape[0]
+        x, y, z = (index - 1 < n - 2 for index, n in zip(indices, self.shape, strict=True))  # 0 wraps round
+        return x & y & z
+
+    def neighbours(self, other: Vector, colour: int) -> Vector:
+        """The sum over the six neighbours of each node of `colour`."""
+        pairs = [
+            [_shifted(other, (colour + step) // 2, self.length) for step in (-stride, stride)]
+            for stride in self.strides
+        ]
+        if self.mirror:
+            axes = zip(pairs, self.indices(colour), self.shape, strict=True)
+            x, y, z = (_mirrored_sum(below, above, index, n) for (below, above), index, n in axes)
+        else:
+            x, y, z = (below + above for below, above in pairs)
+        return x + y + z
+
+    def restrict(self, colours: Colours) -> Colours:
+        """Full weighting onto the coarser lattice, times the 4 by which the squared spacing grows."""
+        coarse = self.coarser
+        (mx, my, mz), (_, ny, nz) = coarse.shape, self.shape
+
+        def weighted(offset: int, axis: int) -> Field:
+            if axis == 3:  # the coarse node (i, j, k) has the flat index 2(i·ny·nz + j·nz + k)
+                planes = _shifted(colours[offset % 2], offset // 2, mx * ny * nz)
+                return planes.reshape(mx, ny, nz)[:, :my, :mz]
+            below, middle, above = (weighted(offset + k * self.strides[axis], axis + 1) for k in (-1, 0, 1))
+            if not self.mirror:
+                return 2 * middle + (below + above)
+            index = lax.broadcasted_iota(np.uint32, coarse.shape, axis)
+            return 2 * middle + _mirrored_sum(below, above, index, coarse.shape[axis])
+
+        field = self.stored(lambda: weighted(0, 0) / 16)
+        return self.stored(lambda: coarse.split(field))
+
+    def prolong(self, coarse: Field) -> Colours:
+        """Trilinear interpolation. A row of one colour and the next row lie side by side, and so do planes."""
+        area, count = self.strides[0], coarse.shape[0]
+
+        def pairs(even: Array, odd: Array, axis: int) -> tuple[Array, Array]:
+            def between(a: Array) -> Array:
+                ahead = [(-1, 1, 0) if k == axis else (0, 0, 0) for k in range(a.ndim)]
+                return (a + lax.pad(a, np.zeros((), a.dtype), ahead)) / 2
+
+            return jnp.concatenate([even, between(odd)], -1), jnp.concatenate([odd, between(even)], -1)
+
+        even, odd = self.stored(lambda: pairs(coarse, (coarse[..., :-1] + coarse[..., 1:]) / 2, 1))
+        even, odd = even.reshape(count, -1)[:, : area // 2 + 1], odd.reshape(count, -1)[:, : area // 2]
+        red, black = (
+            self.stored(lambda: pairs(even, odd, 0)) if self.platform == "cpu" else pairs(even, odd, 0)
+        )
+        return _shifted(red.ravel(), 0, self.length), _shifted(black.ravel(), 0, self.length)
+
+    def squares(self, vector: Vector) -> Float[Array, "..."]:
+        """Partial sums of squares."""
+        return jnp.vdot(vector, vector) if self.platform == "cpu" else (vector**2).reshape(-1, ROW).sum(1)
