@@ -1,6 +1,6 @@
 """The dark soliton of Caplan and Carretero-González (2010): its timings, and the orders of the scheme.
 
-python experiments/nlse_dark_soliton.py    (writes output/nlse_dark_soliton.png; two minutes on a CPU)
+python experiments/nlse_dark_soliton.py    (writes output/nlse_dark_soliton.png; some minutes on a CPU)
 """
 
 import sys
@@ -31,6 +31,8 @@ def show_order(ax, name, steps, errors):
     orders = np.log2(np.divide(errors[:-1], errors[1:]))
     print(f"{name}: errors {', '.join(f'{e:.4g}' for e in errors)}; orders {orders.round(2)}")
     ax.loglog(steps, errors, "o-", label=f"{name}: order {orders[-1]:.2f}")
+    ax.set_xticks(steps, map(str, steps))
+    ax.set_xticks([], minor=True)
     ax.legend()
 
 
