@@ -66,13 +66,14 @@ class Star(AbstractResult):
 
     advice: ClassVar = {
         Status.INVALID_INPUT: (
-            "The equation of state is not physical, or the star needs a density outside its range. "
-            "Densities are in units of G = c = M☉ = 1, that is 6.18e17 g/cm³, and tables are not extrapolated."
+            "The equation of state is not physical, or the star needs a density outside its range: tables "
+            "are not extrapolated. The unit of density, with G = c = M☉ = 1, is 6.18e17 g/cm³."
         ),
         Status.NOT_CONVERGED: "The search for the central density did not converge.",
-        Status.UNSTABLE: "The equation of state has no such stable star: see heaviest_star and mass_radius_curve.",
+        Status.UNSTABLE: "There is no such stable star: see heaviest_star and mass_radius_curve.",
         Status.UNRESOLVED: (
-            "The star is not resolved: raise steps. Very soft matter, with gamma near 6/5, may have no surface."
+            "The star is not resolved: raise steps, and check that its density is in units of 6.18e17 g/cm³. "
+            "Very soft matter, with gamma near 6/5 or below, may have no surface."
         ),
     }
 

@@ -92,7 +92,7 @@ def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Ar
     knots = jnp.where(reached, matter.knots, central / 2)
     extra = jnp.where(reached, jnp.clip(jnp.log((central - knots) / knots), CENTRE, SURFACE), CENTRE)
     sigma = jnp.sort(jnp.concatenate([base, extra]))
-    return sigma, np.arange(base.size) + (extra < base[:, None]).sum(1)
+    return sigma, jnp.searchsorted(sigma, base)
 
 
 def _near_centre(centre: FluidState, central: Array) -> Shell:

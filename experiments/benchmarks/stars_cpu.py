@@ -1,0 +1,44 @@
+"""Static and rotating stars on one CPU core, with no compilation cache.
+
+python experiments/benchmarks/stars_cpu.py
+"""
+
+import os
+
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before any library starts its threads
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import jax
+from measure import first_and_warm, print_machine, print_row
+
+from diffphys import gravity
+
+EOS, DENSITY = gravity.Polytrope(100, 2), 1.28e-3
+
+
+def mass(k):
+    return gravity.Rotating()(gravity.Polytrope(k, 2), DENSITY, 0.7).mass
+
+
+def main():
+    print_machine()
+    print_row("case", "first call, s", "later, s", "relative error of the mass")
+    # The masses are those of independent solvers, good to 1e-9 at rest and to 1e-5 in rotation.
+    cases = {
+        "static star": (lambda: gravity.TOV()(EOS, DENSITY), 1.40015973),
+        "heaviest star": (lambda: gravity.heaviest_star(EOS), 1.637276151),
+        "rotating, axis ratio 0.7": (lambda: gravity.Rotating()(EOS, DENSITY, 0.7), 1.62727),
+        "rotating, axis ratio 0.6": (lambda: gravity.Rotating()(EOS, DENSITY, 0.6), 1.69128),
+        "j-law, axis ratio 0.5": (lambda: gravity.Rotating()(EOS, DENSITY, 0.5, 1.0), 2.16715),
+        "rotating, at a given rate": (lambda: gravity.Rotating()(EOS, DENSITY, omega=0.0208422), 1.54325),
+    }
+    for name, (run, expected) in cases.items():
+        print_row(name, *first_and_warm(run), f"{abs(run().mass / expected - 1):.0e}")
+    both = jax.jit(jax.value_and_grad(mass))
+    times, difference = first_and_warm(lambda: both(100.0)), (mass(100.01) - mass(99.99)) / 0.02
+    mismatch = abs(both(100.0)[1] / difference - 1)
+    print_row("rotating, with its gradient", *times, f"gradient {mismatch:.0e} from finite differences")
+
+
+if __name__ == "__main__":
+    main()
