@@ -2,7 +2,7 @@
 
 python experiments/gravity_eos_fit.py    (writes output/gravity_eos_fit.png)
 
-The masses at which the radii and deformabilities are measured are uncertain too, and so are fitted with the matter.
+The masses of the stars are uncertain too, and so are fitted with the matter.
 """
 
 from pathlib import Path

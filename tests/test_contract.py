@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffphys as dp
-from diffphys import bk, nlse, tracking
+from diffphys import bk, gravity, nlse, tracking
 
 
 class Case(NamedTuple):
@@ -70,6 +70,27 @@ def condense(s, throw):
     return nlse.ground_state(nlse.Equation(0.5, s, X**2 / 2), LINE, throw=throw)
 
 
+def static_star(gamma, throw):
+    """Very soft matter has no surface."""
+    return gravity.TOV(throw=throw)(gravity.Polytrope(100, gamma), 1.28e-3)
+
+
+def star_of_mass(k, throw):
+    return gravity.star_of_mass(gravity.Polytrope(k, 2), 1.4, throw=throw)
+
+
+def heaviest_star(gamma, throw):
+    return gravity.heaviest_star(gravity.Polytrope(100, gamma), throw=throw)
+
+
+def rotating_star(axis_ratio, throw):
+    return gravity.Rotating(throw=throw)(gravity.Polytrope(100, 2), 1.28e-3, axis_ratio)
+
+
+def observe_star(star):
+    return star.mass + star.radius
+
+
 RING = ("fodo",)
 CASES = {
     "tracker": Case(track, lambda tracks: tracks.particles.x.sum(), 1.6, 500.0, RING),
@@ -77,14 +98,19 @@ CASES = {
         twiss, lambda optics: optics.tune[0] + optics.chromaticity[1] + optics.beta[3, 0], 1.6, 9.0, RING
     ),
     "aperture": Case(aperture, lambda aperture: aperture.area, 1.6, 500.0, RING),
+    "tov": Case(static_star, observe_star, 2.0, 1.1),
+    "star_of_mass": Case(star_of_mass, observe_star, 100.0, 50.0),
+    "heaviest_star": Case(heaviest_star, observe_star, 2.0, 1.3),
+    "rotating": Case(rotating_star, lambda star: observe_star(star) + 100 * star.omega, 0.8, 0.5),
     "bk": Case(evolve, observe_dipole, 0.5, 1e9),
     "rk4": Case(functools.partial(propagate, nlse.RK4), observe_run, -1.0, 20.0),
     "split_step": Case(functools.partial(propagate, nlse.SplitStep), observe_run, -1.0, 20.0),
     "ground_state": Case(condense, lambda state: state.chemical_potential + state.psi[24].real, -5.0, 50.0),
 }
+SLOW = {"star_of_mass", "heaviest_star", "rotating"}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in CASES])
 def test_contract(name, request):
     solve, observe, good, bad, fixtures = CASES[name]
     solve = functools.partial(solve, *map(request.getfixturevalue, fixtures))

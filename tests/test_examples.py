@@ -30,7 +30,9 @@ def test_notebook(path, tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tracking.md", "docs/bk.md", "docs/nlse.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tracking.md", "docs/bk.md", "docs/nlse.md", "docs/gravity.md"]
+)
 def test_page(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     run(page, blocks, tmp_path, monkeypatch)

@@ -1,4 +1,4 @@
-"""Neutron stars in units of G = c = M☉ = 1: equations of state, static and rotating stars, and their metric."""
+"""Neutron stars, with G = c = M☉ = 1: equations of state, static and rotating stars, and their metric."""
 
 from . import units
 from .cfc import CFC

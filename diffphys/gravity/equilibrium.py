@@ -1,8 +1,8 @@
 """One iteration of the self-consistent field of a rotating star (Komatsu, Eriguchi and Hachisu 1989), in CFC.
 
-With lengths in units of the equatorial radius r_e, densities in units of the central w = e + P and s = r_e²·w,
-the fields are (φ − 1)/s, (Nφ − 1)/s and ω/(Ωc·tanh Hc). They are of order one for any star, and the spin enters only as
-(Ωc·r_e)², so that the equations stay smooth as it goes to zero.
+Lengths are in units of the equatorial radius r_e, and densities of the central w = e + P. With s = r_e²·w,
+the fields are (φ − 1)/s, (Nφ − 1)/s and ω/(Ωc·tanh Hc). They are of order one for any star, and the spin
+enters only as (Ωc·r_e)², so that the equations stay smooth as it goes to zero.
 """
 
 from typing import NamedTuple
@@ -126,8 +126,8 @@ def mean(nodal: Array) -> Array:
 def cell_matter(model: Model, log_enthalpy: Array) -> tuple[Array, Array]:
     """The means of e + P and of P over each cell within r_e.
 
-    Since dP = (e + P)dH, the first is ΔP/ΔH where H is linear in r, whatever crust, jump or surface lies in the
-    cell. So the star and its derivatives change smoothly as those cross the nodes.
+    Since dP = (e + P)dH, the first is ΔP/ΔH where H is linear in r, whatever crust, jump or surface lies in
+    the cell. So the star and its derivatives change smoothly as those cross the nodes.
     """
     last = (np.arange(len(log_enthalpy)) == len(log_enthalpy) - 1)[:, None]
     state = model.matter.state(jnp.where(last, 0, log_enthalpy))

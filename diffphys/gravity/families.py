@@ -42,7 +42,7 @@ def heaviest_star(eos: AbstractEOS, *, solver: TOV | None = None, throw: bool = 
 
 
 def star_of_mass(eos: AbstractEOS, mass: ArrayLike, *, solver: TOV | None = None, throw: bool = True) -> Star:
-    """The stable static star of a gravitational mass. Of twins it is the less dense. An array gives a batch."""
+    """The stable star of a gravitational mass, or of twins the less dense. An array gives a batch."""
     solver, mass = _checked(eos, solver), bounded("mass", mass)
     fixed = lax.stop_gradient(eos)
     family = _family(fixed, solver.steps)
@@ -72,10 +72,10 @@ def mass_radius_curve(
     fixed = lax.stop_gradient(eos)
     family = _family(fixed, solver.steps)
     light, crosses = _crossing(fixed, family, family.top.mass / 10, solver.steps)
-    ends = (
-        _keeping_ends(eos, family, light, crosses, solver.steps) if is_traced(eos) else (light, family.top.x)
-    )
-    stars = _stars(eos, family, *_spaced(family, *ends, points), solver)
+    top = family.top.x
+    if is_traced(eos):
+        light, top = _keeping_ends(eos, family, light, crosses, solver.steps)
+    stars = _stars(eos, family, *_spaced(family, light, top, points), solver)
     if throw and solver.throw and not is_traced(stars) and np.all(stars.status == Status.UNSTABLE):
         raise SolverError(f"{eos!r} has no stable stars. A polytrope needs gamma above 4/3.")
     return stars.check() if throw and solver.throw else stars
@@ -94,7 +94,7 @@ class _Rung(NamedTuple):
     slope: Array  # dM/dx
     radius: Array
 
-    def at(self, i: ArrayLike) -> "_Rung":
+    def at(self, i: ArrayLike | slice) -> "_Rung":
         return _Rung(*(column[i] for column in self))
 
 
@@ -143,11 +143,11 @@ def _family(eos: AbstractEOS, steps: int) -> _Family:
     top = jax.tree.map(lambda a, b: jnp.where(peaked, a, b), top._replace(slope=0.0), end)
     ladder = jax.tree.map(lambda column, last: jnp.where(ladder.x < top.x, column, last), ladder, top)
 
-    # Bloated stars are unstable even where their mass rises, until it has fallen to that of the neutron stars.
+    # Bloated stars are unstable even where their mass rises, until it has fallen to a neutron star's.
     falls = bloated & ~((below.slope > 0) & (above.slope > 0) & (above.mass > below.mass)) & (above.x < top.x)
     usable = jnp.arange(falls.size) > jnp.where(falls, jnp.arange(falls.size), -1).max()
     # Without a crust, as for gamma below 4/3, nothing is stable if the most dilute star is not.
-    usable &= (matter.search_range[0] > 0) | (ladder.slope[0] > 0)
+    usable &= jnp.greater(matter.search_range[0], 0) | (ladder.slope[0] > 0)
     first = jnp.argmax(usable & (below.slope > 0))
     return _Family(ladder, usable, first, top, peaked & usable.any(), matter.valid)
 

@@ -104,8 +104,8 @@ def _compose(folder: Path) -> _Columns:
     rows.sort(key=lambda row: row.values[1])
     if not np.array_equal([row.values[1] for row in rows], grid[0] + np.arange(grid.size - 2)):
         raise InputError(
-            f"{path} must have one row for each density index of {grid_path.name}, {grid[0]:g} to {grid[1]:g}, "
-            f"and has {len(rows)} rows."
+            f"{path} must have one row for each density index of {grid_path.name}, "
+            f"{grid[0]:g} to {grid[1]:g}, and has {len(rows)} rows."
         )
     q1, q7 = np.array([row.values[3:10:6] for row in rows]).T
     return _Columns(

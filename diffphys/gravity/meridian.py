@@ -1,9 +1,9 @@
 """The grid of an axisymmetric star, and its Poisson equations by Green's functions.
 
-Lengths are in units of the equatorial radius. There are three fields. The first two obey the Laplacian of three
-dimensions. The third is the rate ω of a shift along (−y, x, 0), for which the vector Laplacian is the scalar one
-of five dimensions. Each is a sum of even Gegenbauer polynomials of μ = cos θ, whose radial equations are
-integrated exactly for a source that is constant in each cell or, outside the star, falls as r⁻⁶.
+Lengths are in units of the equatorial radius. There are three fields. The first two obey the Laplacian of
+three dimensions. The third is the rate ω of a shift along (−y, x, 0), for which the vector Laplacian is the
+scalar one of five dimensions. Each is a sum of even Gegenbauer polynomials of μ = cos θ, whose radial
+equations are integrated exactly for a source that is constant in each cell or, outside, falls as r⁻⁶.
 """
 
 import functools
@@ -90,7 +90,7 @@ class Meridian:
         self.volumes = 4 * np.pi * np.where(fall, np.diff(r**-3, axis=0) / -3, np.diff(r**3, axis=0) / 3)
 
     def values(self, coefficients: Array) -> Float[Array, "3 radii angles"]:
-        return coefficients @ self.synthesis
+        return jnp.matmul(coefficients, self.synthesis)
 
     def cell_means(self, source: Array) -> Array:
         """What multiplies the shape of the source in each cell, from its values on all nodes."""
@@ -99,12 +99,12 @@ class Meridian:
         return low * source[..., :-1, :] + high * source[..., 1:, :]
 
     def solve(self, source: Float[Array, "3 cells angles"]) -> tuple[Array, Array]:
-        """The coefficients of the fields that have these Laplacians and vanish far away, and of their ∂/∂r."""
+        """The coefficients of the fields that have these Laplacians and vanish far away, and of ∂/∂r."""
         modes, edge = source @ self.analysis, jnp.zeros((3, 1, self.modes))
-        below = self.decaying * jnp.concatenate([edge, jnp.cumsum(self.from_below * modes, 1)], 1)
+        below = jnp.concatenate([edge, jnp.cumsum(self.from_below * modes, 1)], 1) * self.decaying
         above = jnp.flip(jnp.cumsum(jnp.flip(self.from_above * modes, 1), 1), 1)
-        above = self.growing * jnp.concatenate([above, edge], 1)
-        return below + above, (self.exponents[0] * below + self.exponents[1] * above) * self.inverse_r
+        above = jnp.concatenate([above, edge], 1) * self.growing
+        return below + above, (below * self.exponents[0] + above * self.exponents[1]) * self.inverse_r
 
     def integral(self, means: Array) -> Array:
         """Over all space, or over the star if `means` has only its cells."""

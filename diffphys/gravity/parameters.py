@@ -29,7 +29,7 @@ def require_single(name: str, tree: Any) -> None:
     for leaf in jax.tree.leaves(tree):
         if np.ndim(leaf):
             raise InputError(
-                f"{name} must be one number, not an array of shape {np.shape(leaf)}: use jax.vmap for a batch."
+                f"{name} must be one number, not an array of shape {np.shape(leaf)}: batch with jax.vmap."
             )
 
 

@@ -1,5 +1,7 @@
 """Equations of state in which the pressure is a power of the density, or several powers joined."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -74,8 +76,8 @@ class PiecewisePolytrope(AbstractEOS):
                 meets = _meets_crust(np.asarray(self.log_p1), np.asarray(self.gamma1))
             if not np.all(meets):
                 raise InputError(
-                    f"With log_p1 = {self.log_p1} and gamma1 = {self.gamma1} the core does not meet the crust "
-                    "between 2.63e12 and 10^14.7 g/cm³. log_p1 is log₁₀ of a pressure in dyn/cm², near 34.4."
+                    f"With log_p1 = {self.log_p1} and gamma1 = {self.gamma1} the core does not meet the "
+                    "crust between 2.63e12 and 10^14.7 g/cm³. Usual values are near 34.4 and 3."
                 )
 
     def __repr__(self) -> str:
@@ -127,14 +129,14 @@ class PiecewisePolytrope(AbstractEOS):
         )
 
 
-def _crust_edge(log_p1: Array, gamma1: Array) -> Array:
+def _crust_edge(log_p1: Any, gamma1: Any) -> Array:
     """ln ρ where the first piece of the core crosses the last of the crust."""
     crust = _CRUST_LOG_PRESSURES[2] + _CRUST_GAMMAS[3] * (_CORE_LOG_DENSITIES[0] - _CRUST_LOG_DENSITIES[2])
     core = np.log(10) * log_p1 + np.log(DYN_PER_CM2)
     return -(core - crust) / (gamma1 - _CRUST_GAMMAS[3]) + _CORE_LOG_DENSITIES[0]
 
 
-def _meets_crust(log_p1: Array, gamma1: Array) -> Array:
+def _meets_crust(log_p1: Any, gamma1: Any) -> Array:
     edge = _crust_edge(log_p1, gamma1)
     return (edge > _CRUST_LOG_DENSITIES[2]) & (edge < _CORE_LOG_DENSITIES[0])
 

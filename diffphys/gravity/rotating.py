@@ -1,6 +1,7 @@
 """The solver for rotating stars."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -24,7 +25,7 @@ _VIRIAL_SAFETY = (
 
 
 class Rotating(eqx.Module):
-    """Stationary, axisymmetric stars in the conformal-flatness condition (Isenberg 2008; Wilson and Mathews 1989).
+    """Stationary, axisymmetric stars in the conformal-flatness condition.
 
     Attributes:
         cells: Radial cells within the equatorial radius. Errors fall as the square of their width.
@@ -160,5 +161,10 @@ def _described(physics: _Physics, found: Outcome, cells: int, modes: int, max_er
         "central_conformal_factor": flow.phi[0, 0],
         "spacetime": Spacetime(fields.coefficients, scales, model.shear, cells),
     }
-    evidence = {"error": error, "residual": found.residual, "iterations": found.iterations, "status": status}
+    evidence: dict[str, Any] = {
+        "error": error,
+        "residual": found.residual,
+        "iterations": found.iterations,
+        "status": status,
+    }
     return RotatingStar(**nan_where(status != 0, numbers), **evidence, eos=eos)

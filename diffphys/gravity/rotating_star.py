@@ -18,7 +18,7 @@ from .star import Star, require_one
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Fields are tabulated uniformly in ϖ/(ϖ + |z|), with ϖ the distance from the axis, before they go onto a grid.
+# Before they go onto a grid, fields are tabulated uniformly in ϖ/(ϖ + |z|), where ϖ² = x² + y².
 _SLANTS = np.linspace(0, 1, 257)
 _MU = (1 - _SLANTS) / np.hypot(_SLANTS, 1 - _SLANTS)
 

@@ -40,8 +40,8 @@ def hermite_in(i: Array, nodes: Array, values: Array, slopes: Array, x: Array) -
     return values[..., i] + t * (rise + (1 - t) * bend)
 
 
-def entries(table: Float[Array, " n"], index: Array, wanted: Bool[Array, "..."]) -> Array:
-    """`table[index]`, and zero where not wanted: reverse mode then skips those points, which would all collide."""
+def entries(table: Float[Array, " n"], index: Array, wanted: Bool[Array, "..."] | bool) -> Array:
+    """`table[index]`, and zero where not wanted: reverse mode then skips those, which would collide."""
     return table.at[jnp.where(wanted, index, table.size)].get(
         mode="fill", fill_value=0, wrap_negative_indices=False
     )

@@ -68,22 +68,22 @@ def spin_up(model: Model, goal: Goal, valid: Array, rtol: float, max_iterations:
         status = jnp.where(converged, status, Status.NOT_CONVERGED.value)
         good = status == 0
 
-        if goal.axis_ratio is not None:
+        short = good if goal.omega_sq is None else good & (omega_sq < goal.omega_sq)
+        rounder, flatter = jnp.where(short, q, search.rounder), jnp.where(short, search.flatter, q)
+        if goal.omega_sq is None:
+            assert goal.axis_ratio is not None
             arrived = q == goal.axis_ratio
             proposal = jnp.maximum(goal.axis_ratio, 2 * q - reached.axis_ratio)
-            rounder, flatter = jnp.where(good, q, search.rounder), jnp.where(good, search.flatter, q)
             trial = jnp.where(good, proposal, (rounder + q) / 2)
             blocked = ~good & (converged | (rounder - q < 0.02))
         else:
             miss = omega_sq - goal.omega_sq
             size = goal.omega_sq + model.density_unit * model.central / scales.strength
-            arrived, short = jnp.abs(miss) <= 30 * rtol * size, good & (miss < 0)
+            arrived = jnp.abs(miss) <= 30 * rtol * size
             proposal = q - miss * (q - reached.axis_ratio) / (omega_sq - search.omega_sq)
-            rounder, flatter = jnp.where(short, q, search.rounder), jnp.where(short, search.flatter, q)
             proposal = jnp.maximum(jnp.where(goal.omega_sq == 0, 1, proposal), rounder - _LONGEST_STEP)
-            trial = jnp.where(
-                good & (proposal > flatter) & (proposal <= rounder), proposal, (rounder + flatter) / 2
-            )
+            bracketed = good & (proposal > flatter) & (proposal <= rounder)
+            trial = jnp.where(bracketed, proposal, (rounder + flatter) / 2)
             blocked = ~good & (rounder - q < jnp.where(converged, 1e-4, 0.01))
 
         arrived &= good

@@ -1,7 +1,7 @@
 """The equations of a spherical star, integrated from the centre to the surface in a fixed number of steps.
 
-The independent variable is σ = ln[(Hc − H)/H] (after Lindblom 1992, who uses H). It turns the singular point at
-the centre, and any power of the depth at the surface, into exponentials, so that the steps keep their order.
+The independent variable is σ = ln[(Hc − H)/H]. It turns the singular point at the centre, and any power of
+the depth at the surface, into exponentials, so that the steps keep their order.
 """
 
 from typing import NamedTuple
@@ -41,8 +41,8 @@ class Shell(NamedTuple):
         stretch: 2 ln(φc/φ).
         dragging: r ϖ′/ϖ, with ϖ the rate of a slow rotation relative to the local frame (Hartle 1967).
         tide: r H₂′/H₂ of the quadrupole (Hinderer 2008), less its value for the growing solution in vacuum,
-            so that a small Love number does not cancel, and less e/(m/4πr³ + P), so that it is continuous at a
-            jump in density and its equation needs no speed of sound.
+            so that a small Love number does not cancel, and less e/(m/4πr³ + P), so that it is continuous at
+            a jump in density and its equation needs no speed of sound.
     """
 
     spread: Array
@@ -56,7 +56,9 @@ class Shell(NamedTuple):
 
 def mesh(steps: int) -> Float[np.ndarray, " nodes"]:
     ends = np.arcsinh((np.array([CENTRE, SURFACE]) - _MIDDLE) / _CROWDING)
-    return np.array([CENTRE, *(_MIDDLE + _CROWDING * np.sinh(np.linspace(*ends, steps + 1)[1:-1])), SURFACE])
+    return np.array(
+        [CENTRE, *(_MIDDLE + _CROWDING * np.sinh(np.linspace(ends[0], ends[1], steps + 1)[1:-1])), SURFACE]
+    )
 
 
 def split(central: Array, sigma: float | np.ndarray) -> tuple[Array, Array]:
@@ -119,7 +121,7 @@ def _march(matter: Barotrope, central: Array, sigma: Array, start: Array) -> Flo
             later = jnp.concatenate([trials[1:], trials[-1:]])
             return later + (width * weights)[:, None] * _slope(trials[0], *here), None
 
-        y = lax.scan(stage, jnp.broadcast_to(y, (7, y.size)), (_LATER_WEIGHTS, known))[0][0]
+        y = lax.scan(stage, jnp.broadcast_to(y, (7, y.size)), (jnp.asarray(_LATER_WEIGHTS), known))[0][0]
         return y, y
 
     return jnp.concatenate([start[None], lax.scan(step, start, (sigma[:-1], jnp.diff(sigma), pieces))[1]])

@@ -123,8 +123,8 @@ def usable_rows(
         flaws.append(f"{source}: dropped {listed}, where the pressure or the density does not rise.")
     if (fast := kept[1:][np.diff(p[kept]) > np.diff(e[kept]) * (1 + 1e-9)]).size:
         flaws.append(
-            f"{source} turns acausal at {name(fast[0])}, at an energy density of {e[fast[0]] / G_PER_CM3:.3g} "
-            "g/cm³: sound is faster than light."
+            f"{source} turns acausal at {name(fast[0])}, at an energy density of "
+            f"{e[fast[0]] / G_PER_CM3:.3g} g/cm³: sound is faster than light."
         )
     if p[kept[0]] > _NO_CRUST * e[kept[0]]:
         flaws.append(f"{source} has no crust: stars end at {name(kept[0])}, and their radii are too small.")

@@ -68,7 +68,7 @@ def _star(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_erro
     surface_phi = 2 / (1 + surface_lapse)
     love = structure.love_number(compactness, edge.tide)
 
-    # Tolman's integral misses the pressure on the surface of a table. The last node lies just within the star.
+    # Tolman's integral misses the pressure on the surface of a table. The last node is just below it.
     surface_term = 4 * np.pi * matter.surface_pressure / edge.mass
     tolman = surface_lapse * edge.tolman_mass / edge.mass - surface_term
     error = jax.lax.stop_gradient(_TOLMAN_SAFETY * jnp.abs(tolman - 1) + 5 * h / compactness)

@@ -1,7 +1,6 @@
 """10000 static stars under vmap, in float64: python experiments/benchmarks/tov_gpu.py
 
-The error is the largest over all stars and their mass, radius, deformability and inertia, against four times the
-steps.
+The error is the largest of any star's mass, radius, deformability and inertia, against four times the steps.
 """
 
 import jax

@@ -129,7 +129,7 @@ def test_reference_piecewise_polytropes(parameters, expected):
 
 
 def test_only_neutron_stars_are_found():
-    """At 1e14 g/cm³ this matter has unstable stars of 0.58 M☉ and 2000 km whose mass rises with the density."""
+    """This matter also has unstable stars of 0.58 M☉ and 2000 km, whose mass rises with the density."""
     assert gravity.star_of_mass(SLY, 0.58).radius_km < 13
     for mass, cause in [(2.05, "above the maximum, 2.048411"), (0.05, "below the least")]:
         with pytest.raises(dp.SolverError, match=cause):
