@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffphys as dp
-from diffphys import bk, gravity, nlse, tracking
+from diffphys import bk, gravity, multigrid, nlse, tracking
 
 
 class Case(NamedTuple):
@@ -91,6 +91,21 @@ def observe_star(star):
     return star.mass + star.radius
 
 
+CUBE = np.ix_(*[np.linspace(-1, 1, 9)] * 3)
+CLOUD = np.maximum(0, 0.7 - (CUBE[0] - 0.1) ** 2 - CUBE[1] ** 2 - CUBE[2] ** 2)
+
+
+def screen(diagonal, throw):
+    """Relaxation diverges once the diagonal is negative enough."""
+    return multigrid.Poisson(throw=throw)(CLOUD, 0.25, diagonal=diagonal)
+
+
+def curve(half_width, throw):
+    """In a large box the same densities are a larger mass, and their tension leaves no positive lapse."""
+    matter = gravity.Matter(energy_star=2e-3 * CLOUD, stress_star=-4e-3 * CLOUD)
+    return gravity.CFC(9, half_width, rtol=1e-12, throw=throw)(matter)
+
+
 RING = ("fodo",)
 CASES = {
     "tracker": Case(track, lambda tracks: tracks.particles.x.sum(), 1.6, 500.0, RING),
@@ -105,6 +120,8 @@ CASES = {
     "bk": Case(evolve, observe_dipole, 0.5, 1e9),
     "rk4": Case(functools.partial(propagate, nlse.RK4), observe_run, -1.0, 20.0),
     "split_step": Case(functools.partial(propagate, nlse.SplitStep), observe_run, -1.0, 20.0),
+    "poisson": Case(screen, lambda solution: solution.u[3, 4, 5], 2.0, -30.0),
+    "cfc": Case(curve, lambda metric: metric.central_lapse + metric.adm_mass, 8.0, 80.0),
     "ground_state": Case(condense, lambda state: state.chemical_potential + state.psi[24].real, -5.0, 50.0),
 }
 SLOW = {"star_of_mass", "heaviest_star", "rotating"}

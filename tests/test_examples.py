@@ -31,7 +31,16 @@ def test_notebook(path, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tracking.md", "docs/bk.md", "docs/nlse.md", "docs/gravity.md"]
+    "page",
+    [
+        "README.md",
+        "docs/tracking.md",
+        "docs/bk.md",
+        "docs/nlse.md",
+        "docs/multigrid.md",
+        "docs/metric.md",
+        "docs/gravity.md",
+    ],
 )
 def test_page(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

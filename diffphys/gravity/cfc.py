@@ -82,9 +82,11 @@ class CFC(eqx.Module):
             )
         elif matter.status.ndim:
             raise InputError("CFC takes one star, not a batch: use jax.vmap.")
-        platform = device_of(jax.tree.leaves(matter)[0]).platform
-        metric = _solve(matter, self.half_width, self.points, Settings(self.rtol, self.max_cycles, platform))
-        if isinstance(matter, Matter) and not matter.starred:
+        starred = not isinstance(matter, Matter) or matter.starred
+        sources, valid = _sample(matter, self.half_width, self.points)
+        settings = Settings(self.rtol, self.max_cycles, device_of(sources.energy).platform)
+        metric = _solve(sources, valid, self.half_width, starred, settings)
+        if not starred:
             _warn_if_ambiguous(metric)
         if self.throw and not is_traced(metric) and np.asarray(metric.status) != Status.OK:
             raise self._failure(matter, metric)
@@ -110,8 +112,8 @@ class CFC(eqx.Module):
         if isinstance(matter, Matter):
             if (reach := float(_on_faces(matter))) > ON_FACES:
                 return DoesNotFit(
-                    f"The matter does not fit the box: on a face it has {reach:.1e} of its peak, and the limit "
-                    f"is {ON_FACES:g}. Use a larger box, or take away an atmosphere."
+                    f"The matter does not fit the box: on a face it has {reach:.1e} of its peak, and the "
+                    f"limit is {ON_FACES:g}. Use a larger box, or take away an atmosphere."
                 )
         elif not matter.ok:
             return SolverError(f"The star has failed: {matter.message}")
@@ -140,6 +142,7 @@ def _on_faces(matter: Matter) -> Float[Array, ""]:
     return jnp.where(inside(size.shape), 0, size).max() / jnp.maximum(size.max(), np.finfo(float).tiny)
 
 
+@functools.partial(jax.jit, static_argnames="points")
 def _sample(matter: Any, half_width: Array, points: int) -> tuple[Sources, Bool[Array, ""]]:
     """The sources on the nodes, and whether they can be used."""
     if isinstance(matter, Matter):
@@ -164,10 +167,8 @@ def _warn_if_ambiguous(metric: Metric) -> None:
         warnings.warn(AMBIGUOUS.format("This matter may be such a star."), stacklevel=3)
 
 
-@functools.partial(jax.jit, static_argnames=("points", "settings"))
-def _solve(matter: Any, half_width: Array, points: int, settings: Settings) -> Metric:
-    starred = not isinstance(matter, Matter) or matter.starred
-    sources, valid = _sample(matter, half_width, points)
+@functools.partial(jax.jit, static_argnames=("starred", "settings"))
+def _solve(sources: Sources, valid: Array, half_width: Array, starred: bool, settings: Settings) -> Metric:
     valid &= (half_width > 0) & jnp.isfinite(half_width)
     # A NaN ends the iterations at once, so that a failed member does not hold up its batch.
     scale = nan_where(~valid, half_width**2)
@@ -189,7 +190,7 @@ def _solve(matter: Any, half_width: Array, points: int, settings: Settings) -> M
         solved.komar_mass * half_width,
         solved.momentum * half_width,
         solved.angular_momentum * half_width**2,
-        lax.stop_gradient(solved.error),
+        lax.stop_gradient(solved.error / (1 if starred else jnp.maximum(1 - solved.feedback, 0.1))),
     )
     return Metric(
         *nan_where(status != 0, values),

@@ -144,6 +144,5 @@ def solve_metric(sources: Sources, starred: bool, settings: Settings) -> tuple[S
     # Rayleigh's quotient for the factor by which a change of φ returns through the source 2πφ⁵E.
     bound = integral(mass_density * u.box)
     feedback = 5 * integral(mass_density * u.box**2 / phi.box) / jnp.where(bound > 0, bound, 1)
-    error = error if starred else error / jnp.maximum(1 - feedback, 0.1)
     solved = Solved(phi.box, lapse.box, shift, adm_mass, komar_mass, linear, angular, error, feedback)
     return solved, [phi_record, psi_record, *records]

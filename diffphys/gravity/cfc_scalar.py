@@ -124,6 +124,8 @@ def _linear_source(u: Field, coefficients: tuple[Field, Field | None]) -> Field:
 def _linear_solve(f: Regions, c: Regions | None, settings: Settings) -> Regions:
     """The solution of Δu − cu = f, as a linear function of f that can be transposed."""
     link, weights = _link(f), volumes(f.box.shape)
+    if f.exterior is not None:  # JAX transposes a solve only if all its parts depend on the tangents
+        f = f._replace(exterior=f.exterior + 0 * f.box[0, 0, 0])
 
     def solve(right: Regions, link: Coupling | None) -> Regions:
         largest = functools.reduce(jnp.maximum, [jnp.abs(field).max() for field in jax.tree.leaves(right)])

@@ -95,9 +95,7 @@ def _preamble(path: FilePath, text: str) -> tuple[list[str], str]:
         row = line.partition("#")[0].translate(_SPELLINGS)
         if _is_row(row.split()) or _is_row(row.replace(",", " ").split()):
             return lines[:count], row
-    raise InputError(
-        f"{path} has no row of the four numbers x, y, z and value in its first {MAX_PREAMBLE} lines."
-    )
+    raise InputError(f"{path} has no row of four numbers x, y, z, value in its first {MAX_PREAMBLE} lines.")
 
 
 def _column_order(preamble: list[str]) -> list[int]:
@@ -148,8 +146,8 @@ def _grid(path: FilePath, positions: np.ndarray) -> tuple[float, int]:
         raise InputError(f"{path} has {ranges}, but the grid must be a cube centred on the origin.")
     if counts.min() < points or int(counts.min()) ** 3 > 2 * len(positions):
         raise InputError(
-            f"{path} has {len(positions)} rows at {' x '.join(map(str, counts))} coordinates, but needs a row "
-            "for each node of a cube, also where the value is zero."
+            f"{path} has {len(positions)} rows at {' x '.join(map(str, counts))} coordinates, but needs a "
+            "row for each node of a cube, also where the value is zero."
         )
     return half_width, int(counts.min())
 

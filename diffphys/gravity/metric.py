@@ -83,7 +83,8 @@ class Metric(AbstractResult):
         lines = [
             f"Metric on {len(self.lapse)}³ nodes, half-width {float(self.half_width):.6g}",
             f"  central lapse {float(self.central_lapse):.6g}, "
-            f"conformal factor {float(self.central_conformal_factor):.6g}, error about {float(self.error):.0e}",
+            f"conformal factor {float(self.central_conformal_factor):.6g}, "
+            f"error about {float(self.error):.0e}",
             f"  ADM mass {float(self.adm_mass):.6g} M☉, Komar mass {float(self.komar_mass):.6g} M☉",
             f"  residual {float(self.residual):.1e} after {int(self.cycles)} cycles",
         ]

@@ -49,7 +49,7 @@ def iterate(plan: Plan, mirror: bool, source: Field, c: Field | None) -> tuple[F
         return new, squares.sum()
 
     def overlapped(u: Colours, ahead: Vector) -> tuple[Colours, Vector, Array]:
-        """Takes the norm in this cycle's last half-sweep and the next one's first, whose result is `ahead`."""
+        """Takes the norm in this cycle's last half-sweep and the next one's first, kept as `ahead`."""
         u = cycle(level, (ahead, u[BLACK]), f, inset=1)
         black, black_squares = measured(u, BLACK)
         ahead, red_squares = measured((u[RED], black), RED)

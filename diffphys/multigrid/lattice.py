@@ -78,18 +78,15 @@ class Lattice(NamedTuple):
     def join(self, colours: Colours) -> Field:
         return jnp.stack(colours, axis=1).ravel()[: self.size].reshape(self.shape)
 
-    def indices(self, colour: int) -> tuple[UInt32[Array, " length"], ...]:
-        _, ny, nz = map(np.uint32, self.shape)
-        flat = 2 * lax.iota(np.uint32, self.length) + colour
-        row = lax.div(flat, nz)
-        plane = lax.div(row, ny)
-        return plane, row - plane * ny, flat - row * nz
+    def indices(self, colour: int) -> list[UInt32[Array, " length"]]:
+        # Not by integer division, on which the compiler spends time for each element: a minute at 513³.
+        return [self.split(lax.broadcasted_iota(np.uint32, self.shape, axis))[colour] for axis in range(3)]
 
     def unknown(self, colour: int) -> Bool[Array, " length"]:
-        indices = self.indices(colour)
         if self.mirror:
-            return indices[0] < self.shape[0]
-        x, y, z = (index - 1 < n - 2 for index, n in zip(indices, self.shape, strict=True))  # 0 wraps round
+            return lax.iota(np.uint32, self.length) < (self.size + 1 - colour) // 2
+        axes = zip(self.indices(colour), self.shape, strict=True)
+        x, y, z = (index - 1 < n - 2 for index, n in axes)  # 0 wraps round
         return x & y & z
 
     def neighbours(self, other: Vector, colour: int) -> Vector:
@@ -124,7 +121,7 @@ class Lattice(NamedTuple):
         return self.stored(lambda: coarse.split(field))
 
     def prolong(self, coarse: Field) -> Colours:
-        """Trilinear interpolation. A row of one colour and the next row lie side by side, and so do planes."""
+        """Trilinear interpolation. In each colour an even and an odd row lie side by side, as do planes."""
         area, count = self.strides[0], coarse.shape[0]
 
         def pairs(even: Array, odd: Array, axis: int) -> tuple[Array, Array]:

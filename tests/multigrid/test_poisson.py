@@ -79,10 +79,10 @@ def test_any_units(scale):
 @pytest.mark.parametrize(
     ("boundary", "shape"),
     [
-        ("dirichlet", (17, 33, 17)),
+        ("dirichlet", (5, 33, 9)),
         ("robin", (5, 9, 17)),
-        pytest.param("dirichlet", (5, 65, 9), marks=slow),
-        pytest.param("robin", (33, 17, 17), marks=slow),
+        pytest.param("dirichlet", (17, 33, 17), marks=slow),
+        pytest.param("robin", (33, 9, 17), marks=slow),
     ],
 )
 def test_general_problem_and_its_derivatives(boundary, shape):
