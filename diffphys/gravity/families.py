@@ -5,9 +5,11 @@ The stages are compiled apart, so that the searches share them, and those for de
 """
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,14 +27,26 @@ _RUNGS = 48
 _EVEN_SPAN, _WHOLE_SPAN = 7.0, 24.0  # of x: that of the neutron stars, and the most that the ladder covers
 _BLOATED = 0.05  # M/(R·Hc), below which a star is a small core within a white dwarf
 _MAX_REFINEMENTS = 60
+_NEARLY = 3e-4  # of the mass: many tables are cut off this close below their maximum
 
 
 def heaviest_star(eos: AbstractEOS, *, solver: TOV | None = None, throw: bool = True) -> Star:
-    """The static star of the largest mass. It fails if a table ends while the mass still rises."""
+    """The static star of the largest mass.
+
+    It fails if a table ends while the mass still rises, unless less than 0.03% of the mass is to come. The
+    star is then that of the last row, with a warning, and its `error` includes what is to come.
+    """
     solver = _checked(eos, solver)
     family = _family(lax.stop_gradient(eos), solver.steps)
     x = _keeping_top(eos, family, solver.steps) if is_traced(eos) else family.top.x
-    star = _stars(eos, family, x, family.peaked, solver)
+    star = _stars(eos, family, x, family.shortfall <= _NEARLY, solver)
+    star = eqx.tree_at(lambda star: star.error, star, star.error + family.shortfall)
+    if not is_traced(star) and star.ok and not family.peaked:
+        warnings.warn(
+            f"{eos!r} ends just before the maximum mass, which is larger by about {family.shortfall:.0e} of "
+            "itself. This is the star of its last row.",
+            stacklevel=2,
+        )
     if throw and solver.throw and not is_traced(star) and star.status == Status.UNSTABLE:
         raise SolverError(
             f"The mass has no maximum within the range of {eos!r}: a table may end too soon, and "
@@ -123,6 +137,7 @@ class _Family(NamedTuple):
     first: Array  # the first rung from which the mass rises
     top: _Rung
     peaked: Array  # whether the top is a maximum, and not the end of a table
+    shortfall: Array  # how much of the maximum mass lies beyond the top, by a parabola
     valid: Array
 
 
@@ -139,6 +154,8 @@ def _family(eos: AbstractEOS, steps: int) -> _Family:
     heights = jnp.where(turns, (below.mass + t * (rise + (1 - t) * bend)).max(0), -np.inf)
     i, end = jnp.argmax(heights), ladder.at(-1)
     peaked = turns.any() & ~((end.slope > 0) & (end.mass > heights[i]))
+    easing = (below.slope[-1] - end.slope) / width[-1]
+    shortfall = jnp.where((easing > 0) & (end.slope > 0), end.slope**2 / (2 * easing * end.mass), np.inf)
     top = _refine(lambda x: _rung(eos, x, steps), lambda rung: -rung.slope, below.at(i), above.at(i), peaked)
     top = jax.tree.map(lambda a, b: jnp.where(peaked, a, b), top._replace(slope=0.0), end)
     ladder = jax.tree.map(lambda column, last: jnp.where(ladder.x < top.x, column, last), ladder, top)
@@ -149,7 +166,8 @@ def _family(eos: AbstractEOS, steps: int) -> _Family:
     # Without a crust, as for gamma below 4/3, nothing is stable if the most dilute star is not.
     usable &= jnp.greater(matter.search_range[0], 0) | (ladder.slope[0] > 0)
     first = jnp.argmax(usable & (below.slope > 0))
-    return _Family(ladder, usable, first, top, peaked & usable.any(), matter.valid)
+    shortfall = jnp.where(usable.any(), jnp.where(peaked, 0, shortfall), np.inf)
+    return _Family(ladder, usable, first, top, peaked, shortfall, matter.valid)
 
 
 def _refine(

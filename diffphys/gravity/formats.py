@@ -53,7 +53,7 @@ def read_eos(path: str | os.PathLike[str]) -> TabulatedEOS:
 
 def _single_file(path: Path) -> _Columns:
     rows = read_rows(path)
-    if len(rows) > 1 and len(rows[0].values) == 1:
+    if len(rows) > 1 and len(rows[0].values) == 1 and len(rows[1].values) > 1:
         (count,), rows = rows[0].values, rows[1:]
         if count != len(rows):
             raise InputError(f"{path} announces {count:g} rows, but has {len(rows)}.")

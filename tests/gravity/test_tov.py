@@ -97,6 +97,19 @@ def test_uniform_density_gives_the_interior_of_schwarzschild():
         gravity.TOV()(eos, 2e-3)
 
 
+def test_a_table_that_ends_just_before_its_maximum():
+    def cut_at(density):
+        rho = np.append(np.geomspace(1e-8, 1e-4, 6), np.geomspace(2e-4, density, 24))
+        return quiet_table(100 * rho**2, rho + 100 * rho**2)
+
+    with pytest.warns(UserWarning, match="ends just before the maximum"):
+        star = gravity.heaviest_star(cut_at(3.1e-3))
+    assert_allclose([star.central_density, star.mass], [3.1e-3, 1.637], rtol=2e-3)
+    assert_allclose(star.error, 1.637276151 / gravity.TOV()(STANDARD, 3.1e-3).mass - 1, rtol=0.5)
+    with pytest.raises(dp.SolverError, match="no maximum"):
+        gravity.heaviest_star(cut_at(2.8e-3))
+
+
 def test_twins_across_a_phase_transition():
     """The density jumps at P = 1.2e-4, and the stiff matter beyond it makes a second stable branch."""
     rho = np.geomspace(1e-7, np.sqrt(1.2e-4 / 150), 18)
@@ -150,7 +163,7 @@ def test_heaviest_polytrope():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*(acausal|dropped row 951)")
+@pytest.mark.filterwarnings("ignore:.*(acausal|dropped row 951|1000 rows.*ends just before)")
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
