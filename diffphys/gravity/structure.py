@@ -4,6 +4,7 @@ The independent variable is σ = ln[(Hc − H)/H]. It turns the singular point a
 the depth at the surface, into exponentials, so that the steps keep their order.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .eos import Barotrope, FluidState
+from .eos import AbstractEOS, Barotrope, FluidState
 
 CENTRE, SURFACE = -12.0, 25.0  # the range of σ; what lies beyond changes a star by 1e-10
 _MIDDLE, _CROWDING = 2.0, 3.0  # steps are shortest within this distance of that σ
@@ -29,6 +30,7 @@ _TABLEAU = np.array(
         [11 / 120, 0, 27 / 40, 27 / 40, -4 / 15, -4 / 15, 11 / 120],
     ]
 )
+_NODES = np.array([0, 1 / 3, 2 / 3, 1 / 3, 1 / 2, 1 / 2, 1])
 _LATER_WEIGHTS = np.array([_TABLEAU[np.minimum(np.arange(7) + i + 1, 7), i] for i in range(7)])
 
 
@@ -66,19 +68,34 @@ def split(central: Array, sigma: float | np.ndarray) -> tuple[Array, Array]:
     return central / (1 + np.exp(sigma)), central / (1 + np.exp(-sigma))
 
 
-def integrate(matter: Barotrope, central: Array, steps: int) -> Shell:
-    """The unknowns on `mesh(steps)`, for the central log-enthalpy `central`."""
+def on_gpu() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def _integrate(eos: AbstractEOS, central: Array, steps: int, unroll: bool) -> Shell:
+    matter = eos.barotrope()
     sigma, nodes = _with_knots(matter, central, mesh(steps))
-    centre = matter.state(central)
-    start = jnp.stack(_near_centre(centre, central))
-    return Shell(*_march(matter, central, sigma, start)[nodes].T)
+    start = tuple(_near_centre(matter.state(central), central))
+    return Shell(*_march(matter, central, sigma, start, unroll)[:, nodes])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def integrate(eos: AbstractEOS, central: Array, steps: int) -> Shell:
+    """The unknowns on `mesh(steps)`, for the central log-enthalpy `central`."""
+    return _integrate(eos, central, steps, unroll=True)
+
+
+@integrate.defjvp
+def _integrate_jvp(steps: int, primals: tuple, tangents: tuple) -> tuple[Shell, Shell]:
+    # On a CPU the derivative of the unrolled step takes five times as long to compile.
+    return jax.jvp(functools.partial(_integrate, steps=steps, unroll=on_gpu()), primals, tangents)
 
 
 def mass_and_radius(matter: Barotrope, central: Array, steps: int) -> tuple[Array, Array]:
     """These need only the first two unknowns."""
     sigma, _ = _with_knots(matter, central, mesh(steps))
-    start = jnp.stack(_near_centre(matter.state(central), central)[:2])
-    spread, mass = _march(matter, central, sigma, start)[-1]
+    start = _near_centre(matter.state(central), central)[:2]
+    spread, mass = _march(matter, central, sigma, start, on_gpu())[:, -1]
     radius = jnp.sqrt(spread * split(central, SURFACE)[1])
     return mass * radius**3, radius
 
@@ -105,29 +122,55 @@ def _near_centre(centre: FluidState, central: Array) -> Shell:
     return Shell(spread, e / 3, rho / 3, tolman, e * r_sq / 6, 0.8 * (e + p) * r_sq, -e / (e / 3 + p))
 
 
-def _march(matter: Barotrope, central: Array, sigma: Array, start: Array) -> Float[Array, "nodes unknowns"]:
+def _march(
+    matter: Barotrope, central: Array, sigma: Array, start: tuple[Array, ...], unroll: bool
+) -> Float[Array, "unknowns nodes"]:
     pieces = matter.piece(central / (1 + jnp.exp((sigma[1:] + sigma[:-1]) / 2)))
+    steps = sigma[:-1], jnp.diff(sigma), pieces
 
-    def step(y: Array, where: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        left, width, piece = where
-        growth = jnp.exp(left + width * _TABLEAU[:-1].sum(1))
+    def known(sigma: Array, piece: Array) -> tuple[Array, ...]:
+        growth = jnp.exp(sigma)
         height = 1 / (1 + growth)  # H/Hc
-        state = matter.state_in(central * height, piece)
-        known = jnp.stack([*state, height, central * growth * height], axis=-1)
+        return *matter.state_in(central * height, piece), height, central * growth * height
+
+    def looped(y: Array, where: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        """A step as a loop over its stages, which is quick to compile."""
+        left, width, piece = where
 
         def stage(trials: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
             # The first row is this stage's argument. Each slope is added to all later ones, which move up.
             weights, here = inputs
             later = jnp.concatenate([trials[1:], trials[-1:]])
-            return later + (width * weights)[:, None] * _slope(trials[0], *here), None
+            return later + (width * weights)[:, None] * jnp.stack(_slope(tuple(trials[0]), *here)), None
 
-        y = lax.scan(stage, jnp.broadcast_to(y, (7, y.size)), (jnp.asarray(_LATER_WEIGHTS), known))[0][0]
+        stages = jnp.asarray(_LATER_WEIGHTS), jnp.stack(known(left + width * _NODES, piece), axis=-1)
+        y = lax.scan(stage, jnp.broadcast_to(y, (_NODES.size, y.size)), stages)[0][0]
         return y, y
 
-    return jnp.concatenate([start[None], lax.scan(step, start, (sigma[:-1], jnp.diff(sigma), pieces))[1]])
+    def unrolled(y: tuple[Array, ...], where: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], Array]:
+        """The same step in scalars, which fuse into few kernels, and vectorise over a batch."""
+        (left, width, piece), slopes = where, []
+
+        def advanced(weights: np.ndarray) -> tuple[Array, ...]:
+            terms = [(weight, slope) for weight, slope in zip(weights, slopes, strict=False) if weight]
+            return tuple(
+                x + width * sum(weight * slope[i] for weight, slope in terms) for i, x in enumerate(y)
+            )
+
+        states = {node: known(left + width * node, piece) for node in dict.fromkeys(_NODES)}
+        for node, weights in zip(_NODES, _TABLEAU[:-1], strict=True):
+            slopes.append(_slope(advanced(weights), *states[node]))
+        y = advanced(_TABLEAU[-1])
+        return y, jnp.stack(y)
+
+    first = jnp.stack(start)
+    later = lax.scan(unrolled, start, steps)[1] if unroll else lax.scan(looped, first, steps)[1]
+    return jnp.concatenate([first[None], later]).T
 
 
-def _slope(y: Array, density: Array, energy: Array, pressure: Array, height: Array, depth: Array) -> Array:
+def _slope(
+    y: tuple[Array, ...], density: Array, energy: Array, pressure: Array, height: Array, depth: Array
+) -> list[Array]:
     """dy/dσ, where `depth` is Hc − H. Each unknown's rate in ln r is multiplied by d ln r/dσ."""
     rho, e, p = 4 * np.pi * density, 4 * np.pi * energy, 4 * np.pi * pressure
     spread, mass = y[0], y[1]
@@ -135,7 +178,7 @@ def _slope(y: Array, density: Array, energy: Array, pressure: Array, height: Arr
     f = 1 - 2 * mass * r_sq
     pace = f * height / (spread * pull)
     rates = [spread * (2 * pace - height), pace * (e - 3 * mass)]
-    if y.size > 2:
+    if len(y) > 2:
         shell, root, gravity, g = Shell(*y), jnp.sqrt(f), r_sq * pull / f, e / pull
         w, excess, growing = shell.dragging, shell.tide + g, 1 + 1 / f
         forcing = (growing + excess) * (e - p) - 5 * e - 9 * p + (4 * p * r_sq * (mass + pull) - 2 * e) / f
@@ -147,7 +190,7 @@ def _slope(y: Array, density: Array, energy: Array, pressure: Array, height: Arr
             pace * (r_sq * (e + p) * (4 + w) / f - w * (3 + w)),
             pace * (restoring - g * (3 - (e + 3 * p - (e + p) * gravity) / pull)),
         ]
-    return jnp.stack(rates)
+    return rates
 
 
 def love_number(compactness: Array, tide: Array) -> Array:

@@ -58,7 +58,7 @@ def solve(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_erro
 
 def _star(eos: AbstractEOS, central: Array, failure: Array, steps: int, max_error: float) -> Star:
     matter = eos.barotrope()
-    shells = structure.integrate(matter, central, steps)
+    shells = structure.integrate(eos, central, steps)
     edge, (h, depth) = (
         structure.Shell(*(unknown[-1] for unknown in shells)),
         structure.split(central, structure.SURFACE),

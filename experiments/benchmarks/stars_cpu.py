@@ -9,6 +9,7 @@ os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before any library st
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
+import numpy as np
 from measure import first_and_warm, print_machine, print_row
 
 from diffphys import gravity
@@ -34,6 +35,8 @@ def main():
     }
     for name, (run, expected) in cases.items():
         print_row(name, *first_and_warm(run), f"{abs(run().mass / expected - 1):.0e}")
+    densities = np.linspace(1e-4, 3e-3, 10_000)
+    print_row("10000 static stars", *first_and_warm(lambda: gravity.TOV()(EOS, densities)), "")
     both = jax.jit(jax.value_and_grad(mass))
     times, difference = first_and_warm(lambda: both(100.0)), (mass(100.01) - mass(99.99)) / 0.02
     mismatch = abs(both(100.0)[1] / difference - 1)

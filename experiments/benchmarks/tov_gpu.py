@@ -3,6 +3,8 @@
 The error is the largest of any star's mass, radius, deformability and inertia, against four times the steps.
 """
 
+import functools
+
 import jax
 import numpy as np
 from measure import first_and_warm, print_machine, print_row
@@ -32,12 +34,18 @@ def batched(solver):
 
 def main():
     print_machine()
-    print_row(f"{STARS} stars", "first call, s", "later, s", "largest error")
+    print_row("stars", "first call, s", "later, s", "largest error")
+    one = functools.partial(gravity.TOV(), gravity.Polytrope(100, 2), 1.28e-3)
+    print_row("one", *first_and_warm(one), float(abs(one().mass / 1.40015973 - 1)))
     solve, finer = batched(gravity.TOV()), batched(gravity.TOV(4 * gravity.TOV().steps))
     for draw in (polytropes, piecewise):
         stars = jax.device_put(draw(np.random.default_rng(0)))
         times = first_and_warm(lambda: solve(*stars))  # noqa: B023
-        print_row(draw.__name__, *times, float(np.abs(np.divide(solve(*stars), finer(*stars)) - 1).max()))
+        print_row(
+            f"{STARS} {draw.__name__}",
+            *times,
+            float(np.abs(np.divide(solve(*stars), finer(*stars)) - 1).max()),
+        )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from scipy.integrate import simpson, solve_ivp
 
 import diffphys as dp
 from diffphys import gravity
-from diffphys.gravity import units
+from diffphys.gravity import structure, units
 
 REFERENCE = json.loads(Path(__file__).with_name("reference_stars.json").read_text())
 STANDARD = gravity.Polytrope(100, 2)
@@ -177,7 +177,10 @@ def test_heaviest_polytrope():
 def test_reference_tables(name, expected, data):
     eos = gravity.read_eos(data / "gravity" / name)
     star, heaviest = gravity.star_of_mass(eos, 1.4), gravity.heaviest_star(eos)
-    assert_allclose([heaviest.mass, star.radius_km, star.tidal_deformability], expected, rtol=1e-5)
+    assert_allclose([star.radius_km, star.tidal_deformability], expected[1:], rtol=1e-5)
+    assert_allclose(
+        heaviest.mass, expected[0], rtol=1e-5 + float(heaviest.error)
+    )  # BSK24 ends before its peak
 
 
 @pytest.mark.slow
@@ -192,6 +195,17 @@ def test_curves_and_their_derivatives_scale_with_k():
     assert_allclose(values[0, 0, ::4], [0.1637276151, 1.637276151], rtol=1e-9)
     assert_allclose(values[1], 2 * values[0], rtol=1e-9)
     assert_allclose(slopes, values / 2, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_the_schedule_for_a_gpu_gives_the_same_derivatives(monkeypatch):
+    def slope():
+        jax.clear_caches()
+        return jax.jit(jax.jacfwd(lambda k: gravity.star_of_mass(gravity.Polytrope(k, 2), 1.4).radius))(100.0)
+
+    looped = slope()
+    monkeypatch.setattr(structure, "on_gpu", lambda: True)
+    assert_allclose(slope(), looped, rtol=1e-10)
 
 
 @pytest.mark.slow
