@@ -7,6 +7,7 @@ the depth at the surface, into exponentials, so that the steps keep their order.
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax

@@ -178,9 +178,7 @@ def test_reference_tables(name, expected, data):
     eos = gravity.read_eos(data / "gravity" / name)
     star, heaviest = gravity.star_of_mass(eos, 1.4), gravity.heaviest_star(eos)
     assert_allclose([star.radius_km, star.tidal_deformability], expected[1:], rtol=1e-5)
-    assert_allclose(
-        heaviest.mass, expected[0], rtol=1e-5 + float(heaviest.error)
-    )  # BSK24 ends before its peak
+    assert_allclose(heaviest.mass, expected[0], rtol=1e-5 + float(heaviest.error))  # BSK24 is cut short
 
 
 @pytest.mark.slow
