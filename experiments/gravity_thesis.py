@@ -50,7 +50,7 @@ def main(output=Path("output/gravity_thesis.png")):
     axes[1, 0].legend()
     residuals(star, metric, axes[1, 1])
     output.parent.mkdir(exist_ok=True)
-    figure.savefig(output, dpi=110)
+    figure.savefig(output, dpi=110, bbox_inches="tight")
     print(f"Wrote {output}")
 
 

@@ -126,7 +126,7 @@ class Coupling(NamedTuple):
 def coupling(points: int) -> Coupling:
     h, lump = 2 / (points - 1), local_polynomials(_LUMPS, box_mesh(points).nodes, 6).T
     t, weights = times(1e-3, 2e3, 0.9)
-    t, weights = t[:, None, None], weights
+    t = t[:, None, None]
     blurred = np.maximum(t, BLUR)
     gaussians = np.exp(-((exterior_mesh().nodes[:, None] - _LUMPS) ** 2) / (4 * blurred))
     ends, matrix = _parts()

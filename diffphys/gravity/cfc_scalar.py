@@ -49,6 +49,10 @@ class Record(NamedTuple):
     history: Array
 
 
+def _total(own: Field, background: Field | None) -> Field:
+    return own if background is None else own + background
+
+
 def _slope(source: Source, u: Field, coefficients: Any) -> Field:
     return jax.jvp(lambda u: source(u, coefficients), (u,), (jnp.ones_like(u),))[1]
 
@@ -65,25 +69,21 @@ def _iterate(
     weights, unknown = volumes(zero.shape), inside(zero.shape)
 
     def surroundings(own: Field, background: Field | None) -> tuple[Field, Field | None, Field | None]:
-        u = own if background is None else own + background
-        if link is None:
-            return with_isolated_faces(own, weights * source(u, coefficients.box)), None, None
-        outside = link.emit.outwards(weights * source(u, coefficients.box))
-        background = link.absorb.inwards(source(outside, coefficients.exterior))
-        return (
-            with_isolated_faces(own, weights * source(own + background, coefficients.box)),
-            background,
-            outside,
-        )
+        u = _total(own, background)
+        outside = None
+        if link is not None:
+            outside = link.emit.outwards(weights * source(u, coefficients.box))
+            background = link.absorb.inwards(source(outside, coefficients.exterior))
+            u = own + background
+        return with_isolated_faces(own, weights * source(u, coefficients.box)), background, outside
 
     def step(state: tuple) -> tuple:
         own, background, outside, record = state
         if not constant:
             own, background, outside = surroundings(own, background)
-        u = own if background is None else own + background
+        u = _total(own, background)
         s = source(u, coefficients.box)
         r = lax.optimization_barrier(jnp.where(unknown, s - laplacian(own), 0))
-        # The size of the terms, so that a source on the faces alone, or none, has a scale too.
         size = jnp.maximum(jnp.linalg.norm(s), 1e-300)
         residual = jnp.linalg.norm(r) / size
 
@@ -106,8 +106,9 @@ def _iterate(
     else:
         start = zero, zero, jnp.zeros(jax.tree.leaves(coefficients.exterior)[0].shape)
     record = Record(jnp.int32(-1), jnp.asarray(jnp.inf, float), jnp.full(settings.max_cycles + 1, jnp.nan))
-    own, background, outside, record = lax.while_loop(unfinished, step, (*start, record))
-    return Regions(own if background is None else own + background, outside), record
+    end: tuple[Any, ...] = lax.while_loop(unfinished, step, (*start, record))
+    own, background, outside, record = end
+    return Regions(_total(own, background), outside), record
 
 
 def _link(fields: Regions) -> Coupling | None:

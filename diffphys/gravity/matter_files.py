@@ -19,6 +19,7 @@ OFF_NODE = 0.02  # of a cell: coordinates are often printed with few digits
 FilePath = str | os.PathLike[str]
 
 _SPELLINGS = str.maketrans("−Dd;|\"'\xa0", "-ee     ")  # a typeset minus, Fortran's exponent, separators
+_OTHER_UNIT = re.compile(r"[(\[] *(km|cm|cgs|(g|kg|dyn|erg|MeV)[ /][^)\]]*|fm\^?-3) *[)\]]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -30,6 +31,11 @@ def read_field(path: FilePath) -> GridField:
     """
     text = _read(path)
     preamble, first = _preamble(path, text)
+    if preamble and (unit := _OTHER_UNIT.search(preamble[-1])):
+        raise InputError(
+            f"{path}, line {len(preamble)}: a column is in {unit[0]}. "
+            "Convert it to units of G = c = M☉ = 1, with gravity.units."
+        )
     body = text[sum(map(len, preamble)) :].translate(_SPELLINGS)
     body = body.replace(",", "." if _is_row(first.split()) else " ")
     try:
@@ -60,7 +66,14 @@ def read_field(path: FilePath) -> GridField:
         node = np.linspace(-half_width, half_width, points)[
             [*np.unravel_index(counts.argmin(), (points,) * 3)]
         ]
-        raise InputError(f"{path} has {len(table)} rows for {points}³ nodes: {_point(node)} is missing.")
+        hint = (
+            f" Line {len(preamble)}, {preamble[-1].strip()[:80]!r}, is not a row of numbers."
+            if preamble
+            else ""
+        )
+        raise InputError(
+            f"{path} has {len(table)} rows for {points}³ nodes: {_point(node)} is missing.{hint}"
+        )
     values = np.empty(points**3)
     values[flat] = table[:, 3]
     return GridField(values.reshape((points,) * 3), half_width)
@@ -85,7 +98,9 @@ def _read(path: FilePath) -> str:
 
 
 def _is_row(words: list[str]) -> bool:
-    return len(words) >= 4 and all(_NUMBER.fullmatch(word) for word in words[:4])
+    """Whether a line is a row, perhaps with one bad cell, and not a title or a header."""
+    numbers = [bool(_NUMBER.fullmatch(word)) for word in words[:4]]
+    return len(numbers) == 4 and numbers[0] and sum(numbers) >= 3
 
 
 def _preamble(path: FilePath, text: str) -> tuple[list[str], str]:
@@ -120,10 +135,11 @@ def _rows(body: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
 
 def _bad_row(path: FilePath, text: str, body: str, skipped: int) -> InputError:
     for number, words in _rows(body, skipped):
-        if len(words) != 4 or not _is_row(words) or not all(abs(float(word)) < np.inf for word in words):
+        if len(words) != 4 or not all(_NUMBER.fullmatch(w) and abs(float(w)) < np.inf for w in words):
             line = next(itertools.islice(io.StringIO(text), number - 1, None)).strip()
+            hint = f" It has {len(words)} columns: keep one field in a file." if len(words) > 4 else ""
             return InputError(
-                f"{path}, line {number}: expected the four finite numbers x, y, z and value, not {line[:80]!r}."
+                f"{path}, line {number}: expected four finite numbers x y z value, not {line[:80]!r}.{hint}"
             )
     return InputError(f"{path} is not a table of the four numbers x, y, z and value.")
 

@@ -23,7 +23,7 @@ Field = Float[Array, "x y z"]
 Tree = TypeVar("Tree")
 
 RED, BLACK = 0, 1
-ROW = 2048  # vectors on a GPU are whole rows of this length, which it can sum in the pass that writes them
+ROW = 8192  # vectors on a GPU are whole rows of this length, which it can sum in the pass that writes them
 
 
 def _shifted(vector: Vector, offset: int, length: int) -> Vector:
