@@ -89,7 +89,8 @@ def mass_radius_curve(
     top = family.top.x
     if is_traced(eos):
         light, top = _keeping_ends(eos, family, light, crosses, solver.steps)
-    stars = _stars(eos, family, *_spaced(family, light, top, points), solver)
+    x, exists = _spaced(family, light, top, points)
+    stars = _stars(eos, family, x, exists, solver)
     if throw and solver.throw and not is_traced(stars) and np.all(stars.status == Status.UNSTABLE):
         raise SolverError(f"{eos!r} has no stable stars. A polytrope needs gamma above 4/3.")
     return stars.check() if throw and solver.throw else stars

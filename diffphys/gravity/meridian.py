@@ -96,7 +96,7 @@ class Meridian:
         """What multiplies the shape of the source in each cell, from its values on all nodes."""
         inside = (np.arange(self.r.size - 1) < self.cells)[:, None]
         low, high = (np.where(inside, 1, r[:, None] ** _FALL) / 2 for r in (self.r[:-1], self.r[1:]))
-        return low * source[..., :-1, :] + high * source[..., 1:, :]
+        return source[..., :-1, :] * low + source[..., 1:, :] * high
 
     def solve(self, source: Float[Array, "3 cells angles"]) -> tuple[Array, Array]:
         """The coefficients of the fields that have these Laplacians and vanish far away, and of ∂/∂r."""

@@ -163,35 +163,44 @@ def _matter_at(star: RotatingStar, point: tuple, h: Array, *tables: Array) -> tu
 
 @jax.jit
 def _density(star: RotatingStar, x: Array, y: Array, z: Array) -> Array:
-    return nan_where(~star.ok, _matter_at(star, (x, y, z), _inner_table(star).log_enthalpy)[0].density)
+    h = _inner_table(star).log_enthalpy
+    return nan_where(
+        ~star.ok, sampling.in_slabs(lambda *point: _matter_at(star, point, h)[0].density, x, y, z)
+    )
 
 
 @jax.jit
-@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
 def _sources(
     star: RotatingStar, x: Array, y: Array, z: Array
 ) -> tuple[Array, Array, tuple[Array, Array, Array]]:
     flow = _inner_table(star)
     turning = star.omega * flow.phi**4 * (1 + flow.boost) * flow.slip / flow.lapse
-    state, (volume, boost, turning) = _matter_at(
-        star, (x, y, z), flow.log_enthalpy, flow.phi**6, flow.boost, turning
-    )
-    energy, pressure = volume * state.energy_density, volume * state.pressure
-    kinetic, momentum = (energy + pressure) * boost, (energy + pressure) * turning
-    return nan_where(
-        ~star.ok, (energy + kinetic, 3 * pressure + kinetic, (-y * momentum, x * momentum, 0 * momentum))
-    )
+    tables = flow.log_enthalpy, flow.phi**6, flow.boost, turning
+
+    def at(*point: Array) -> tuple[Array, Array, Array]:
+        state, (volume, boost, turning) = _matter_at(star, point, *tables)
+        energy, pressure = volume * state.energy_density, volume * state.pressure
+        kinetic = (energy + pressure) * boost
+        return nan_where(~star.ok, (energy + kinetic, 3 * pressure + kinetic, (energy + pressure) * turning))
+
+    energy, stress, momentum = sampling.in_slabs(at, x, y, z)
+    return energy, stress, (-y * momentum, x * momentum, 0 * momentum)
 
 
 @jax.jit
-@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
 def _metric(star: RotatingStar, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
     # Each field is divided by the power with which it falls, which also carries it beyond the grid.
-    spacetime, (r, row, column) = star.spacetime, _position(star, x, y, z)
-    u, v, w = (
-        sampling.bilinear(table * (1 + spacetime.grid.r[:, None] ** 2) ** (fall / 2), row, column, True)
-        * jax.lax.rsqrt(1 + r**2) ** fall
-        for table, fall in zip(spacetime.tabulated(), (1, 1, 3), strict=True)
-    )
-    phi = 1 + spacetime.scales.strength * u
-    return phi, (1 + spacetime.scales.strength * v) / phi, star.omega * spacetime.scales.dragging_unit * w
+    scales, falls = star.spacetime.scales, (1, 1, 3)
+    softened = np.hypot(1, star.spacetime.grid.r[:, None])
+    tables = [table * softened**fall for table, fall in zip(star.spacetime.tabulated(), falls, strict=True)]
+
+    def at(*point: Array) -> tuple[Array, Array, Array]:
+        r, row, column = _position(star, *point)
+        u, v, w = (
+            sampling.bilinear(table, row, column, True) * jax.lax.rsqrt(1 + r**2) ** fall
+            for table, fall in zip(tables, falls, strict=True)
+        )
+        phi = 1 + scales.strength * u
+        return phi, (1 + scales.strength * v) / phi, star.omega * scales.dragging_unit * w
+
+    return sampling.in_slabs(at, x, y, z)

@@ -1,13 +1,21 @@
 """Interpolation of a star's fields onto arbitrary points, with derivatives that stay finite on the axes."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ..core import InputError, as_float
 from .eos import interval
+
+Values = TypeVar("Values")
+
+_SLAB_POINTS = 2**20
 
 
 def coordinates(x: Any, y: Any, z: Any) -> tuple[Array, Array, Array]:
@@ -19,6 +27,21 @@ def coordinates(x: Any, y: Any, z: Any) -> tuple[Array, Array, Array]:
             f"x, y and z must broadcast, but have shapes {x.shape}, {y.shape}, {z.shape}."
         ) from None
     return x, y, z
+
+
+def in_slabs(field: Callable[[Array, Array, Array], Values], x: Array, y: Array, z: Array) -> Values:
+    """`field(x, y, z)`, a slab of the first axis at a time, which bounds the memory of reverse mode too."""
+    field = jax.checkpoint(field)  # pyright: ignore[reportPrivateImportUsage]
+    shape = np.broadcast_shapes(x.shape, y.shape, z.shape)
+    slabs = min(-(-math.prod(shape) // _SLAB_POINTS), shape[0]) if shape else 1
+    if slabs <= 1:
+        return field(x, y, z)
+    rows = np.minimum(np.arange(slabs * -(-shape[0] // slabs)), shape[0] - 1).reshape(slabs, -1)
+
+    def slab(rows: Array) -> Values:
+        return field(*(a[rows] if a.ndim == len(shape) and len(a) > 1 else a for a in (x, y, z)))
+
+    return jax.tree.map(lambda a: a.reshape(-1, *shape[1:])[: shape[0]], lax.map(slab, rows))
 
 
 def root(square: Array) -> Array:

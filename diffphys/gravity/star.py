@@ -188,23 +188,29 @@ def _tabulated(star: Star) -> Profile:
 
 
 @jax.jit
-@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
 def _sources(star: Star, x: Array, y: Array, z: Array) -> tuple[Array, Array]:
-    table, (_, place, inside) = _tabulated(star), _position(star, x, y, z)
-    energy, stress = (
-        sampling.cubic(table.conformal_factor**6 * field, place, inside)
-        for field in (table.energy_density, 3 * table.pressure)
-    )
-    return nan_where(~star.ok, (jnp.maximum(energy, 0), jnp.maximum(stress, 0)))
+    table = _tabulated(star)
+    tables = [table.conformal_factor**6 * field for field in (table.energy_density, 3 * table.pressure)]
+
+    def at(*point: Array) -> tuple[Array, Array]:
+        _, place, inside = _position(star, *point)
+        energy, stress = (jnp.maximum(sampling.cubic(field, place, inside), 0) for field in tables)
+        return nan_where(~star.ok, (energy, stress))
+
+    return sampling.in_slabs(at, x, y, z)
 
 
 @jax.jit
-@jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
 def _metric(star: Star, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
-    table, (r, place, inside) = _tabulated(star), _position(star, x, y, z)
-    outer = _vacuum(star, jnp.where(inside, star.coordinate_radius, r))
-    phi, lapse = (
-        jnp.where(inside, sampling.cubic(field, place, inside), vacuum)
-        for field, vacuum in zip((table.conformal_factor, table.lapse), outer, strict=True)
-    )
-    return phi, lapse, 0 * phi
+    table = _tabulated(star)
+
+    def at(*point: Array) -> tuple[Array, Array, Array]:
+        r, place, inside = _position(star, *point)
+        outer = _vacuum(star, jnp.where(inside, star.coordinate_radius, r))
+        phi, lapse = (
+            jnp.where(inside, sampling.cubic(field, place, inside), vacuum)
+            for field, vacuum in zip((table.conformal_factor, table.lapse), outer, strict=True)
+        )
+        return phi, lapse, 0 * phi
+
+    return sampling.in_slabs(at, x, y, z)

@@ -79,6 +79,15 @@ def test_profiles_and_sources_integrate_to_the_mass():
     assert not np.any(star.sources(*far)[0])
 
 
+@pytest.mark.slow
+def test_a_large_grid_is_sampled_in_slabs_without_a_seam():
+    star, x = gravity.TOV()(STANDARD, 3e-3), np.linspace(0, 7, 2001)
+    r = np.linspace(0, 5, 1049)  # three slabs, the last of them short
+    whole, profile = star.sources(r[:, None], x, 0.0)[0], star.profile(r)
+    assert whole.shape == (1049, 2001)
+    assert_allclose(whole[:, 0], profile.conformal_factor**6 * profile.energy_density, rtol=1e-8)
+
+
 def test_uniform_density_gives_the_interior_of_schwarzschild():
     e, p = 1e-3 * (1 + 1e-11 * np.arange(30)), np.append(0, np.geomspace(1e-12, 1e-3, 29))
     eos = quiet_table(p, e)
