@@ -11,7 +11,7 @@ from typer import Argument, Option, echo
 from .. import bk
 from ..core import InputError, SolverError
 from ..inference import fit
-from .rings import _check_outputs
+from .outputs import check_outputs
 
 _START = {"qs0_sq": 0.1, "gamma": 1.0, "ec": 1.0, "c_sq": 7.0, "sigma0_half": 16.0, "quark_mass": 0.14}
 _MODELS = {"mv": [], "mvgamma": ["gamma"], "mve": ["ec"]}
@@ -56,7 +56,7 @@ def bk_fit(
 ) -> None:
     """Fit running-coupling BK evolution to reduced cross-sections."""
     for file in files:
-        _check_outputs(file, plot, table)
+        check_outputs(file, plot, table)
     if table and table.resolve() == plot.resolve():
         raise InputError("--table and --plot name the same file.")
     if not 0 < x_max <= 1:

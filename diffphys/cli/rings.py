@@ -11,6 +11,7 @@ from typer import Argument, Option, echo
 from .. import tracking
 from ..core import InputError, SolverError, require_count
 from ..inference import fit
+from .outputs import check_outputs
 
 Lattice = Annotated[Path | None, Argument(help="A MAD-X file. Without one, the built-in ring.")]
 Sequence = Annotated[str | None, Option(help="The line or sequence, if the file has several.")]
@@ -52,7 +53,7 @@ def twiss(
     plot: Plot = None,
 ) -> None:
     """Print the tunes, chromaticities and other optics of a ring."""
-    _check_outputs(lattice, plot, table)
+    check_outputs(lattice, plot, table)
     ring = _load(lattice, sequence, settings)
     optics = tracking.twiss(ring, tracking.Tracker(model, fringe, slices=slices), delta=delta)
     echo(optics)
@@ -88,7 +89,7 @@ def aperture(
     plot: Plot = None,
 ) -> None:
     """Track a grid of particles and print the dynamic aperture."""
-    _check_outputs(lattice, plot)
+    check_outputs(lattice, plot)
     ring = _load(lattice, sequence, settings)
     tracker = tracking.Tracker(model, fringe, slices=slices, limit=limit, backend=backend)
     if not all(0 < half < np.inf for half in extent):
@@ -118,7 +119,7 @@ def match(
     targets = {name: pair for name, pair in (("tune", tune), ("chromaticity", chromaticity)) if pair}
     if not targets:
         raise InputError("Give a target: --tune QX QY, --chromaticity DQX DQY, or both.")
-    _check_outputs(lattice, None, output)
+    check_outputs(lattice, None, output)
     ring = _load(lattice, sequence, settings)
     ring = _matched(ring, tracking.Tracker(model, fringe, slices=slices), targets, vary)
     if output:
@@ -161,17 +162,6 @@ def _matched(
             "and two sextupole families for the chromaticities, and cross no integer or half-integer tune."
         )
     return result.params
-
-
-def _check_outputs(lattice: Path | None, plot: Path | None, *others: Path | None) -> None:
-    """Refuse, before the work is done, what could not be saved or would replace the input."""
-    for path in filter(None, (plot, *others)):
-        if not path.parent.is_dir() or path.is_dir():
-            raise InputError(f"Cannot write {path}: it must be a file in a folder that exists.")
-        if lattice and path.resolve() == lattice.resolve():
-            raise InputError(f"{path} is the input file: choose another name for the output.")
-    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"--plot must end in .png, .pdf or .svg, not {plot.name!r}.")
 
 
 def _save_plot(result: tracking.Optics | tracking.Aperture, path: Path, **limits: Any) -> None:

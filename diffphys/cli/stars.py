@@ -10,7 +10,7 @@ from typer import Argument, Option, echo
 from .. import gravity
 from ..core import InputError
 from ..gravity import units
-from .rings import _check_outputs
+from .outputs import check_outputs
 
 # The piecewise polytropes that Read et al. (2009) fitted to these models.
 _FITS = {
@@ -42,7 +42,7 @@ def star(
         Path(eos),
         *(Path(eos, parent, f"eos.{end}") for parent in ("", "..") for end in ("nb", "thermo")),
     ):
-        _check_outputs(source, plot, table)
+        check_outputs(source, plot, table)
     if table and table.resolve() == plot.resolve():
         raise InputError("--table and --plot name the same file.")
     matter = _chosen(eos)
