@@ -25,6 +25,7 @@ from .tov import TOV, solve
 
 _RUNGS = 48
 _EVEN_SPAN, _WHOLE_SPAN = 7.0, 24.0  # of x: that of the neutron stars, and the most that the ladder covers
+_CORE = 0.02  # H, above which the matter is no longer that of the crust
 _BLOATED = 0.05  # M/(R·Hc), below which a star is a small core within a white dwarf
 _MAX_REFINEMENTS = 60
 _NEARLY = 3e-4  # of the mass: many tables are cut off this close below their maximum
@@ -69,7 +70,9 @@ def star_of_mass(eos: AbstractEOS, mass: ArrayLike, *, solver: TOV | None = None
         if not (np.any(family.usable) and lightest < heaviest):
             raise SolverError(f"{eos!r} has no stable stars. A polytrope needs gamma above 4/3.")
         side = (
-            f"above the maximum, {heaviest:.10g}" if wanted > heaviest else f"below the least, {lightest:.2g}"
+            f"above the maximum, {heaviest:.10g}"
+            if wanted > heaviest
+            else f"below the least searched, {lightest:.2g}"
         )
         raise SolverError(f"A mass of {wanted:.10g} is {side} M☉, of the stable stars found for {eos!r}.")
     return star.check() if throw and solver.throw else star
@@ -125,9 +128,24 @@ def _mass_and_radius(eos: AbstractEOS, x: Array, steps: int) -> tuple[Array, Arr
 
 
 def _levels(eos: AbstractEOS) -> Array:
-    lowest, highest = eos.barotrope().search_range
+    matter = eos.barotrope()
+    lowest, highest = matter.search_range
     span, down = -jnp.log(lowest / highest + np.exp(-_WHOLE_SPAN)), np.linspace(1, 0, _RUNGS)
-    return jnp.log(highest) - span * down**8 - jnp.minimum(span, _EVEN_SPAN) * (down - down**8)
+    levels = jnp.log(highest) - span * down**8 - jnp.minimum(span, _EVEN_SPAN) * (down - down**8)
+    if matter.joints.size < 3:
+        return levels
+    # A branch of stars can end on a jump in density, or just past it. The two largest jumps get rungs.
+    x, log_energy = jnp.log(matter.joints), jnp.log(matter.state(matter.joints).energy_density)
+    jumps = jnp.where(matter.joints[:-1] > _CORE, jnp.diff(log_energy) - 3 * jnp.diff(x), -np.inf)
+    sizes, places = lax.top_k(lax.stop_gradient(jumps), 2)
+    extra = jnp.where(sizes > 0, x[places], levels[-4:-2])[:, None] + np.array([-1e-9, 0.01, 0.04])
+    return jnp.sort(jnp.append(levels, jnp.clip(extra, levels[1], levels[-2])))
+
+
+def _intervals(ladder: _Rung) -> tuple[_Rung, _Rung, Array]:
+    """The lower and the upper end of each, and whether the lower is a bloated star."""
+    below = ladder.at(np.s_[:-1])
+    return below, ladder.at(np.s_[1:]), ~(below.mass / below.radius > _BLOATED * jnp.exp(below.x))
 
 
 class _Family(NamedTuple):
@@ -145,8 +163,7 @@ class _Family(NamedTuple):
 @functools.partial(jax.jit, static_argnames="steps")
 def _family(eos: AbstractEOS, steps: int) -> _Family:
     matter, ladder = eos.barotrope(), jax.vmap(lambda x: _rung(eos, x, steps))(_levels(eos))
-    below, above = ladder.at(np.s_[:-1]), ladder.at(np.s_[1:])
-    bloated = ~(below.mass / below.radius > _BLOATED * jnp.exp(below.x))
+    below, above, bloated = _intervals(ladder)
 
     # Rank the maxima by the cubic between their rungs, since twin branches can be nearly as heavy.
     t, width, rise = np.linspace(0, 1, 17)[:, None], above.x - below.x, above.mass - below.mass
@@ -157,8 +174,20 @@ def _family(eos: AbstractEOS, steps: int) -> _Family:
     peaked = turns.any() & ~((end.slope > 0) & (end.mass > heights[i]))
     easing = (below.slope[-1] - end.slope) / width[-1]
     shortfall = jnp.where((easing > 0) & (end.slope > 0), end.slope**2 / (2 * easing * end.mass), np.inf)
-    top = _refine(lambda x: _rung(eos, x, steps), lambda rung: -rung.slope, below.at(i), above.at(i), peaked)
-    top = jax.tree.map(lambda a, b: jnp.where(peaked, a, b), top._replace(slope=0.0), end)
+
+    def summit(i: Array, needed: Array) -> _Rung:
+        return _refine(lambda x: _rung(eos, x, steps), lambda r: -r.slope, below.at(i), above.at(i), needed)
+
+    # The first maximum becomes a rung too, so that a twin just below it is found on the first branch.
+    j = jnp.argmax(turns)
+    summits = lax.map(
+        lambda pair: summit(*pair), (jnp.stack([i, j]), jnp.stack([peaked, turns[j] & (j != i)]))
+    )
+    top = jax.tree.map(lambda a, b: jnp.where(peaked, a, b), summits.at(0)._replace(slope=0.0), end)
+    early = jax.tree.map(lambda a, b: jnp.where(turns[j] & (summits.x[1] < end.x), a, b), summits.at(1), end)
+    ladder = jax.tree.map(jnp.append, ladder, early)
+    ladder = ladder.at(jnp.argsort(ladder.x))
+    below, above, bloated = _intervals(ladder)
     ladder = jax.tree.map(lambda column, last: jnp.where(ladder.x < top.x, column, last), ladder, top)
 
     # Bloated stars are unstable even where their mass rises, until it has fallen to a neutron star's.

@@ -14,6 +14,7 @@ from .units import DYN_PER_CM2, G_PER_CM3, MEV_PER_FM3, PER_M2
 
 _BARYON_GRAMS = 1.66e-24
 _PLAUSIBLE_TOP = 1e5, 1e19  # g/cm³, for the largest density of a table
+_NUCLEAR = 1e14  # g/cm³
 _COMPOSE_FILES = "eos.nb", "eos.thermo"
 _OTHER_UNITS = "For other columns or units, use TabulatedEOS with gravity.units."
 
@@ -45,6 +46,12 @@ def read_eos(path: str | os.PathLike[str]) -> TabulatedEOS:
         raise InputError(
             f"{path} reaches a density of {top:.3g} g/cm³, so its units are not those of its format "
             f"(two columns are P and e in m⁻²). {_OTHER_UNITS}"
+        )
+    if top < _NUCLEAR:
+        warnings.warn(
+            f"{path} ends at {top:.3g} g/cm³, too low for a neutron star. Are its units those of its format "
+            "(two columns are P and e in m⁻²)?",
+            stacklevel=2,
         )
     p, e = usable_rows(p, e, str(path), lambda i: f"row {i + 1} (line {rows[i].line})")
     with warnings.catch_warnings(action="ignore"):  # they have just been given, with the lines

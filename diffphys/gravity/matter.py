@@ -83,6 +83,11 @@ class Matter(eqx.Module):
         """As `at_rest`, from the rest-mass density and an equation of state."""
         require_eos(eos)
         (values,), half_width = _on_one_grid({"density": density})
+        # Ringing below zero, and a faint tail below the first row of a table, are vacuum.
+        surface, peak = eos.barotrope().state(jnp.asarray(1e-300)).density, values.max()
+        values = jnp.where(
+            (values >= -NEGATIVE * peak) & (values < jnp.minimum(surface, 1e-6 * peak)), 0, values
+        )
         energy = eos.energy_density(values)
         return cls.at_rest(
             energy if half_width is None else GridField(energy, half_width),  # pyright: ignore[reportArgumentType]

@@ -19,7 +19,10 @@ OFF_NODE = 0.02  # of a cell: coordinates are often printed with few digits
 FilePath = str | os.PathLike[str]
 
 _SPELLINGS = str.maketrans("−Dd;|\"'\xa0", "-ee     ")  # a typeset minus, Fortran's exponent, separators
-_OTHER_UNIT = re.compile(r"[(\[] *(km|cm|cgs|(g|kg|dyn|erg|MeV)[ /][^)\]]*|fm\^?-3) *[)\]]")
+_OTHER_UNIT = re.compile(
+    r"[(\[] *(km|cm|cgs|(g|kg|dyn|erg|MeV)[ /][^)\]]*|fm\^?-3) *[)\]]|(?<=\w)[_/](km|cm|cgs)\b", re.IGNORECASE
+)
+_BARE_EXPONENT = re.compile(r"(?<=\d)(?=[+-]\d{3}\b)")  # Fortran omits E from 1.0-100
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -31,17 +34,16 @@ def read_field(path: FilePath) -> GridField:
     """
     text = _read(path)
     preamble, first = _preamble(path, text)
-    if preamble and (unit := _OTHER_UNIT.search(preamble[-1])):
-        raise InputError(
-            f"{path}, line {len(preamble)}: a column is in {unit[0]}. "
-            "Convert it to units of G = c = M☉ = 1, with gravity.units."
-        )
+    for number, line in enumerate(preamble, 1):
+        if unit := _OTHER_UNIT.search(line):
+            raise InputError(
+                f"{path}, line {number}: a column is in {unit[0]}. "
+                "Convert it to units of G = c = M☉ = 1, with gravity.units."
+            )
     body = text[sum(map(len, preamble)) :].translate(_SPELLINGS)
     body = body.replace(",", "." if _is_row(first.split()) else " ")
-    try:
-        table = np.loadtxt(io.StringIO(body), ndmin=2)
-    except ValueError:
-        table = None
+    if (table := _table(body)) is None:  # the search is slow, so it is not made for every file
+        table = _table(body := _BARE_EXPONENT.sub("e", body))
     if table is None or table.shape[1] != 4 or not np.isfinite(table).all():
         raise _bad_row(path, text, body, len(preamble))
     table = table[:, _column_order(preamble)]
@@ -97,6 +99,13 @@ def _read(path: FilePath) -> str:
     return text
 
 
+def _table(body: str) -> np.ndarray | None:
+    try:
+        return np.loadtxt(io.StringIO(body), ndmin=2)
+    except ValueError:
+        return None
+
+
 def _is_row(words: list[str]) -> bool:
     """Whether a line is a row, perhaps with one bad cell, and not a title or a header."""
     numbers = [bool(_NUMBER.fullmatch(word)) for word in words[:4]]
@@ -117,6 +126,7 @@ def _column_order(preamble: list[str]) -> list[int]:
     """The columns of x, y, z and the value, by the last line that names four columns with those three."""
     for line in reversed(preamble):
         line = re.sub(r"\([^)]*\)|\[[^\]]*\]|^\W*(columns?|format)\s*:|\b\d+\s*[:=]", " ", line.lower())
+        line = re.sub(r"\b([xyz])[_/]\w+", r"\1", line)  # x/M, x_coord
         cells = re.split(r"[,;|\t]" if re.search(r"[,;|\t]", line) else r"\s", line)
         names = [name for cell in cells if (name := cell.strip(" \t\n\xa0#%!\"'"))]
         if len(names) != 4:  # the name of the value may be several words

@@ -47,8 +47,9 @@ class Metric(AbstractResult):
             "a value is not finite, or the energy is negative."
         ),
         Status.NOT_CONVERGED: (
-            "The iteration did not converge: raise max_cycles or loosen rtol. Densities are in units of "
-            "G = c = M☉ = 1. Matter that is not starred has no metric at all above a critical density."
+            "The iteration did not converge. Matter that is not starred has no metric near or above a "
+            "critical density: give its conformal_factor. Densities are in units of G = c = M☉ = 1. "
+            "Otherwise raise max_cycles or loosen rtol."
         ),
         Status.UNSTABLE: "The lapse is not positive: the stress is too negative for a maximal slice.",
         Status.UNRESOLVED: "The matter is only a cell or two across: raise points, or lower half_width.",

@@ -120,7 +120,7 @@ def usable_rows(
         listed = ", ".join(map(name, dropped[:5])) + (
             f" and {dropped.size - 5} more" if dropped.size > 5 else ""
         )
-        flaws.append(f"{source}: dropped {listed}, where the pressure or the density does not rise.")
+        flaws.append(f"{source}: dropped {listed}, where the pressure or the density does not rise in turn.")
     if (fast := kept[1:][np.diff(p[kept]) > np.diff(e[kept]) * (1 + 1e-9)]).size:
         flaws.append(
             f"{source} turns acausal at {name(fast[0])}, at an energy density of "
@@ -135,8 +135,12 @@ def usable_rows(
 
 def _rising(p: np.ndarray, e: np.ndarray, order: np.ndarray) -> Int[np.ndarray, " kept"]:
     kept, last_p, last_e = [], 0.0, 0.0
-    for i in order:
-        if p[i] > last_p * (1 + _LEAST_RISE) and e[i] > last_e * (1 + _LEAST_RISE):
+    for n, i in enumerate(order):
+        # A mistyped row that lies above three sound ones must not displace them.
+        ahead = order[n + 1 : n + 4]
+        spike = ahead.size == 3 and (p[i] > p[ahead[-1]] or e[i] > e[ahead[-1]])
+        spike = spike and (np.diff([[last_p, *p[ahead]], [last_e, *e[ahead]]]) > 0).all()
+        if not spike and p[i] > last_p * (1 + _LEAST_RISE) and e[i] > last_e * (1 + _LEAST_RISE):
             kept.append(i)
             last_p, last_e = p[i], e[i]
     return np.array(kept, int)

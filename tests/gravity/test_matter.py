@@ -108,3 +108,33 @@ def test_constructors(tmp_path):
 def test_bad_arrays(arguments, message):
     with pytest.raises(dp.InputError, match=message):
         gravity.Matter(**{"energy_star": VALUES} | arguments)
+
+
+@pytest.mark.parametrize(
+    "header", [["# x [km] y [km] z [km] rho", "", "# ----"], ["x_km,y_km,z_km,rho"], ["X/CM Y/CM Z/CM rho"]]
+)
+def test_other_units_in_any_header_line_are_refused(tmp_path, header):
+    with pytest.raises(dp.InputError, match="line 1: a column is in"):
+        read(tmp_path, [*header, *rows()])
+
+
+def test_scaled_names_set_the_order_and_fortran_may_omit_its_e(tmp_path):
+    clean = read(tmp_path, rows()).values
+    assert np.array_equal(read(tmp_path, ["# z/M y/M x/M rho", *rows()]).values, clean.T)
+    *others, last = rows()
+    assert read(tmp_path, [*others, " ".join([*last.split()[:3], "1.5-105"])]).values[-1, -1, -1] == 1.5e-105
+
+
+def test_faint_tails_and_ringing_are_vacuum():
+    rho = np.geomspace(1e-12, 1e-2, 30)
+    density = np.full((5, 5, 5), 1e-3)
+    density[0], density[1] = 1e-25, -1e-15
+    energy = gravity.Matter.from_density(gravity.TabulatedEOS(10 * rho**2, rho + 10 * rho**2), density).energy
+    assert not energy[:2].any() and np.allclose(energy[2:], 1.01e-3, rtol=1e-2)
+
+
+def test_a_mistyped_row_does_not_displace_sound_ones():
+    rho = np.geomspace(1e-12, 1e-2, 30)
+    with pytest.warns(UserWarning, match="dropped row 11,"):
+        eos = gravity.TabulatedEOS(10 * rho**2 * np.where(np.arange(30) == 10, 1e6, 1), rho)
+    assert eos.pressures.size == 29

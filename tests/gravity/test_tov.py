@@ -131,6 +131,8 @@ def test_twins_across_a_phase_transition():
     assert masses[first] < masses.max() and twin < masses[first]
     assert 0 <= gravity.heaviest_star(eos).mass - masses.max() < 1e-4
     assert gravity.star_of_mass(eos, twin).central_density < densities[first]
+    last = gravity.star_of_mass(eos, masses[first - 1])
+    assert_allclose(last.central_density, densities[first - 1], rtol=1e-6)
     assert gravity.star_of_mass(eos, masses[first] + 0.01).central_density > 2 * densities[first]
 
 
