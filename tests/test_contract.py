@@ -124,7 +124,7 @@ CASES = {
     "cfc": Case(curve, lambda metric: metric.central_lapse + metric.adm_mass, 8.0, 80.0),
     "ground_state": Case(condense, lambda state: state.chemical_potential + state.psi[24].real, -5.0, 50.0),
 }
-SLOW = {"star_of_mass", "heaviest_star", "rotating"}
+SLOW = {"twiss", "aperture", "ground_state", "star_of_mass", "heaviest_star", "rotating"}
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in CASES])

@@ -19,7 +19,13 @@ def run(path, blocks, tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+NOTEBOOKS = [
+    pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem == "gravity"))
+    for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS)
 def test_notebook(path, tmp_path, monkeypatch):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     run(

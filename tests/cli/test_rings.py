@@ -31,6 +31,7 @@ def test_demo(run, tmp_path):
         assert (tmp_path / "output" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_match_writes_a_ring_that_twiss_finds_on_target(run, tmp_path):
     matched = run(
         "match fodo.madx --model matrix --tune 2.3 1.9 --vary qf->k1 --vary QD->K1 --output new.madx"

@@ -88,6 +88,7 @@ def test_a_large_grid_is_sampled_in_slabs_without_a_seam():
     assert_allclose(whole[:, 0], profile.conformal_factor**6 * profile.energy_density, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_uniform_density_gives_the_interior_of_schwarzschild():
     e, p = 1e-3 * (1 + 1e-11 * np.arange(30)), np.append(0, np.geomspace(1e-12, 1e-3, 29))
     eos = quiet_table(p, e)

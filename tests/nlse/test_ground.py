@@ -20,7 +20,9 @@ TRAP = nlse.Equation(0.5, -31.371, X**2 / 2)
         ([1], 3.1371, [12], [256], None, 1.526595, 1.044098),
         ([1], 156.855, [12], [256], None, 19.070459, 11.464486),
         ([1, 1], 100.0, [8, 8], [64, 64], 0.5, 5.551368, 3.868922),  # one vortex, which is not guessed
-        ([1, 2, 4], 200.0, [7.5, 4.5, 3], [48, 40, 32], None, 11.010058, 8.334499),
+        pytest.param(
+            [1, 2, 4], 200.0, [7.5, 4.5, 3], [48, 40, 32], None, 11.010058, 8.334499, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_trapped_condensates(omega, beta, half_widths, points, rotation, mu, energy):
@@ -53,6 +55,7 @@ def test_focusing_gives_the_soliton_or_collapses():
         nlse.ground_state(TRAP, LINE, max_iterations=3)
 
 
+@pytest.mark.slow
 def test_between_walls_the_state_is_stationary_under_rk4():
     grid = nlse.Grid([(0, 5)], [41], "dirichlet")
     equation = nlse.Equation(0.5, -20.0, grid.coordinates[0])
@@ -61,6 +64,7 @@ def test_between_walls_the_state_is_stationary_under_rk4():
     assert_allclose(end, state.psi * np.exp(-0.5j * state.chemical_potential), rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_components_with_their_own_norms():
     """With equal interactions they share the shape of one component. With stronger mutual ones they part."""
 
@@ -81,6 +85,7 @@ def test_rabi_coupling_lowers_the_energy_by_its_eigenvalue():
     assert nlse.ground_state(equation, LINE).energy == pytest.approx(3.981004 - 0.5, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_implicit_derivatives():
     def observed(p):
         state = nlse.ground_state(nlse.Equation(p[0], p[1], lambda t, x: (x - p[2]) ** 2 / 2), LINE, p[3])
@@ -93,11 +98,14 @@ def test_implicit_derivatives():
     assert_allclose(jacobian[0, 3], values(point)[1], rtol=1e-9)  # μ = dE/dN
 
 
-def test_bogoliubov_frequencies_and_their_derivative():
+def test_bogoliubov_frequencies():
     modes = nlse.bogoliubov(TRAP, LINE, nlse.ground_state(TRAP, LINE))
     assert_allclose(modes.frequencies, [1, 1.744203, 2.491115, 3.251500, 4.027247], rtol=0, atol=1e-6)
     assert_allclose(nlse.norm(LINE, modes.u) - nlse.norm(LINE, modes.v), 1, rtol=1e-10)
 
+
+@pytest.mark.slow
+def test_the_derivative_of_bogoliubov_frequencies():
     def frequencies(omega):
         equation = nlse.Equation(0.5, -31.371, (omega * X) ** 2 / 2)
         return nlse.bogoliubov(equation, LINE, nlse.ground_state(equation, LINE)).frequencies

@@ -50,6 +50,7 @@ def test_a_potential_function_sees_a_changed_jitted_helper():
         assert_allclose(run.final, np.exp(-0.5j * end), rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_splitting_keeps_the_norm_in_float32():
     run = nlse.SplitStep(1e-3, dtype="float32")(nlse.Equation(0.5, 1.0), RING, nlse.bright_soliton(X), [50])
     assert run.norm_change < 1e-4
@@ -96,6 +97,7 @@ def test_an_absorbing_layer_swallows_a_packet():
     ("solver", "boundary", "tolerance"),
     [(nlse.RK4(), "dirichlet", 2e-3), (nlse.SplitStep(2e-3), "periodic", 2e-6)],
 )
+@pytest.mark.slow
 def test_a_rotating_frame_sees_a_swinging_cloud_turn_backwards(solver, boundary, tolerance):
     grid = nlse.Grid([(-7, 7), (-7, 7)], [64, 60], boundary)
     x, y = grid.coordinates

@@ -106,6 +106,8 @@ def test_save_times_need_not_be_multiples_of_the_step(dark):
     assert np.array_equal(watched.observed["centre"], run.psi[:, 250])
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The state is not uniform")
 def test_a_long_line_is_the_same_in_tiles(two_step_scheme, monkeypatch):
     monkeypatch.setattr(stages, "LONG_LINE", 20_000)
     rng, points = np.random.default_rng(0), 20_001
@@ -117,6 +119,7 @@ def test_a_long_line_is_the_same_in_tiles(two_step_scheme, monkeypatch):
         assert_allclose(run.final, expected, rtol=0, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_unequal_spacings_with_walls_on_one_axis_keep_the_fourth_order():
     def error(n):
         grid = nlse.Grid([(0, np.pi), (0, 2 * np.pi)], [n + 1, 3 * n], ["dirichlet", "periodic"])
