@@ -12,6 +12,10 @@ matplotlib.use("Agg")
 gc.set_threshold(200_000, 50, 100)  # JAX keeps millions of objects, which each collection visits
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # the last collections would take so long that xdist interrupts its workers
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of third-party lattices and tables, which are not part of this repository."""
