@@ -13,13 +13,13 @@ from jax import lax
 from jax.core import eval_context
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..core import InputError, is_traced, nan_where
+from ..core import InputError, as_constant, is_traced, nan_where, require_single
 from .bessel import k0_k1
 from .data import Data
 from .dipole import SLACK, Dipole, covers_rapidity, over_batch, radial_stencil, require_broadcastable
 from .interpolation import hermite
 from .kernels import COLOURS
-from .parameters import as_constant, known, positive, require_single
+from .parameters import known, positive
 from .quadrature import gauss_nodes
 
 MILLIBARN = 2.568190  # in 1/GeV²

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, as_float, nan_where
+from ..core import InputError, as_float, nan_where, require_single
 from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL
 from .kernels import LAMBDA_QCD
-from .parameters import all_positive, known, positive, require_single
+from .parameters import all_positive, known, positive
 
 # What a function raises when it is given a kind of argument that it was not written for.
 _MISMATCHES = TypeError, IndexError, ValueError, AttributeError
@@ -87,7 +87,7 @@ def sample(
     A user's function need not hold out there. Where it does not, N continues as r² below and flat above.
     """
     if isinstance(initial, Gaussian | MV):
-        require_single(type(initial).__name__, initial)
+        require_single(f"Each parameter of {type(initial).__name__}", initial)
         return initial(r)
     if not callable(initial) or isinstance(initial, type):
         raise InputError(f"initial must be bk.MV(...), bk.Gaussian(...) or a function of r, not {initial!r}.")

@@ -3,18 +3,11 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..core import InputError, as_float, is_traced
-
-
-def as_constant(name: str, value: Any) -> Float[Array, "..."]:
-    """`as_float`, except that a constant does not become a tracer, so that tables of it can be reused."""
-    with jax.ensure_compile_time_eval():
-        return as_float(name, value)
+from ..core import InputError, as_constant, is_traced
 
 
 def known(value: Any) -> np.ndarray | None:
@@ -35,15 +28,6 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> Float[Array, ".
 
 def all_positive(*values: Float[Array, ""]) -> Bool[Array, ""]:
     return functools.reduce(jnp.logical_and, ((value > 0) & (value < np.inf) for value in values))
-
-
-def require_single(name: str, tree: Any) -> None:
-    for leaf in jax.tree.leaves(tree):
-        if np.ndim(leaf):
-            raise InputError(
-                f"{name} takes single numbers, not an array of shape {np.shape(leaf)}: "
-                "use jax.vmap for a batch."
-            )
 
 
 def fixed_number(name: str, value: Any, *, or_zero: bool = False) -> float:

@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike
 from matplotlib.axes import Axes
 
 from ..core import InputError
+from ..core.plots import axes, require_member
 
 if TYPE_CHECKING:
     from .data import Data
@@ -17,15 +18,14 @@ _MOST_LABELS = 60
 
 
 def plot_dipole(dipole: "Dipole", ax: Axes | None, y: ArrayLike | None) -> Axes:
-    if dipole.check().status.ndim:
-        raise InputError("Plot one member of a batch: jax.tree.map(lambda leaf: leaf[0], dipole).plot().")
+    require_member(dipole.check())
     rapidities = np.unique(np.linspace(0, dipole.y_max, 6)) if y is None else np.ravel(y)
     grid, values = np.asarray(dipole.r), np.asarray(dipole.values)
     front = grid[((values > 1e-3) & (values < 0.999)).any(axis=0)]
     low, high = (front[0], 2 * front[-1]) if front.size else (grid[0], grid[-1])
     r = np.geomspace(max(low, dipole.r_min), min(high, dipole.r_max), 400)
     curves = np.asarray(dipole(r, rapidities[:, None]))
-    ax = ax or plt.subplots(figsize=(7, 4.5), layout="constrained")[1]
+    ax = axes(ax, (7, 4.5))
     colours = plt.get_cmap("viridis")(np.linspace(0, 0.85, rapidities.size))
     for rapidity, curve, colour in zip(rapidities, curves, colours, strict=True):
         ax.semilogx(r, curve, color=colour, label=f"Y = {rapidity:.3g}")
@@ -37,7 +37,7 @@ def plot_dipole(dipole: "Dipole", ax: Axes | None, y: ArrayLike | None) -> Axes:
 def plot_data(data: "Data", ax: Axes | None, prediction: ArrayLike | None) -> Axes:
     if prediction is not None and np.shape(prediction) != data.x.shape:
         raise InputError(f"prediction must have one value for each of the {len(data)} points.")
-    ax = ax or plt.subplots(figsize=(8, 10), layout="constrained")[1]
+    ax = axes(ax, (8, 10))
     bins, which = np.unique(data.q_sq, return_inverse=True)
     step = 1.5 if bins.size <= _MOST_LABELS else 1.0
     for index, q_sq in enumerate(bins):

@@ -12,13 +12,13 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, require_choice, require_count
+from ..core import InputError, require_choice, require_count, require_dtype, require_single
 from .dipole import Dipole
 from .evolution import STEPPERS, Limits, Plan, evolve
 from .initial import sample
 from .kernels import FixedCoupling, Kernel, RunningCoupling, form_of, log_freezing_radius
 from .operators import operator_for
-from .parameters import fixed_number, known, positive, require_single
+from .parameters import fixed_number, known, positive
 from .quadrature import Grid
 
 MAX_POINTS = 1000
@@ -85,7 +85,7 @@ class Solver(eqx.Module):
     ) -> None:
         require_choice("stepper", stepper, STEPPERS)
         require_choice("backend", backend, ("auto", "xla"))
-        require_choice("dtype", getattr(dtype, "__name__", str(dtype)), ("float64", "float32", "float"))
+        require_dtype(dtype)
         self.stepper, self.dtype, self.backend, self.throw = stepper, np.dtype(dtype), backend, throw
         self.r_min, self.r_max = fixed_number("r_min", r_min), fixed_number("r_max", r_max)
         self.dy = None if dy is None else fixed_number("dy", dy)
@@ -117,7 +117,7 @@ class Solver(eqx.Module):
                 f"kernel must be bk.FixedCoupling(...) or bk.RunningCoupling(...), not {kernel!r}."
             )
         y_max, x0 = fixed_number("y_max", y_max, or_zero=True), positive("x0", x0)
-        require_single(type(kernel).__name__, kernel)
+        require_single(f"Each parameter of {type(kernel).__name__}", kernel)
         require_single("x0", x0)
         steps = self._steps(kernel, y_max)
         # An evolution to Y = 0 takes short steps all the same, so that it has slopes to interpolate.

@@ -1,16 +1,13 @@
 """Lines and numbers of text files, with errors that name the file and the line."""
 
 import math
-import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 from ..core import InputError
+from ..core.files import FilePath, read_text
 
 MAX_BYTES = 32 * 2**20
-
-FilePath = str | os.PathLike[str]
 
 # A failed cell, which is no comment.
 SPREADSHEET_ERROR = re.compile(r"#(N/A\b|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
@@ -44,18 +41,7 @@ def number(word: str) -> float | None:
 
 def read_lines(path: FilePath, limit: int) -> list[Line]:
     """The lines of a UTF-8 file that hold more than separators."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"A path must be a string or a Path, not {path!r}.")
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
-    if b"\0" in content:
-        raise InputError(f"{path} is not plain text: save it as UTF-8.")
-    texts = content.decode("utf-8-sig", errors="replace").splitlines()
+    texts = read_text(path, MAX_BYTES).splitlines()
     if len(texts) - texts.count("") > limit:
         raise InputError(f"{path} has {len(texts)} lines, and the limit is {limit}.")
     return [Line(path, count, text) for count, text in enumerate(texts, 1) if text.strip().strip('\t ,;|"')]

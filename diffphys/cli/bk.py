@@ -11,7 +11,7 @@ from typer import Argument, Option, echo
 from .. import bk
 from ..core import InputError, SolverError
 from ..inference import fit
-from .outputs import check_outputs
+from .outputs import check_outputs, save_plot
 
 _START = {"qs0_sq": 0.1, "gamma": 1.0, "ec": 1.0, "c_sq": 7.0, "sigma0_half": 16.0, "quark_mass": 0.14}
 _MODELS = {"mv": [], "mvgamma": ["gamma"], "mve": ["ec"]}
@@ -84,7 +84,8 @@ def bk_fit(
     result = fit(predict, start, data.sigma_r, *errors, free=free, max_steps=max_steps)
     fixed = ", ".join(f"{name} = {value:g}" for name, value in start.items() if name not in free)
     echo(f"{result}\n" + (f"Fixed: {fixed}\n" if fixed else "") + _UNITS)
-    _save_plot(data, np.asarray(predict(result.params)), f"χ² = {result.chi2:.1f}, dof = {result.dof}", plot)
+    prediction, title = np.asarray(predict(result.params)), f"χ² = {result.chi2:.1f}, dof = {result.dof}"
+    save_plot(lambda ax: data.plot(ax, prediction=prediction), plot, (8, 10), title=title)
     if not result.converged:
         raise SolverError(
             "The fit did not converge. If an error is far above its value, the data leave that parameter "
@@ -122,12 +123,3 @@ def _free(usual: list[str], vary: list[str], fix: list[str], start: dict[str, fl
     if not (free := [name for name in start if name in usual + vary and name not in fix]):
         raise InputError("Every parameter is fixed: there is nothing to fit.")
     return free
-
-
-def _save_plot(data: bk.Data, prediction: np.ndarray, title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 10), layout="constrained")
-    data.plot(figure.add_subplot(), prediction=prediction).set_title(title)
-    figure.savefig(path, dpi=150)
-    echo(f"Wrote {path}")

@@ -1,6 +1,10 @@
-"""Where the commands may write."""
+"""The files that the commands write."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from typer import echo
 
 from ..core import InputError
 
@@ -14,3 +18,13 @@ def check_outputs(source: Path | None, plot: Path | None, *others: Path | None) 
             raise InputError(f"{path} is the input file: choose another name for the output.")
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--plot must end in .png, .pdf or .svg, not {plot.name!r}.")
+
+
+def save_plot(draw: Callable[[Any], Any], path: Path, size: tuple[float, float], **settings: Any) -> None:
+    """Save what `draw(ax)` draws, with `settings` for the axes that it returns."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=size, layout="constrained")
+    draw(figure.add_subplot()).set(**settings)
+    figure.savefig(path, dpi=150)
+    echo(f"Wrote {path}")

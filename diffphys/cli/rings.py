@@ -11,7 +11,9 @@ from typer import Argument, Option, echo
 from .. import tracking
 from ..core import InputError, SolverError, require_count
 from ..inference import fit
-from .outputs import check_outputs
+from .outputs import check_outputs, save_plot
+
+_PLOT_SIZE = 10, 5
 
 Lattice = Annotated[Path | None, Argument(help="A MAD-X file. Without one, the built-in ring.")]
 Sequence = Annotated[str | None, Option(help="The line or sequence, if the file has several.")]
@@ -37,8 +39,8 @@ def demo(output: Annotated[Path, Option(help="The folder for the plots.")] = Pat
     x, y = np.linspace(-0.09, 0.06, 61), np.linspace(0.001, 0.049, 25)
     result = tracking.dynamic_aperture(ring, x, y, 0.0, 300, progress=sys.stderr.isatty())
     echo(f"{result}\n")
-    _save_plot(optics, output / "optics.png", xlim=(0, float(ring.length) / 10))  # two cells
-    _save_plot(result, output / "aperture.png")
+    save_plot(optics.plot, output / "optics.png", _PLOT_SIZE, xlim=(0, float(ring.length) / 10))  # two cells
+    save_plot(result.plot, output / "aperture.png", _PLOT_SIZE)
 
 
 def twiss(
@@ -65,7 +67,7 @@ def twiss(
             csv.writer(file).writerows([header.split(), *([name, *row] for name, row in rows)])
         echo(f"Wrote {table}")
     if plot:
-        _save_plot(optics, plot)
+        save_plot(optics.plot, plot, _PLOT_SIZE)
 
 
 def aperture(
@@ -100,7 +102,7 @@ def aperture(
     )
     echo(result)
     if plot:
-        _save_plot(result, plot)
+        save_plot(result.plot, plot, _PLOT_SIZE)
 
 
 def match(
@@ -162,12 +164,3 @@ def _matched(
             "and two sextupole families for the chromaticities, and cross no integer or half-integer tune."
         )
     return result.params
-
-
-def _save_plot(result: tracking.Optics | tracking.Aperture, path: Path, **limits: Any) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 5), layout="constrained")
-    result.plot(figure.add_subplot()).set(**limits)
-    figure.savefig(path, dpi=150)
-    echo(f"Wrote {path}")

@@ -10,7 +10,7 @@ from typer import Argument, Option, echo
 from .. import gravity
 from ..core import InputError
 from ..gravity import units
-from .outputs import check_outputs
+from .outputs import check_outputs, save_plot
 
 # The piecewise polytropes that Read et al. (2009) fitted to these models.
 _FITS = {
@@ -77,7 +77,7 @@ def star(
     if table:
         np.savetxt(table, rows, "%.10g", ",", header=",".join(columns), comments="")
         echo(f"Wrote {table}")
-    _save_plot(stars, plot)
+    save_plot(stars.plot, plot, (6.4, 4.8))
 
 
 def _chosen(text: str) -> gravity.AbstractEOS:
@@ -103,12 +103,3 @@ def _summary(star: gravity.Star) -> str:
         f"{float(star.mass):.6g} M☉, radius {float(star.radius) / units.KM:.6g} km, "
         f"tidal deformability {float(star.tidal_deformability):.6g}"
     )
-
-
-def _save_plot(stars: gravity.Star, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 4.8), layout="constrained")
-    stars.plot(figure.add_subplot())
-    figure.savefig(path, dpi=150)
-    echo(f"Wrote {path}")

@@ -2,12 +2,21 @@
 
 import jax
 
-from .arguments import as_float, is_traced, require_choice, require_count
+from .arguments import (
+    as_constant,
+    as_float,
+    is_traced,
+    require_between,
+    require_choice,
+    require_count,
+    require_dtype,
+    require_single,
+)
 from .errors import InputError, SolverError
 from .loops import checkpointed_scan
 from .named import NamedParameters
 from .roots import bracketed_root
-from .status import AbstractResult, Status, nan_where
+from .status import AbstractResult, Status, first_failure, nan_where
 from .steppers import euler_step, rk4_step
 
 jax.config.update("jax_enable_x64", True)
@@ -18,13 +27,18 @@ __all__ = [
     "NamedParameters",
     "SolverError",
     "Status",
+    "as_constant",
     "as_float",
     "bracketed_root",
     "checkpointed_scan",
     "euler_step",
+    "first_failure",
     "is_traced",
     "nan_where",
+    "require_between",
     "require_choice",
     "require_count",
+    "require_dtype",
+    "require_single",
     "rk4_step",
 ]

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, Float
 
@@ -28,6 +29,28 @@ def as_float(name: str, value: Any) -> Float[Array, "..."]:
     return jnp.asarray(array, dtype=jnp.float64)
 
 
+def as_constant(name: str, value: Any) -> Float[Array, "..."]:
+    """`as_float`, except that a constant does not become a tracer under `jit`."""
+    with jax.ensure_compile_time_eval():
+        return as_float(name, value)
+
+
+def require_single(name: str, tree: Any) -> None:
+    for leaf in jax.tree.leaves(tree):
+        if np.ndim(leaf):
+            raise InputError(
+                f"{name} must be one number, not an array of shape {np.shape(leaf)}: batch with jax.vmap."
+            )
+
+
+def require_between(name: str, value: Any, lower: float, upper: float) -> float:
+    """A numerical setting of a solver."""
+    number = not is_traced(value) and isinstance(value, int | float | np.integer | np.floating)
+    if not (number and lower < value < upper):
+        raise InputError(f"{name} must be a Python number between {lower:g} and {upper:g}, not {value!r}.")
+    return float(value)
+
+
 def require_count(name: str, value: Any, minimum: int = 0, maximum: int = 2**31 - 1) -> int:
     """A whole number that fixes a shape or a number of steps, and so cannot be traced."""
     if is_traced(value):
@@ -47,3 +70,8 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
     """Refuse an option that is not one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_dtype(dtype: Any) -> None:
+    """Refuse a precision other than float64 and float32, given by name or as a type."""
+    require_choice("dtype", getattr(dtype, "__name__", str(dtype)), ("float64", "float32", "float"))

@@ -14,6 +14,7 @@ from .arguments import is_traced
 from .errors import SolverError
 
 Tree = TypeVar("Tree")
+Code = TypeVar("Code", bound=enum.IntEnum)
 
 
 class Status(enum.IntEnum):
@@ -55,6 +56,11 @@ class AbstractResult(eqx.Module):
         if not is_traced(self) and np.any(np.asarray(self.status)):
             raise SolverError(self.message)
         return self
+
+
+def first_failure(failures: Mapping[Code, Bool[Array, "..."]]) -> Int[Array, "..."]:
+    """The first code whose condition holds, or zero."""
+    return jnp.select(list(failures.values()), [code.value for code in failures]).astype(jnp.int32)
 
 
 def nan_where(bad: Bool[Array, "..."], tree: Tree) -> Tree:

@@ -11,14 +11,25 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..core import AbstractResult, InputError, SolverError, Status, is_traced, nan_where, require_count
+from ..core import (
+    AbstractResult,
+    InputError,
+    SolverError,
+    Status,
+    first_failure,
+    is_traced,
+    nan_where,
+    require_between,
+    require_count,
+    require_single,
+)
 from ..core.backends import device_of
 from ..multigrid.fields import inside, require_points
 from .cfc_equations import Solved, Sources, solve_metric
 from .cfc_scalar import Settings
 from .matter import FEWEST_POINTS, NEGATIVE, Matter
 from .metric import Metric
-from .parameters import bounded, require_single, tolerance
+from .parameters import bounded
 
 ON_FACES = 1e-4  # of its peak: a density above this on a face goes on beyond the box
 COARSEST = 0.08  # the largest estimated error, as a part of φ − 1. Matter within one cell gives 0.2.
@@ -63,7 +74,7 @@ class CFC(eqx.Module):
         require_points("points", self.points, FEWEST_POINTS)
         self.half_width = bounded("half_width", half_width)
         require_single("half_width", self.half_width)
-        self.rtol, self.throw = tolerance("rtol", rtol), throw
+        self.rtol, self.throw = require_between("rtol", rtol, 0, 1), throw
         self.max_cycles = require_count("max_cycles", max_cycles, 1, 100_000)
 
     @property
@@ -181,7 +192,7 @@ def _solve(sources: Sources, valid: Array, half_width: Array, starred: bool, set
         Status.UNSTABLE: ~(solved.lapse.min() > 0),
         Status.UNRESOLVED: solved.error > COARSEST * depth + 1e-15,
     }
-    status = jnp.select(list(failures.values()), [code.value for code in failures]).astype(jnp.int32)
+    status = first_failure(failures)
     values = (
         solved.conformal_factor,
         solved.lapse,

@@ -2,21 +2,18 @@
 
 import io
 import itertools
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from ..core import InputError
+from ..core.files import FilePath, read_text
 from .matter import GridField
 
 MAX_BYTES = 256 * 2**20  # 129³ rows at full precision
 MAX_PREAMBLE = 200  # lines
 OFF_NODE = 0.02  # of a cell: coordinates are often printed with few digits
-
-FilePath = str | os.PathLike[str]
 
 _SPELLINGS = str.maketrans("−Dd;|\"'\xa0", "-ee     ")  # a typeset minus, Fortran's exponent, separators
 _OTHER_UNIT = re.compile(
@@ -32,7 +29,7 @@ def read_field(path: FilePath) -> GridField:
     The rows must fill a uniform cubic grid centred on the origin. Blanks, tabs, commas or semicolons separate
     the columns, and `#` starts a comment. A header that names x, y and z may give the columns another order.
     """
-    text = _read(path)
+    text = read_text(path, MAX_BYTES, "pass arrays to Matter")
     preamble, first = _preamble(path, text)
     for number, line in enumerate(preamble, 1):
         if unit := _OTHER_UNIT.search(line):
@@ -79,24 +76,6 @@ def read_field(path: FilePath) -> GridField:
     values = np.empty(points**3)
     values[flat] = table[:, 3]
     return GridField(values.reshape((points,) * 3), half_width)
-
-
-def _read(path: FilePath) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"A path must be a string or a Path, not {path!r}.")
-    try:
-        file = Path(path).expanduser()
-        with file.open(encoding="utf-8-sig", errors="replace") as stream:
-            text = None if file.stat().st_size > MAX_BYTES else stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if text is None or len(text) > MAX_BYTES:
-        raise InputError(
-            f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB: pass arrays to Matter."
-        )
-    if "\0" in text:
-        raise InputError(f"{path} is not plain text: save it as UTF-8.")
-    return text
 
 
 def _table(body: str) -> np.ndarray | None:

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..core import InputError, require_choice
+from ..core import require_choice
+from ..core.plots import axes, require_member
 
 if TYPE_CHECKING:
     from .metric import Metric
@@ -17,9 +17,8 @@ LABELS = {"conformal_factor": r"conformal factor $\phi$", "lapse": "lapse $N$", 
 
 def plot_metric(metric: "Metric", ax: Axes | None, kind: str) -> Axes:
     require_choice("kind", kind, ("profiles", *LABELS, "history"))
-    if (metric if kind == "history" else metric.check()).status.ndim:
-        raise InputError("Plot one member of a batch: jax.tree.map(lambda leaf: leaf[0], result).plot().")
-    ax = ax or plt.subplots(figsize=(6.4, 4.4), layout="constrained")[1]
+    require_member(metric if kind == "history" else metric.check())
+    ax = axes(ax)
     x, middle = np.asarray(metric.axis), len(metric.lapse) // 2
     if kind == "history":
         for history, label in zip(np.asarray(metric.residuals), (r"$\phi$", r"$N\phi$"), strict=True):

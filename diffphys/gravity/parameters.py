@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -23,18 +22,3 @@ def bounded(
         limits += f" and at most {up_to:g}" if up_to < np.inf else " and finite"
         raise InputError(f"{name} must be {limits}, not {values[~good][0]:g}.")
     return array
-
-
-def require_single(name: str, tree: Any) -> None:
-    for leaf in jax.tree.leaves(tree):
-        if np.ndim(leaf):
-            raise InputError(
-                f"{name} must be one number, not an array of shape {np.shape(leaf)}: batch with jax.vmap."
-            )
-
-
-def tolerance(name: str, value: Any) -> float:
-    """A setting of a solver between 0 and 1."""
-    if is_traced(value) or not isinstance(value, int | float | np.floating) or not 0 < value < 1:
-        raise InputError(f"{name} must be a Python number between 0 and 1, not {value!r}.")
-    return float(value)

@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from ..core import InputError, Status, is_traced, nan_where, require_count
+from ..core import InputError, Status, is_traced, nan_where, require_between, require_count, require_single
 from . import sampling, units
 from .eos import AbstractEOS, require_eos
 from .equilibrium import Fields, Model, find_scales, inner_fluid, orbital_rate, totals
 from .meridian import meridian
-from .parameters import bounded, require_single, tolerance
+from .parameters import bounded
 from .rotating_star import RotatingStar, Spacetime
 from .spin_up import Goal, Outcome, spin_up, with_derivatives
 
@@ -53,7 +53,10 @@ class Rotating(eqx.Module):
         throw: bool = True,
     ) -> None:
         self.cells, self.modes = require_count("cells", cells, 16, 8192), require_count("modes", modes, 4, 64)
-        self.rtol, self.max_error = tolerance("rtol", rtol), tolerance("max_error", max_error)
+        self.rtol, self.max_error = (
+            require_between("rtol", rtol, 0, 1),
+            require_between("max_error", max_error, 0, 1),
+        )
         self.max_iterations = require_count("max_iterations", max_iterations, 1)
         self.throw = bool(throw)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core import InputError
+from ..core.files import read_text
 from .tables import MAX_ROWS
 
 MAX_BYTES = 16 * 2**20
@@ -26,16 +27,7 @@ class Row(NamedTuple):
 
 def read_rows(path: Path) -> list[Row]:
     """Comments, blank lines, and titles above the first numbers are skipped."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
-    if b"\0" in content:
-        raise InputError(f"{path} is not plain text: save it as UTF-8.")
-    lines = content.decode("utf-8-sig", errors="replace").splitlines()
+    lines = read_text(path, MAX_BYTES).splitlines()
     if len(lines) > 3 * MAX_ROWS or len(lines) - lines.count("") > MAX_ROWS + 100:
         raise InputError(f"{path} has {len(lines)} lines, and the limit is {MAX_ROWS} rows.")
     rows = []

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..core.plots import axes
 from . import units
 from .star import Star, require_one
 
@@ -13,13 +13,9 @@ if TYPE_CHECKING:
     from .rotating_star import RotatingStar
 
 
-def _axes(ax: Axes | None) -> Axes:
-    return ax or plt.subplots(figsize=(6.4, 4.4), layout="constrained")[1]
-
-
 def plot_profiles(star: Star, ax: Axes | None) -> Axes:
     r = np.linspace(0, 1.5, 301) * float(star.check().coordinate_radius)
-    profile, ax = star.profile(r), _axes(ax)
+    profile, ax = star.profile(r), axes(ax)
     density, pressure = np.asarray(profile.density), np.asarray(profile.pressure)
     curves = {
         "conformal factor": profile.conformal_factor,
@@ -36,7 +32,7 @@ def plot_profiles(star: Star, ax: Axes | None) -> Axes:
 
 def plot_mass_radius(stars: Star, ax: Axes | None) -> Axes:
     """One curve along the last axis of the batch. Stars that failed leave gaps."""
-    ax = _axes(ax)
+    ax = axes(ax)
     radius, mass = (np.asarray(x).reshape(-1, stars.status.shape[-1]).T for x in (stars.radius, stars.mass))
     ax.plot(radius / units.KM, mass, marker=".", markersize=4)
     ax.set(xlabel="radius (km)", ylabel=r"mass ($M_\odot$)")
@@ -45,7 +41,7 @@ def plot_mass_radius(stars: Star, ax: Axes | None) -> Axes:
 
 def plot_meridian(star: "RotatingStar", ax: Axes | None) -> Axes:
     require_one(star.check())
-    x, ax = np.linspace(-1.05, 1.05, 401) * float(star.coordinate_radius), _axes(ax)
+    x, ax = np.linspace(-1.05, 1.05, 401) * float(star.coordinate_radius), axes(ax)
     z = x[np.abs(x) <= x[-1] * min(1, float(star.axis_ratio) + 0.3)]
     density = np.asarray(star.density(x, 0.0, z[:, None])) / units.G_PER_CM3
     mesh = ax.pcolormesh(x / units.KM, z / units.KM, np.ma.masked_equal(density, 0), vmin=0, rasterized=True)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ..core import Status, nan_where, require_count
+from ..core import Status, nan_where, require_between, require_count
 from . import structure
 from .eos import AbstractEOS, require_eos
-from .parameters import bounded, tolerance
+from .parameters import bounded
 from .star import Interior, Star
 
 _TOLMAN_SAFETY = 100  # Λ, the least accurate number, errs by about this multiple of Tolman's mass
@@ -31,7 +31,7 @@ class TOV(eqx.Module):
 
     def __init__(self, steps: int = 192, *, max_error: float = 1e-5, throw: bool = True) -> None:
         self.steps = require_count("steps", steps, 16, 20_000)
-        self.max_error = tolerance("max_error", max_error)
+        self.max_error = require_between("max_error", max_error, 0, 1)
         self.throw = bool(throw)
 
     def __call__(self, eos: AbstractEOS, central_density: ArrayLike) -> Star:

@@ -1,14 +1,12 @@
 """Fields on all the nodes of a grid, in their natural order and at unit spacing."""
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from ..core import InputError, is_traced
+from ..core import InputError
 from .lattice import Field
 
 MAX_POINTS = 1025  # an axis; the nodes are counted in 32 bits
@@ -22,13 +20,6 @@ def require_points(name: str, count: int, fewest: int = 3) -> None:
         raise InputError(
             f"{name} must be 2^k + 1, counting both ends, such as {lower} or {2 * lower - 1}, not {count}."
         )
-
-
-def require_between(name: str, value: Any, lower: float, upper: float) -> float:
-    """A numerical setting of a solver."""
-    if is_traced(value) or not isinstance(value, int | float | np.number) or not lower < value < upper:
-        raise InputError(f"{name} must be a Python number between {lower:g} and {upper:g}, not {value!r}.")
-    return float(value)
 
 
 def from_centre(shape: tuple[int, ...]) -> list[Int[Array, "x y z"]]:

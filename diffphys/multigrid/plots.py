@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..core import InputError, require_choice
+from ..core import require_choice
+from ..core.plots import axes, require_member
 
 if TYPE_CHECKING:
     from .solution import Solution
@@ -16,9 +16,8 @@ LABELS = {"v": "V-cycles", "full": "full multigrid", "relaxation": "relaxation a
 
 def plot_solution(solution: "Solution", ax: Axes | None, kind: str) -> Axes:
     require_choice("kind", kind, ("u", "history"))
-    if (solution.check() if kind == "u" else solution).status.ndim:
-        raise InputError("Plot one member of a batch: jax.tree.map(lambda leaf: leaf[0], result).plot().")
-    ax = ax or plt.subplots(figsize=(6.4, 4.4), layout="constrained")[1]
+    require_member(solution.check() if kind == "u" else solution)
+    ax = axes(ax)
     if kind == "history":
         history = np.asarray(solution.history)
         ax.semilogy(history, marker="o" if len(history) < 40 else None, label=LABELS[solution.method])

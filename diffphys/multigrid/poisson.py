@@ -12,10 +12,21 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..core import InputError, Status, as_float, is_traced, nan_where, require_choice, require_count
+from ..core import (
+    InputError,
+    Status,
+    as_float,
+    first_failure,
+    is_traced,
+    nan_where,
+    require_between,
+    require_choice,
+    require_count,
+    require_dtype,
+)
 from ..core.backends import device_of
 from .cycles import Cycle, coarsest
-from .fields import from_centre, inside, laplacian, on_faces, require_between, require_points, volumes
+from .fields import from_centre, inside, laplacian, on_faces, require_points, volumes
 from .isolated import with_isolated_faces
 from .iteration import Plan, Progress, iterate
 from .lattice import Field, Lattice
@@ -73,7 +84,7 @@ class Poisson(eqx.Module):
     ) -> None:
         require_choice("boundary", boundary, ("dirichlet", "robin", "isolated"))
         require_choice("method", method, ("v", "full", "relaxation"))
-        require_choice("dtype", getattr(dtype, "__name__", str(dtype)), ("float64", "float32", "float"))
+        require_dtype(dtype)
         if not isinstance(sweeps, tuple | list) or len(sweeps) != 2:
             raise InputError(f"sweeps must be a pair (before, after) such as (2, 2), not {sweeps!r}.")
         before, after = (require_count("sweeps", count, 1, 20) for count in sweeps)
@@ -213,7 +224,7 @@ def _solve(problem: Problem, plan: Plan, boundary: str, dtype: np.dtype) -> Solu
     f, c, lift = jax.tree.map(lambda field: field.astype(dtype), _at_unit_spacing(problem, boundary))
     found, progress = iterate(plan, mirror, *lax.stop_gradient((f, c)))
     u = _implicit(plan, mirror, found, f, c)
-    failures = [~_valid(problem, mirror, c, progress), ~(progress.residual <= plan.rtol)]
-    status = jnp.select(failures, [Status.INVALID_INPUT.value, Status.NOT_CONVERGED.value]).astype(jnp.int32)
+    invalid, unfinished = ~_valid(problem, mirror, c, progress), ~(progress.residual <= plan.rtol)
+    status = first_failure({Status.INVALID_INPUT: invalid, Status.NOT_CONVERGED: unfinished})
     u = nan_where(status != 0, u if lift is None else u + lift)
     return Solution(u, problem.spacing, *progress, status, plan.method)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, as_float, is_traced
+from ..core import InputError, as_constant, as_float, is_traced
 from .functions import Function
 from .grid import Grid
 
@@ -115,8 +114,7 @@ def absorbing_layer(grid: Grid, width: float, strength: ArrayLike) -> Float[Arra
 
 
 def _finite(name: str, value: Any) -> Float[Array, "..."]:
-    with jax.ensure_compile_time_eval():  # concrete values stay so under jit, and can set the time step
-        array = as_float(name, value)
+    array = as_constant(name, value)  # so that it can set the time step under jit
     if not is_traced(array) and not np.isfinite(np.asarray(array)).all():
         raise InputError(f"{name} has values that are not finite.")
     return array

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from ..core import InputError, as_float, is_traced, require_choice, require_count
+from ..core import InputError, as_constant, is_traced, require_choice, require_count
 
 BOUNDARIES = ("msd", "dirichlet", "laplacian_zero", "periodic")
 FEWEST_POINTS = 6  # the rules of one wall read three points, and must not meet those of the other
@@ -106,8 +105,7 @@ def along(axis: int, line: Any) -> Any:
 
 def concrete(name: str, value: Any) -> Float[np.ndarray, "..."]:
     """`value` as a NumPy array, also under `jit`."""
-    with jax.ensure_compile_time_eval():
-        return np.asarray(as_float(name, value))
+    return np.asarray(as_constant(name, value))
 
 
 def _each(name: str, value: Any, ends: np.ndarray) -> tuple[Any, ...]:

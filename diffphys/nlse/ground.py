@@ -12,7 +12,16 @@ from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, ArrayLike, Complex, Float, Int
 
-from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where, require_count
+from ..core import (
+    AbstractResult,
+    InputError,
+    Status,
+    as_float,
+    first_failure,
+    is_traced,
+    nan_where,
+    require_count,
+)
 from .equation import Equation
 from .grid import Grid, along, concrete
 from .health import COLLAPSED, focus
@@ -241,7 +250,7 @@ def _ground_state(
         Status.UNSTABLE: _flung_out(fixed, found),
         Status.NOT_CONVERGED: ~(residual <= rtol),
     }
-    status = jnp.select(list(failures.values()), [code.value for code in failures]).astype(jnp.int32)
+    status = first_failure(failures)
     state = GroundState(
         psi if terms.s.ndim else psi[0],
         dot(u, h_u).reshape(norm.shape),

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Int
 
+from ..core import first_failure
 from . import fourier
 from .grid import Grid
 from .observables import integrate
@@ -128,7 +129,7 @@ def first_health(
     }
     zero, roughness = jnp.zeros(()), jnp.stack(curvatures(psi, grid)).sum()
     return Health(
-        _first_of(faults), zero, reading, closed, roughness, zero, zero, reading.background, reading.dip
+        first_failure(faults), zero, reading, closed, roughness, zero, zero, reading.background, reading.dip
     )
 
 
@@ -166,14 +167,10 @@ def next_health(
     }
     sound = health.fault == Fault.NONE
     return health._replace(
-        fault=jnp.where(sound, _first_of(faults), health.fault),
+        fault=jnp.where(sound, first_failure(faults), health.fault),
         time=jnp.where(sound, t, health.time),
         growth=growth,
         norm_change=jnp.maximum(health.norm_change, jnp.abs(now.norm - initial.norm)),
         background=jnp.minimum(health.background, now.background),
         dip=jnp.maximum(health.dip, now.dip),
     )
-
-
-def _first_of(faults: dict[Fault, Bool[Array, ""]]) -> Int[Array, ""]:
-    return jnp.select(list(faults.values()), [np.int32(fault) for fault in faults], np.int32(0))

@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex, Float, Int
 
-from ..core import AbstractResult, InputError, Status, is_traced, nan_where, require_count
+from ..core import AbstractResult, InputError, Status, first_failure, is_traced, nan_where, require_count
 from .equation import Equation
 from .grid import Grid
 from .ground import GroundState, require_zero_walls
@@ -195,6 +195,6 @@ def _bogoliubov(terms: Terms, psi: Array, norm: Array, grid: Grid, count: int) -
         Status.UNSTABLE: end.saddle,
         Status.NOT_CONVERGED: ~(end.residual <= TOLERANCE),
     }
-    status = jnp.select(list(failures.values()), [code.value for code in failures]).astype(jnp.int32)
+    status = first_failure(failures)
     u_part, v_part = map(lax.stop_gradient, amplitudes)
     return nan_where(status != 0, Modes(frequencies, u_part, v_part, end.residual, status))

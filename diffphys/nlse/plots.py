@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 import jax
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..core import AbstractResult, InputError, require_choice, require_count
+from ..core import AbstractResult, require_choice, require_count
+from ..core.plots import axes, require_member
 from .grid import Grid
 
 if TYPE_CHECKING:
@@ -21,9 +21,8 @@ MOST_PIXELS = 2000
 
 
 def _axes(result: AbstractResult, ax: Axes | None) -> Axes:
-    if result.check().status.ndim:
-        raise InputError("Plot one member of a batch: jax.tree.map(lambda leaf: leaf[0], result).plot().")
-    return ax or plt.subplots(figsize=(6.4, 4.4), layout="constrained")[1]
+    require_member(result.check())
+    return axes(ax)
 
 
 def _cut(psi: Any, grid: Grid, kept: int) -> np.ndarray:

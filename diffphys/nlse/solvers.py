@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, is_traced, nan_where, require_choice
+from ..core import InputError, is_traced, nan_where, require_choice, require_dtype
 from ..core.backends import BACKENDS, Backend, choose_backend, device_of
 from .equation import Equation
 from .evolution import Method, State, init, run_eager, run_traced, schedule
@@ -41,7 +41,7 @@ class AbstractPropagator(eqx.Module):
             raise InputError("dt fixes the number of steps and cannot be traced: pass a Python number.")
         if dt is not None and not (concrete("dt", dt).shape == () and 0 < dt < np.inf):
             raise InputError(f"dt must be one positive number, or None for a stable one, not {dt!r}.")
-        require_choice("dtype", getattr(dtype, "__name__", str(dtype)), ("float64", "float32", "float"))
+        require_dtype(dtype)
         require_choice("backend", backend, BACKENDS)
         self.dt, self.scheme, self.order = None if dt is None else float(dt), scheme, order
         self.dtype, self.backend, self.throw = np.dtype(dtype), backend, throw

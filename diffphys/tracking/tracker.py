@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, as_float, is_traced, nan_where, require_choice, require_count
+from ..core import InputError, as_float, is_traced, nan_where, require_choice, require_count, require_dtype
 from ..core.backends import BACKENDS, choose_backend, device_of
 from .backends import lower_trial_kernel
 from .eager import run_eager
@@ -75,7 +75,7 @@ class Tracker(eqx.Module):
         require_choice("fringe", fringe, FRINGES)
         require_choice("slicing", slicing, SLICINGS)
         require_choice("backend", backend, BACKENDS)
-        require_choice("dtype", getattr(dtype, "__name__", str(dtype)), ("float64", "float32", "float"))
+        require_dtype(dtype)
         if is_traced(limit) or as_float("limit", limit).shape != () or not limit > 0:
             raise InputError(f"limit must be one positive number of metres, not traced; it is {limit!r}.")
         self.model, self.fringe, self.slicing = model, fringe, slicing
