@@ -33,13 +33,26 @@ _TRACKED = {
 }
 KINDS = tuple(_TRACKED)
 ALWAYS = {kind: tuple(always.split()) for kind, (always, _) in _TRACKED.items()}
+ALIGNMENT = ("dx", "dy", "ds", "dtheta", "dphi", "dpsi")
+_MAGNETS = ("quadrupole", "sextupole", "octupole", *BENDS, "multipole", *KICKERS)
+_ERRORS = {
+    tuple(kind for kind in KINDS if kind not in ("drift", "srotation")): " ".join(ALIGNMENT),
+    (*_MAGNETS, "dipedge", "solenoid"): "dk",
+    _MAGNETS: "dknl dksl",
+}
+# What the tracker reads of an aperture.
+WALL_ATTRIBUTES = (
+    *(f"aperture[{i}]" for i in range(4)),
+    *("aper_offset[0]", "aper_offset[1]", "aper_tilt", "xsize", "ysize"),
+)
 COLUMNS = (
     *("l", "angle", "e1", "e2", "fint", "fintx", "hgap", "h", "k0", "k1", "k1s", "k2", "k2s", "k3", "k3s"),
     *("ks", "tilt", "hkick", "vkick", "lrad", "volt", "lag", "freq", "harmon"),
+    *(*ALIGNMENT, "dk"),
 )
 # Array attributes and their greatest lengths.
 ARRAYS = {
-    **dict.fromkeys(("knl", "ksl", "npeak", "ntune", "nlag", "add_angle", "current"), 64),
+    **dict.fromkeys(("knl", "ksl", "dknl", "dksl", "npeak", "ntune", "nlag", "add_angle", "current"), 64),
     **dict.fromkeys(("aperture", "aper_offset", "aper_tol", "aper_vx", "aper_vy", "pdamp"), 1000),
 }
 
@@ -85,7 +98,8 @@ class Role(enum.Enum):
     """What becomes of an attribute."""
 
     TRACKED = "reaches the maps"
-    KEPT = "a number that can be read, set and written, but does not change the motion"
+    ERROR = "reaches the maps, but in a MAD-X file it is a command's to set and not the element's"
+    KEPT = "a number that can be read, set and written, but does not change a surviving particle's motion"
     TEXT = "a word that is written back"
     IGNORED = "accepted and dropped"
     UNSUPPORTED = "would change the motion, so it must keep its default"
@@ -95,6 +109,7 @@ class Role(enum.Enum):
 def roles(kind: str) -> dict[str, Role]:
     """The role of each attribute of a kind of element. Arrays appear without an index."""
     tables = {Role.KEPT: _KEPT, Role.TEXT: _TEXT, Role.IGNORED: _IGNORED, Role.UNSUPPORTED: _UNSUPPORTED}
+    tables[Role.ERROR] = _ERRORS
     found = dict.fromkeys(" ".join(_TRACKED[kind]).split(), Role.TRACKED)
     for role, table in tables.items():
         for kinds, names in table.items():
@@ -116,11 +131,16 @@ def canonical(kind: str, attribute: str) -> str:
 def is_parameter(kind: str, attribute: str) -> bool:
     """Whether a ring holds this attribute as a number."""
     name, _, index = attribute.partition("[")
-    if kind not in _TRACKED or roles(kind).get(name) not in (Role.TRACKED, Role.KEPT):
+    if kind not in _TRACKED or roles(kind).get(name) not in (Role.TRACKED, Role.ERROR, Role.KEPT):
         return False
     if name in ARRAYS:
         return index[:-1].isdecimal() and len(index) < 6 and int(index[:-1]) < ARRAYS[name]
     return not index
+
+
+def is_madx_parameter(kind: str, attribute: str) -> bool:
+    """Whether it is also one that a MAD-X file gives to an element."""
+    return is_parameter(kind, attribute) and roles(kind)[stem(attribute)] is not Role.ERROR
 
 
 def default(kind: str, attribute: str) -> float:
@@ -133,7 +153,10 @@ def default(kind: str, attribute: str) -> float:
 @functools.cache
 def column(kind: str, attribute: str) -> str | None:
     """The key of `Ring.attributes()` that an attribute lands in, if any."""
-    if roles(kind).get(stem(attribute)) is not Role.TRACKED:
+    if (
+        roles(kind).get(stem(attribute)) not in (Role.TRACKED, Role.ERROR)
+        and attribute not in WALL_ATTRIBUTES
+    ):
         return None
     return f"{kind[0]}kick" if attribute == "kick" else attribute.replace("[", "").replace("]", "")
 

@@ -8,7 +8,7 @@ the family's value unless it was set singly. The columns of attributes are gathe
 import copy
 import dataclasses
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -150,7 +150,8 @@ class Layout:
             cells = np.where(present, self.first_cell + by_family[self._family], 0)
             self._columns[target] = (present, cells.astype(np.int32))
         orders = range(1 + max((int(key[3:]) for key in offsets if key[:3] in ("knl", "ksl")), default=-1))
-        self._column_names = (*COLUMNS, *(f"{array}{n}" for array in ("knl", "ksl") for n in orders))
+        lists = (f"{array}{n}" for array in ("knl", "ksl") for n in orders)
+        self._column_names = tuple(dict.fromkeys((*COLUMNS, *lists, *offsets)))
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -182,6 +183,15 @@ class Layout:
         """The cell of one attribute of one element."""
         attributes = self.template.definitions[self.names[index]].attributes
         return int(self.first_cell[index]) + list(attributes).index(attribute)
+
+    def cells(
+        self, indices: Int[np.ndarray, " selected"], keys: Mapping[str, str]
+    ) -> Int[np.ndarray, " selected"]:
+        """The cells of these elements for one attribute, which `keys` names for each of their families."""
+        offsets = np.zeros(len(self._numbering), int)
+        for family, key in keys.items():
+            offsets[self._numbering[family]] = list(self.template.definitions[family].attributes).index(key)
+        return self.first_cell[indices] + offsets[self._family[indices]]
 
     def owner(self, cells: Any) -> Any:
         """The indices of the elements that cells belong to."""

@@ -92,6 +92,8 @@ def _why_not(kind: str, attribute: str) -> str:
 
 def select(layout: Layout, selection: Any) -> Int[np.ndarray, " selected"]:
     """The indices of the elements meant by a name, a class, a kind, a pattern, `name[n]` or indices."""
+    if isinstance(selection, list | tuple) and selection and all(isinstance(s, str) for s in selection):
+        return np.unique(np.concatenate([select(layout, part) for part in selection]))
     if not isinstance(selection, str):
         try:
             indices = [operator.index(i) for i in (selection if np.ndim(selection) else [selection])]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..core import InputError, is_traced, nan_where, require_count
+from ..core import InputError, as_constant, is_traced, nan_where, require_count
 from . import editing, validity
 from .beam import CHARGE, DERIVED, ENERGY, MASS, Beam, as_leaf, check_beam, total_energy
 from .catalogue import default
@@ -45,6 +45,15 @@ def _updated(array: Any, changes: Mapping[int, Any]) -> Any:
         array[list(early)] = list(early.values())
     if late:
         return jnp.asarray(array).at[np.array(list(late))].set(jnp.stack(list(late.values())))
+    return array
+
+
+def _scattered(array: Any, cells: Int[np.ndarray, " selected"], values: Any) -> Any:
+    """A copy of `array` with `values` at `cells`."""
+    if is_traced(array, values):
+        return jnp.asarray(array).at[cells].set(values)
+    array = np.array(array)
+    array[cells] = values
     return array
 
 
@@ -182,6 +191,9 @@ class Ring(eqx.Module):
         value, slot = self._value(parameter), self.layout.slots.get(parameter.key)
         if slot and slot.index == slot.node and not parameter.elements:
             return value
+        return self._unless_gradient(value, name)
+
+    def _unless_gradient(self, value: Float[Array, "..."], name: str) -> Float[Array, "..."]:
         is_gradient = self._arrays()[1].pinned[0] == 0
         if is_traced(is_gradient):
             return nan_where(is_gradient, value)
@@ -226,6 +238,57 @@ class Ring(eqx.Module):
         if idle := [key for key in shared if not used[ring.layout.slots[key].node]]:
             warnings.warn(f"Nothing in the ring depends on {', '.join(idle)}.", stacklevel=2)
         return ring
+
+    def values(self, selection: Any, attribute: str) -> Float[Array, " selected"]:
+        """One attribute of each selected element, as `ring[name]` gives it, in the order of the beam.
+
+        A list of indices keeps its own order.
+        """
+        ring, indices, cells = self._cells(selection, attribute)
+        xp, numbers = ring._arrays()
+        shared = ring._nodes(everything=False)[ring.layout.cell_node[cells]]
+        values = xp.where(numbers.single_pinned[cells] > 0.5, numbers.single_values[cells], shared)
+        if attribute.strip().lower() == "l":
+            values = xp.where(ring.layout.is_fill[indices], ring._columns()["l"][indices], values)
+        return self._unless_gradient(as_leaf(values), f"{selection}->{attribute}")
+
+    def set_values(self, selection: Any, attribute: str, values: ArrayLike) -> Self:
+        """A copy in which each selected element is set singly: to its own value, or all to one."""
+        ring, indices, cells = self._cells(selection, attribute)
+        values = as_constant("values", values)
+        if values.shape not in ((), indices.shape):
+            raise InputError(
+                f"{selection!r} selects {indices.size} elements, but the values have shape {values.shape}."
+            )
+        if not is_traced(values) and not np.isfinite(np.asarray(values)).all():
+            raise InputError(f"The values for {attribute} must be finite.")
+        numbers = ring._numbers._replace(
+            single_values=_scattered(ring._numbers.single_values, cells, values),
+            single_pinned=_scattered(ring._numbers.single_pinned, cells, 1.0),
+        )
+        return ring._assemble(ring.layout, numbers)
+
+    def parameter_names(self, selection: Any, attribute: str) -> list[str]:
+        """The names, such as `"qf[3]->k1"`, of what `values` reads: for `free=` and `set`."""
+        counts: collections.Counter[str] = collections.Counter()
+        labels = []
+        for name in self.names:
+            counts[name] += 1
+            labels.append(f"{name}[{counts[name]}]->{attribute}")
+        return [labels[index] for index in self._cells(selection, attribute)[1]]
+
+    def _cells(self, selection: Any, attribute: str) -> tuple[Self, np.ndarray, np.ndarray]:
+        """This ring with room for the attribute, the selected elements, and their cells for it."""
+        self._arrays()
+        indices = self._chosen(selection)
+        if np.ndim(selection) and not isinstance(selection[0], str):
+            if indices.size != len(selection):
+                raise InputError(f"An element is selected twice in {selection!r}.")
+            indices = np.asarray(selection) % len(self)
+        families = dict.fromkeys(self.names[index] for index in indices)
+        found = {name: locate(self.layout, f"{name}->{attribute}", to_set=True) for name in families}
+        ring = self._declaring(found.values())
+        return ring, indices, ring.layout.cells(indices, {name: p.attribute for name, p in found.items()})
 
     def zeros_with(self, values: Mapping[str, ArrayLike], /) -> Self:
         """A copy that reads `values` under their names and zero elsewhere: a holder for fit errors."""
@@ -323,15 +386,18 @@ class Ring(eqx.Module):
             return self.layout.attributes(np, numbers)
 
     def _read(self, key: str) -> Any:
-        xp, numbers = self._arrays()
-        graph, (index, node) = self.layout.graph, self.layout.slots[key]
+        _, numbers = self._arrays()
+        index, node = self.layout.slots[key]
         if index == node:
             return numbers.values[index]
-        everything = node >= graph.needed_size
+        return self._nodes(everything=node >= self.layout.graph.needed_size)[node]
+
+    def _nodes(self, everything: bool) -> Any:
+        xp, numbers = self._arrays()
         if xp is jnp:
-            return _traced_nodes(self.layout, numbers, everything)[node]
+            return _traced_nodes(self.layout, numbers, everything)
         with np.errstate(all="ignore"):
-            return graph.evaluate(np, numbers.values, numbers.pinned, everything)[node]
+            return self.layout.graph.evaluate(np, numbers.values, numbers.pinned, everything)
 
     def _known_pins(self) -> Bool[np.ndarray, " values"]:
         pinned = self._numbers.pinned

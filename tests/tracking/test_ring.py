@@ -145,7 +145,7 @@ def test_setting_what_nothing_depends_on_warns(ring, name):
         ({"qff->k1": 1.0}, "no element 'qff'. Did you mean 'qf'"),
         ({"kff": 1.0}, "Did you mean 'kf'"),
         ({"qf->k2": 1.0}, "a quadrupole has l, k1"),
-        ({"qf->dx": 1.0}, "not implemented"),
+        ({"qf->ktap": 1.0}, "not implemented"),
         ({"qf": 1.0}, "is an element"),
         ({"qf[0]->k1": 1.0}, "counted from 1"),
         ({"qf[3]->k1": 1.0}, "has 2 of them"),
@@ -398,3 +398,23 @@ def test_stack_joins_rings_that_are_cut_differently(fodo):
     assert jax.vmap(lambda ring: ring["qf->k1"])(rings).tolist() == [1.6, 400]
     with pytest.raises(InputError, match="same elements"):
         Ring.stack([fodo, fodo.set({"qf->tilt": 0.1})])
+
+
+def test_many_magnets_are_read_and_set_at_once(fodo):
+    strengths = np.linspace(1.5, 1.7, 16) * np.tile([1, -1], 8)
+    names = fodo.parameter_names("quadrupole", "k1")
+    assert names[:3] == ["qf[1]->k1", "qd[1]->k1", "qf[2]->k1"]
+    changed = fodo.set_values(["qd", "qf"], "k1", strengths)
+    np.testing.assert_array_equal([changed[name] for name in names], strengths)
+    np.testing.assert_array_equal(changed.values([5, 0], "k1"), strengths[[1, 0]])
+    np.testing.assert_array_equal(fodo.values("qf", "tilt"), np.zeros(8))
+    slopes = jax.jit(jax.grad(lambda l: fodo.set_values("qf", "l", l).values("q*", "l") @ strengths))
+    np.testing.assert_array_equal(slopes(np.full(8, 0.3)), strengths[::2])
+    for arguments, message in [
+        (("qf", "k1", strengths), "selects 8 elements"),
+        (("qf", "k2", 0.0), "a quadrupole has"),
+        (("qf", "k1", np.nan), "must be finite"),
+        (([0, 0], "k1", 1.0), "selected twice"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            fodo.set_values(*arguments)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...core import InputError
 from ..beam import CHARGE, DERIVED, ENERGY, MASS, check_beam
-from ..catalogue import ALWAYS, KINDS, Role, canonical, default, is_parameter, roles, stem, suggestion
+from ..catalogue import ALWAYS, KINDS, Role, canonical, default, is_madx_parameter, roles, stem, suggestion
 from ..expressions import ZERO, Expression, is_number, references, substitute
 from ..lattice import FILL, Definition, Lattice, Space, unused_name
 from ..ring import Ring, from_lattice
@@ -201,7 +201,8 @@ class _Collector:
             value = self._scope.value(expression, self.known)
             if not math.isfinite(value):
                 raise InputError(f"{name}->{key} is {value}.")
-            if roles(kind)[stem(key)] is not Role.UNSUPPORTED or expression == (default(kind, key),):
+            refused = roles(kind)[stem(key)] in (Role.UNSUPPORTED, Role.ERROR)
+            if not refused or expression == (default(kind, key),):
                 continue
             if (kind, key) != ("multipole", "angle"):
                 raise InputError(
@@ -221,7 +222,7 @@ class _Collector:
             parent = parent if parent and parent.identity is identity else None
             attributes: dict[str, Expression | None] = {}
             for key in dict.fromkeys([*ALWAYS[element.kind], *element.attributes]):
-                if is_parameter(element.kind, key):
+                if is_madx_parameter(element.kind, key):
                     value = element.attributes.get(key)
                     shared = parent and key not in element.own and parent.attributes.get(key) is value
                     attributes[key] = None if shared else value or ZERO
@@ -269,7 +270,7 @@ class _Collector:
                 key in beam.numbers or (has_energy and key in (ENERGY, *DERIVED))
             ):
                 return key
-        elif (element := scope.element(name)) and is_parameter(
+        elif (element := scope.element(name)) and is_madx_parameter(
             element.kind, key := canonical(element.kind, attribute)
         ):
             self._add_family(name)
