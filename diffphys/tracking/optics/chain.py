@@ -92,22 +92,25 @@ class Linearised(NamedTuple):
         images: Where each step takes the orbit.
         dispersion: The derivative of the images by δ.
         path: The length of the orbit beyond the design length.
+        path_gradient: The derivatives of the length that each step adds by its x, px, y, py and δ.
     """
 
     images: Float[Array, "steps 4"]
     matrices: Float[Array, "steps 4 4"]
     dispersion: Float[Array, "steps 4"]
     path: Float[Array, ""]
+    path_gradient: Float[Array, "steps 5"]
 
 
 @jax.jit
 def linearise(chain: Chain, z: Float[Array, "steps 4"], delta: Float[Array, ""]) -> Linearised:
     def displaced(offset: Float[Array, "5"]) -> tuple[Array, Array]:
         images = chain(z + offset[:4], delta + offset[4])
-        return images[:, :4], images
+        return images, images
 
     derivatives, images = jax.jacfwd(displaced, has_aux=True)(jnp.zeros(5))
-    return Linearised(images[:, :4], derivatives[..., :4], derivatives[..., 4], images[:, 4].sum())
+    matrices, dispersion = derivatives[:, :4, :4], derivatives[:, :4, 4]
+    return Linearised(images[:, :4], matrices, dispersion, images[:, 4].sum(), derivatives[:, 4])
 
 
 def _as_special_case(step: Step, present: set[Map], zero: Real) -> Step:

@@ -32,6 +32,7 @@ class Optics(AbstractResult):
         phase: Phase advance from the start, over 2π.
         orbit: The closed orbit (x, px, y, py).
         dispersion: Its derivative by δ.
+        delta: The momentum offset of that orbit.
         orbit_residual: The last Newton correction to the closed orbit, in m or rad.
     """
 
@@ -45,8 +46,10 @@ class Optics(AbstractResult):
     orbit: Float[Array, "points 4"]
     dispersion: Float[Array, "points 4"]
     one_turn_matrix: Float[Array, "4 4"]
+    delta: Float[Array, ""]
     orbit_residual: Float[Array, ""]
     status: Int[Array, ""]
+    _lengths: Float[Array, " elements"]
     _integrals: Integrals
     _beam: Beam
     _layout: Layout = eqx.field(static=True)

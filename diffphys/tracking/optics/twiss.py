@@ -77,8 +77,10 @@ def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
         orbit=orbit[points],
         dispersion=dispersion[points],
         one_turn_matrix=transfer[-1],
+        delta=delta,
         orbit_residual=correction,
         status=status.astype(jnp.int32),
+        _lengths=attributes["l"],
         _integrals=radiation_integrals(
             ring.layout, attributes, basis[chain.entrances], dispersion[chain.entrances]
         ),
