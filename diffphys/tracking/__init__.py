@@ -2,6 +2,14 @@
 
 from .aperture import Aperture, dynamic_aperture
 from .beam import Beam
+from .correction import (
+    OrbitCorrection,
+    ResponseFit,
+    ResponseMatrix,
+    correct_orbit,
+    fit_response,
+    response_matrix,
+)
 from .elements import (
     Collimator,
     DipEdge,
@@ -41,10 +49,13 @@ __all__ = [
     "Multipole",
     "Octupole",
     "Optics",
+    "OrbitCorrection",
     "Particles",
     "Quadrupole",
     "RBend",
     "RFCavity",
+    "ResponseFit",
+    "ResponseMatrix",
     "Ring",
     "SBend",
     "SRotation",
@@ -53,9 +64,12 @@ __all__ = [
     "Tracker",
     "Tracks",
     "VKicker",
+    "correct_orbit",
     "dynamic_aperture",
     "example_ring",
+    "fit_response",
     "read_madx",
+    "response_matrix",
     "twiss",
     "write_madx",
 ]

@@ -1,0 +1,175 @@
+"""The closed orbit of a machine, together with the momentum that its RF sets and the kicks of a feedback.
+
+Newton's method moves all three at once. A corrected orbit is therefore found without passing through the
+uncorrected one, which sextupoles may have made unstable.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from ...core import Status
+from ..optics.chain import linearise
+from ..optics.modes import normal_modes
+from ..optics.orbit import MAX_ITERATIONS, TOLERANCE
+from ..optics.symplectic import accumulate, conjugate, periodic_response, transform
+from .machine import Machine
+
+
+class Point(NamedTuple):
+    """The unknowns, or a change of them. The kicks add to the settings that the ring has."""
+
+    orbit: Float[Array, "steps+1 4"]
+    delta: Float[Array, ""]
+    kicks: Float[Array, " correctors"]
+
+
+class Feedback(NamedTuple):
+    """The kicks satisfy `leak @ kicks = demand - gain @ readings`. With no matrices they are `demand`."""
+
+    demand: Float[Array, " correctors"]
+    gain: Float[Array, "correctors monitors"] | None = None
+    leak: Float[Array, "correctors correctors"] | None = None
+
+
+class Mismatch(NamedTuple):
+    """How far a point is from joining its steps, from keeping time and from obeying the feedback."""
+
+    steps: Float[Array, "steps 4"]
+    lag: Float[Array, ""]
+    kicks: Float[Array, " correctors"]
+
+
+class Tangent(NamedTuple):
+    """The machine linearised about a point.
+
+    Attributes:
+        dispersion: The derivative of the closed orbit by δ.
+        lag_by_orbit: The derivative of `Machine.lag` by the coordinates before each step.
+        lag_by_delta: Its derivative along the dispersion.
+    """
+
+    machine: Machine
+    transfer: Float[Array, "steps+1 4 4"]
+    dispersion: Float[Array, "steps+1 4"]
+    lag_by_orbit: Float[Array, "steps 4"]
+    lag_by_delta: Float[Array, ""]
+
+    def close(self, sources: Float[Array, "steps 4"], lag: Float[Array, ""]) -> tuple[Array, Array]:
+        """The changes of the orbit and of δ that take up `sources` and cancel `lag`."""
+        orbit = periodic_response(self.transfer, sources)
+        delta = -(lag + (self.lag_by_orbit * orbit[:-1]).sum()) / self.lag_by_delta
+        return orbit + delta * self.dispersion, delta
+
+    def response(self) -> Float[Array, "monitors correctors"]:
+        """`close` for every corrector, at the monitors only, so that the cost has no factor of the steps."""
+        machine, transfer, turn = self.machine, self.transfer, self.transfer[-1]
+        at_start = transform(conjugate(transfer[1:]), machine.pushes)
+        onward = lax.cumsum(transform(transfer[:-1].swapaxes(1, 2), self.lag_by_orbit), reverse=True)
+        first_lag = (jnp.pad(onward[1:], ((0, 1), (0, 0))) * at_start).sum(-1, keepdims=True)
+        kicks, first_lag = machine.by_corrector(at_start).T, machine.by_corrector(first_lag)[:, 0]
+        closed = jnp.linalg.solve(jnp.eye(4) - turn, turn @ kicks)
+        delta = -(first_lag + onward[0] @ closed) / self.lag_by_delta
+        seen, downstream = machine.pick_up(transfer), machine.monitors.indices[:, None]
+        direct = jnp.where(downstream >= jnp.asarray(machine.correctors.indices), seen @ kicks, 0.0)
+        return seen @ closed + direct + jnp.outer(machine.pick_up(self.dispersion), delta)
+
+    def step(self, feedback: Feedback, mismatch: Mismatch) -> Point:
+        """The change that cancels `mismatch` to first order."""
+        machine, kicks = self.machine, mismatch.kicks
+        if feedback.gain is not None:
+            drift = machine.pick_up(self.close(mismatch.steps, mismatch.lag)[0])
+            loop = feedback.gain @ self.response() + feedback.leak
+            kicks = jnp.linalg.solve(loop, kicks - feedback.gain @ drift)
+        return Point(*self.close(mismatch.steps + machine.sources(kicks), mismatch.lag), kicks)
+
+
+def on_axis(machine: Machine) -> Point:
+    orbit = jnp.zeros((len(machine.owners) + 1, 4))
+    return Point(orbit, jnp.asarray(machine.synchronism.delta), jnp.zeros(len(machine.correctors)))
+
+
+def tangent_at(machine: Machine, point: Point) -> tuple[Tangent, Float[Array, "steps 4"], Float[Array, ""]]:
+    """The linearised machine, with the images of the steps and the extra length of the orbit."""
+    about = linearise(machine.chain, point.orbit[:-1], point.delta)
+    transfer = accumulate(about.matrices)
+    dispersion = periodic_response(transfer, about.dispersion)
+    by_path, by_delta = jax.grad(machine.lag, argnums=(0, 1))(about.path, point.delta)
+    gradient = by_path * about.path_gradient
+    slope = by_delta + gradient[:, 4].sum() + (gradient[:, :4] * dispersion[:-1]).sum()
+    return Tangent(machine, transfer, dispersion, gradient[:, :4], slope), about.images, about.path
+
+
+def _mismatch(machine: Machine, feedback: Feedback, point: Point, images: Array, path: Array) -> Mismatch:
+    used = point.kicks
+    if feedback.gain is not None and feedback.leak is not None:
+        used = feedback.leak @ point.kicks + feedback.gain @ machine.read(point.orbit)
+    steps = images + machine.sources(point.kicks) - point.orbit[1:]
+    return Mismatch(steps, machine.lag(path, point.delta), feedback.demand - used)
+
+
+class _Outcome(NamedTuple):
+    point: Point
+    correction: Float[Array, ""]
+    turn: Float[Array, "4 4"]  # about the point if it converged, and else about the start
+
+
+@eqx.filter_custom_jvp
+def _newton(machine: Machine, feedback: Feedback, start: Point) -> _Outcome:
+    def unfinished(carry: tuple[Array, _Outcome]) -> Array:
+        return (carry[0] < MAX_ITERATIONS) & (carry[1].correction > TOLERANCE)
+
+    def iterate(carry: tuple[Array, _Outcome]) -> tuple[Array, _Outcome]:
+        iteration, (point, _, turn) = carry
+        tangent, images, path = tangent_at(machine, point)
+        step = tangent.step(feedback, _mismatch(machine, feedback, point, images, path))
+        size = jnp.maximum(jnp.abs(step.orbit).max(), jnp.abs(step.delta))
+        turn = jnp.where((iteration == 0) | (size <= TOLERANCE), tangent.transfer[-1], turn)
+        return iteration + 1, _Outcome(jax.tree.map(jnp.add, point, step), size, turn)
+
+    first = _Outcome(start, jnp.asarray(jnp.inf), jnp.eye(4))
+    point, size, turn = lax.while_loop(unfinished, iterate, (jnp.asarray(0), first))[1]
+    # A failure stays finite here, so that it spoils only the derivatives of what is made from it.
+    return _Outcome(jax.tree.map(lambda a, b: jnp.where(size <= TOLERANCE, a, b), point, start), size, turn)
+
+
+@_newton.def_jvp
+def _newton_jvp(primals: Any, tangents: Any) -> tuple[_Outcome, _Outcome]:
+    """Implicit: the change of the point cancels the change of the mismatch."""
+    out = _newton(*primals)
+    machine, feedback, point = *primals[:2], out.point
+
+    def mismatch(machine: Machine, feedback: Feedback, _: Point) -> Mismatch:
+        images = machine.chain(point.orbit[:-1], point.delta)
+        return _mismatch(machine, feedback, point, images[:, :4], images[:, 4].sum())
+
+    values, changes = eqx.filter_jvp(mismatch, primals, tangents)
+    changes = Mismatch(*(jnp.zeros_like(v) if c is None else c for v, c in zip(values, changes, strict=True)))
+    step = tangent_at(machine, point)[0].step(feedback, changes)
+    return out, _Outcome(step, jnp.zeros(()), jnp.zeros((4, 4)))
+
+
+def settle(machine: Machine, feedback: Feedback, start: Point) -> tuple[Point, Int[Array, ""]]:
+    """The closed orbit next to `start`, and a status. After a failure the point means nothing."""
+    point, correction, turn = _newton(machine, feedback, lax.stop_gradient(start))
+    valid = (machine.synchronism.delta > -1) & jnp.isfinite(feedback.demand).all()
+    status = jnp.select(
+        [
+            ~valid,
+            machine.status != 0,
+            ~normal_modes(lax.stop_gradient(turn)).stable,
+            ~(correction <= TOLERANCE),
+        ],
+        [Status.INVALID_INPUT.value, machine.status, Status.UNSTABLE.value, Status.NOT_CONVERGED.value],
+    )
+    return point, status.astype(jnp.int32)
+
+
+def free_orbit(machine: Machine) -> tuple[Point, Int[Array, ""]]:
+    """The closed orbit with the correctors as the ring has them."""
+    start = on_axis(machine)
+    return settle(machine, Feedback(start.kicks), start)

@@ -1,0 +1,303 @@
+"""Linear optics from closed orbits (Safranek 1997): the errors of a ring, fitted to its response matrix."""
+
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ...core import InputError, Status, as_float, is_traced, require_count, require_single
+from ..ring import Ring
+from ..tracker import Tracker, require_ring, tracker_or_default
+from .calibration import Calibration, Vector
+from .devices import Channels, chosen
+from .measurement import make_measurement
+from .prediction import Predictor, as_table, with_values
+from .regression import Regression, Solution
+from .response import AbstractSteeringResult, ResponseMatrix, rms
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The attribute that holds a gradient, by the kind of magnet. Other magnets carry one as a field error.
+NORMAL = {"quadrupole": "k1", "sbend": "k1", "rbend": "k1", "multipole": "knl[1]"}, "dknl[1]"
+SKEW = {"quadrupole": "k1s", "multipole": "ksl[1]"}, "dksl[1]"
+ROLL = {}, "dpsi"
+
+POOR_CHI2 = 4.0  # for each degree of freedom
+UNEXPLAINED = 0.2  # of the matrix: a residual this large, and not within the noise, is a false minimum
+
+
+class ResponseFit(AbstractSteeringResult):
+    """The errors of a machine, as its response matrix shows them.
+
+    Attributes:
+        ring: The model with the fitted values, which has the optics of the machine.
+        names: The fitted parameters, in the order of `changes`, `errors` and `covariance`.
+        changes: The fitted value of each, less that of the model.
+        covariance: It allows for the prior and for all else that was fitted.
+        resolution: How far the data decide each parameter (1), and not the prior (0).
+        monitor_matrix: The readings are this times the true ones. Gains are on its diagonal.
+        corrector_matrix: The true kicks are this times those that were asked for.
+        monitor_gain_errors, corrector_gain_errors: One standard deviation; zero if not fitted.
+        residual: The measured matrix less the fitted one, in m/rad; NaN where there is no reading.
+        dispersion_residual: The same of the dispersion, in m.
+        chi2: The sum of the squared residuals over their `sigma`, or over 1 m/rad if none was given.
+        dof: The number of readings less the number of parameters that they decide.
+        history: `chi2` at the start and after each step.
+        one_sided_kick: If it was not given, the kick in rad of each plane that the matrix's terms of second
+            order point to. It is near zero for a two-sided measurement.
+        fixed: What the measurement held fixed, as given or as found.
+    """
+
+    ring: Ring
+    changes: Vector
+    covariance: Float[np.ndarray, "names names"]
+    resolution: Vector
+    monitor_matrix: Float[np.ndarray, "monitors monitors"]
+    corrector_matrix: Float[np.ndarray, "correctors correctors"]
+    monitor_gain_errors: Vector
+    corrector_gain_errors: Vector
+    residual: Float[np.ndarray, "monitors correctors"]
+    dispersion_residual: Vector
+    chi2: float
+    dof: float
+    history: Vector
+    one_sided_kick: Float[np.ndarray, "2"] | None
+    status: Int[Array, ""]
+    _first_residual: float
+    names: tuple[str, ...] = eqx.field(static=True)
+    fixed: str = eqx.field(static=True)
+    _has_errors: bool = eqx.field(static=True)
+    _monitors: Channels = eqx.field(static=True)
+    _correctors: Channels = eqx.field(static=True)
+
+    advice: ClassVar = {
+        Status.NOT_CONVERGED: (
+            "The fit found no ring that explains the matrix. Match the model's tunes to the machine's first, "
+            "mark faulty monitors and correctors with NaN, fit the gains, or raise max_steps."
+        )
+    }
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.ok)
+
+    @property
+    def errors(self) -> Vector:
+        """One standard deviation of each of `changes`."""
+        return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def monitor_gains(self) -> Vector:
+        """In the order of `rows`."""
+        return np.diag(self.monitor_matrix)
+
+    @property
+    def corrector_gains(self) -> Vector:
+        """In the order of `columns`."""
+        return np.diag(self.corrector_matrix)
+
+    def correct(self, machine: Ring, names: str | Iterable[str] | None = None) -> Ring:
+        """The machine with the fitted changes taken off, which gives it the optics of the model.
+
+        Args:
+            names: Those of `self.names` that can be set in the machine. The default is all.
+        """
+        require_ring(machine)
+        changes = dict(zip(self.names, self.check().changes.tolist(), strict=True))
+        names = self.names if names is None else _as_names("names", names)
+        for name in set(names) - set(changes):
+            raise InputError(f"{name!r} was not fitted. The names are such as {self.names[:1]}.")
+        return machine.set({name: machine[name] - changes[name] for name in names})
+
+    def groups(self) -> dict[str, Int[np.ndarray, " members"]]:
+        """The places in `names` of each attribute, such as "k1", and of the variables."""
+        attributes = np.array([name.partition("->")[2] or "variables" for name in self.names])
+        return {name: np.flatnonzero(attributes == name) for name in dict.fromkeys(attributes.tolist())}
+
+    def __repr__(self) -> str:
+        if brief := self._brief():
+            return brief
+        quality = f", chi2/dof = {self.chi2 / self.dof:.4g}" if self._has_errors and self.dof >= 1 else ""
+        lines = [
+            f"ResponseFit in {len(self.history) - 1} steps, at fixed {self.fixed.replace('_', ' ')}",
+            f"  rms residual {self._first_residual:.4g} -> {rms(self.residual):.4g} m/rad{quality}",
+            f"  {'':<20}{'number':>8}{'resolved':>10}{'rms change':>12}{'rms error':>12}",
+        ]
+        rows = [
+            (name, self.changes[at], self.errors[at], f"{self.resolution[at].sum():.1f}")
+            for name, at in self.groups().items()
+        ]
+        rows += [
+            ("monitor gains", self.monitor_gains - 1, self.monitor_gain_errors, ""),
+            ("corrector gains", self.corrector_gains - 1, self.corrector_gain_errors, ""),
+        ]
+        lines += [
+            f"  {name:<20}{len(changes):>8}{resolved:>10}{rms(changes):>12.3g}{rms(errors):>12.3g}"
+            for name, changes, errors, resolved in rows
+            if errors.any()
+        ]
+        if self.one_sided_kick is not None:
+            lines.append(
+                "  as if from one-sided kicks of {:.1f} and {:.1f} µrad".format(*1e6 * self.one_sided_kick)
+            )
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The fitted changes with their errors."""
+        from .plots import plot_fit
+
+        return plot_fit(self, ax)
+
+
+def fit_response(
+    ring: Ring,
+    measured: ResponseMatrix | ArrayLike,
+    monitors: Any = None,
+    correctors: Any = None,
+    tracker: Tracker | None = None,
+    *,
+    quadrupoles: Any = None,
+    skews: Any = (),
+    rolls: Any = (),
+    free: str | Iterable[str] = (),
+    gains: bool | str = False,
+    crosstalk: bool | str = False,
+    sigma: ArrayLike | None = None,
+    dispersion: ArrayLike | None = None,
+    dispersion_sigma: ArrayLike | None = None,
+    prior: ArrayLike = 0.01,
+    kick: ArrayLike | None = None,
+    sides: int | None = None,
+    fixed: str | None = None,
+    delta: float = 0.0,
+    max_steps: int = 100,
+) -> ResponseFit:
+    """Fit the errors of a model ring to a measured orbit response matrix, as LOCO does.
+
+    Like `dp.fit`, it runs from Python and cannot be called under `jit`, `vmap` or `grad`.
+
+    Args:
+        measured: In m/rad, ordered as `response_matrix` orders it, with NaN for a missing reading. A
+            `ResponseMatrix` brings its own monitors, correctors, `kick`, `sides` and `fixed`.
+        quadrupoles: The magnets whose gradients are fitted, each on its own. The default is all quadrupoles,
+            or none if `free` is given.
+        skews: The magnets whose skew gradients are fitted.
+        rolls: The magnets whose `dpsi` is fitted.
+        free: More parameters, by their names in `ring.set`: families or variables, for example.
+        gains: Fit the gains of the "monitors", of the "correctors", or of both if True.
+        crosstalk: The same for their leaks from one plane into the other, which covers their rolls.
+        sigma: The noise of `measured` in m/rad: one number, one for each row, or one for each entry. Without
+            it, or if it is too small for them, the errors of the fit come from the scatter of the residuals.
+        dispersion: The measured derivative of the readings by δ, in m.
+        dispersion_sigma: Its noise in m. The default is 0.05 rad times `sigma`.
+        prior: The regularisation: the rms change expected, as a fraction of each parameter's value, or in its
+            own units where the value is below 1. One number, or one for each name.
+        kick, sides, fixed, delta: How the matrix was measured, as in `response_matrix`. The effects of those
+            that are None are fitted too.
+
+    Raises:
+        SolverError: If the model is unstable, or the fit does not converge and `tracker` throws.
+    """
+    require_ring(ring)
+    if is_traced(ring, measured, sigma, dispersion, dispersion_sigma, prior, kick, delta):
+        raise InputError("fit_response runs from Python: it cannot be called under jit, vmap or grad.")
+    tracker, max_steps = tracker_or_default(tracker), require_count("max_steps", max_steps, 1)
+    require_single("delta", as_float("delta", delta))
+    errors = {"sigma": sigma, "dispersion": dispersion, "dispersion_sigma": dispersion_sigma}
+    measurement = make_measurement(
+        ring, measured, monitors, correctors, **errors, kick=kick, sides=sides, fixed=fixed
+    )
+    if isinstance(measured, ResponseMatrix) and measurement.fixed == measured.fixed == "momentum":
+        delta = delta or float(measured.delta)
+    names = _parameters(ring, quadrupoles, skews, rolls, _as_names("free", free))
+    calibration = Calibration(measurement.monitors, measurement.correctors, gains, crosstalk)
+    if not len(names) + len(calibration):
+        raise InputError("There is nothing to fit: give quadrupoles, skews, rolls, free or gains.")
+    prior = np.asarray(as_float("prior", prior))
+    if prior.shape not in ((), (len(names),)) or not np.all((prior > 0) & (prior <= 100)):
+        raise InputError(
+            f"prior must be above 0 and at most 100: one number, or one for each of {len(names)} names."
+        )
+    predictor = Predictor(ring, names, measurement, tracker._scheme, float(delta))
+    first = as_table(predictor.stable(np.zeros(len(names))))
+    measurement.require_like(first)
+    regression = Regression(predictor, calibration, prior * predictor.sizes)
+    result = _as_result(regression, regression.solve(max_steps), measurement.table - first)
+    if result.ok and measurement.has_errors and result.chi2 > POOR_CHI2 * max(result.dof, 10):
+        warnings.warn(
+            f"The residuals are {np.sqrt(result.chi2 / max(result.dof, 1)):.3g} times sigma, which is the noise "
+            "of a reading over the kick, in m/rad. If sigma is right, the machine has errors that were not "
+            "fitted, and they bias the result: try gains, crosstalk or skews.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result.check() if tracker.throw else result
+
+
+def _as_names(argument: str, names: Any) -> tuple[str, ...]:
+    names = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{argument} takes names of parameters, such as 'qf->k1', not {names!r}.")
+    return tuple(name.strip().lower() for name in names)
+
+
+def _parameters(
+    ring: Ring, quadrupoles: Any, skews: Any, rolls: Any, free: tuple[str, ...]
+) -> tuple[str, ...]:
+    if quadrupoles is None:
+        quadrupoles = () if free else np.flatnonzero(np.array(ring.kinds) == "quadrupole")
+    names = []
+    for selection, (attributes, otherwise) in ((quadrupoles, NORMAL), (skews, SKEW), (rolls, ROLL)):
+        wanted = {index: attributes.get(ring.kinds[index], otherwise) for index in chosen(ring, selection)}
+        for attribute in dict.fromkeys(wanted.values()):
+            names += ring.parameter_names(
+                [index for index in wanted if wanted[index] == attribute], attribute
+            )
+    for name in [name for place, name in enumerate(free) if name in names or name in free[:place]]:
+        raise InputError(f"{name!r} is to be fitted twice: name it once.")
+    return (*names, *free)
+
+
+def _as_result(regression: Regression, solution: Solution, first_residual: np.ndarray) -> ResponseFit:
+    predictor, measurement, estimate = regression.predictor, regression.measurement, solution.estimate
+    within_noise = measurement.has_errors and estimate.chi2 < POOR_CHI2 * regression.count
+    explained = within_noise or estimate.chi2 < UNEXPLAINED**2 * regression.signal * regression.count
+    ok = solution.converged and explained
+    factor = 1.0 if ok else np.nan
+    changes, amplitudes, gains = regression.split(factor * estimate.values)
+    errors, count = factor * np.sqrt(np.diag(solution.covariance)), len(changes)
+    left, right = (matrix.toarray() for matrix in regression.calibration.matrices(gains))
+    left_errors, right_errors = regression.calibration.matrices(regression.split(errors)[2], diagonal=0.0)
+    residual, first_residual = np.where(measurement.weights > 0, [estimate.residual, first_residual], np.nan)
+    one_sided, found = None, dict(zip(predictor.labels, amplitudes, strict=True))
+    if "second x" in found:
+        sizes = [rms(predictor.kicks[measurement.correctors.part(plane)]) for plane in (0, 1)]
+        one_sided = np.array([found["second x"], found["second y"]]) * sizes
+    return ResponseFit(
+        ring=with_values(predictor.ring, predictor.names, predictor.start + changes),
+        changes=changes,
+        covariance=factor * solution.covariance[:count, :count],
+        resolution=1 - (errors / regression.widths)[:count] ** 2,
+        monitor_matrix=left,
+        corrector_matrix=right[:-1, :-1],
+        monitor_gain_errors=left_errors.diagonal(),
+        corrector_gain_errors=right_errors.diagonal()[:-1],
+        residual=residual[:, :-1],
+        dispersion_residual=residual[:, -1],
+        chi2=estimate.chi2,
+        dof=solution.dof,
+        history=solution.history,
+        one_sided_kick=one_sided,
+        status=jnp.asarray((Status.OK if ok else Status.NOT_CONVERGED).value, jnp.int32),
+        _first_residual=rms(first_residual[:, :-1]),
+        names=predictor.names,
+        fixed=predictor.fixed,
+        _has_errors=measurement.has_errors,
+        _monitors=measurement.monitors,
+        _correctors=measurement.correctors,
+    )

@@ -1,0 +1,135 @@
+"""A ring as its operators see it: kicks go in, readings come out, and the RF may set the momentum."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ...core import InputError, as_float, is_traced, require_choice, require_single
+from ..lowering import lower
+from ..maps.kicks import MultipoleKick
+from ..maps.state import State
+from ..models import Scheme
+from ..optics.chain import Chain, build_chain
+from ..ring import Ring
+from ..tracker import require_physical
+from .devices import MONITORS, Channels, with_kicks
+
+FIXED = ("momentum", "path_length", "frequency")
+
+
+class Synchronism(NamedTuple):
+    """What sets the momentum. These are all numbers, so that every choice runs the same compiled code.
+
+    Attributes:
+        rf: 1 if the time of a turn is held at that of the design, and 0 if the momentum is held at `delta`.
+        speed_squared: β0², or 1 to hold the length of the orbit.
+    """
+
+    rf: ArrayLike
+    delta: ArrayLike
+    speed_squared: ArrayLike
+
+
+def synchronism(ring: Ring, fixed: str, delta: Any = 0.0) -> Synchronism:
+    require_choice("fixed", fixed, FIXED)
+    if fixed != "momentum" and (is_traced(delta) or np.any(delta)):
+        raise InputError(f"With fixed={fixed!r} the RF sets the momentum: leave delta out.")
+    delta = as_float("delta", delta)
+    require_single("delta", delta)
+    require_physical({"delta": delta})
+    speed_squared = 1.0
+    if fixed == "frequency":
+        if (beam := ring.beam).energy is None:
+            raise InputError('fixed="frequency" needs the energy in GeV: ring.set({"beam->energy": 3.0}).')
+        speed_squared = 1 - (beam.mass / beam.energy) ** 2
+    return Synchronism(np.float64(fixed != "momentum"), delta, as_float("beam->beta", speed_squared))
+
+
+class Machine(eqx.Module):
+    """The steps of a turn, with their correctors and monitors.
+
+    Attributes:
+        pushes: What a unit horizontal or vertical kick of a step's element adds to the step's image.
+        owners: The element of each step.
+        pickups: Each reading is its row of these times the orbit at the monitor's exit, less its `offsets`.
+        status: Whether the maps can be trusted.
+    """
+
+    chain: Chain
+    pushes: Float[Array, "2 steps 4"]
+    owners: Int[Array, " steps"]
+    pickups: Float[Array, "monitors 4"]
+    offsets: Float[Array, " monitors"]
+    length: Float[Array, ""]
+    synchronism: Synchronism
+    status: Int[Array, ""]
+    monitors: Channels = eqx.field(static=True)
+    correctors: Channels = eqx.field(static=True)
+
+    def sources(self, kicks: Float[Array, " correctors"]) -> Float[Array, "steps 4"]:
+        """What `kicks` add to the image of each step."""
+        places = self.correctors.planes, self.correctors.indices
+        by_element = jnp.zeros((2, len(self.chain.exits) + 1)).at[places].set(kicks)
+        return (by_element[:, self.owners, None] * self.pushes).sum(0)
+
+    def by_corrector(self, values: Float[Array, "2 steps n"]) -> Float[Array, "correctors n"]:
+        """The sum over each corrector's steps of the values of its plane."""
+        sums = jax.ops.segment_sum(values.swapaxes(0, 1), self.owners, len(self.chain.exits) + 1)
+        return sums[self.correctors.indices, self.correctors.planes]
+
+    def pick_up(self, values: Float[Array, "steps+1 4 ..."]) -> Float[Array, "monitors ..."]:
+        """What the monitors see of a change of the orbit."""
+        return jnp.einsum("mi,mi...->m...", self.pickups, values[self.chain.exits[self.monitors.indices]])
+
+    def read(self, orbit: Float[Array, "steps+1 4"]) -> Float[Array, " monitors"]:
+        return self.pick_up(orbit) - self.offsets
+
+    def lag(self, path: Float[Array, ""], delta: Float[Array, ""]) -> Float[Array, ""]:
+        """Zero if the momentum suits an orbit that is longer than the design by `path`."""
+        rf, held, speed_squared = self.synchronism
+        speed = (1 + delta) / jnp.sqrt(1 + delta * (2 + delta) * speed_squared)  # over that of the design
+        gain = jnp.where(speed_squared == 1, 0.0, speed - 1)
+        return rf * (path - self.length * gain) + (1 - rf) * (delta - held)
+
+
+def _idle(z: State, *_: Any) -> State:
+    return z
+
+
+def build_machine(
+    ring: Ring, scheme: Scheme, monitors: Channels, correctors: Channels, synchronism: Synchronism
+) -> Machine:
+    def kicked(both: Float[Array, "2"]) -> tuple[Array, tuple[Chain, Array]]:
+        lowered = lower(with_kicks(ring, correctors, both[correctors.planes]), scheme)
+        chain, status = build_chain(lowered, scheme, ring.layout.has_gap, jnp.asarray(synchronism.delta))
+        # A corrector adds to the momenta whatever the orbit. The other maps need not be compiled for that.
+        maps = tuple(entry if isinstance(entry[0], MultipoleKick) else (_idle, 0) for entry in chain.maps)
+        images = dataclasses.replace(chain, maps=maps)(jnp.zeros((len(chain.order), 4)), jnp.zeros(()))
+        return images[:, :4], (chain, status)
+
+    pushes, (chain, status) = jax.jacfwd(kicked, has_aux=True)(jnp.zeros(2))
+    attributes = ring.attributes()
+    is_monitor = np.isin(np.array(ring.kinds)[monitors.indices], MONITORS)
+    dx, dy, roll = (
+        is_monitor * attributes[name][monitors.indices] if name in attributes else jnp.zeros(len(monitors))
+        for name in ("dx", "dy", "dpsi")
+    )
+    cos, sin, vertical = jnp.cos(roll), jnp.sin(roll), monitors.planes == 1
+    along_x, along_y, zero = jnp.where(vertical, -sin, cos), jnp.where(vertical, cos, sin), 0 * roll
+    return Machine(
+        chain=chain,
+        pushes=jnp.moveaxis(pushes, -1, 0),
+        owners=jnp.cumsum(jnp.zeros(len(chain.order) + 1, int).at[chain.exits].add(1))[:-1],
+        pickups=jnp.stack([along_x, zero, along_y, zero], axis=1),
+        offsets=along_x * dx + along_y * dy,
+        length=ring.length,
+        synchronism=synchronism,
+        status=status,
+        monitors=monitors,
+        correctors=correctors,
+    )

@@ -1,0 +1,243 @@
+"""What the monitors read, and how that answers to the correctors."""
+
+import functools
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ...core import AbstractResult, InputError, Status, is_traced, nan_where, require_choice, require_count
+from ..models import Scheme
+from ..optics import Optics
+from ..ring import Ring
+from ..tracker import Tracker, require_ring, tracker_or_default
+from .closure import Feedback, Point, free_orbit, settle, tangent_at
+from .devices import PLANES, Channels, select_correctors, select_monitors
+from .inversion import CUTOFF, invert, make_filter
+from .machine import Machine, Synchronism, build_machine, synchronism
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LARGEST_KICK = 0.1  # rad; more is a mistake of units
+
+
+class AbstractSteeringResult(AbstractResult):
+    """A result whose readings and kicks each list the horizontal ones and then the vertical ones."""
+
+    _monitors: eqx.AbstractVar[Channels]
+    _correctors: eqx.AbstractVar[Channels]
+    advice: ClassVar = Optics.advice
+
+    @property
+    def rows(self) -> tuple[str, ...]:
+        """The label of each reading, such as "bpm[3]:x"."""
+        return self._monitors.labels
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The label of each kick, which is its name in `ring.set`, such as "corrector[3]->hkick"."""
+        return self._correctors.labels
+
+    @property
+    def monitors(self) -> Int[np.ndarray, " monitors"]:
+        """The index in the ring of the element of each reading."""
+        return self._monitors.indices
+
+    @property
+    def correctors(self) -> Int[np.ndarray, " correctors"]:
+        """The index in the ring of the element of each kick."""
+        return self._correctors.indices
+
+    def _brief(self) -> str | None:
+        """The whole repr of a result that has no numbers to show."""
+        if is_traced(self):
+            return f"{type(self).__name__}(traced)"
+        if self.status.ndim or not self.ok:
+            return f"{type(self).__name__}{list(self.status.shape) or ''}: {self.message}"
+        return None
+
+
+class ResponseMatrix(AbstractSteeringResult):
+    """The change of each reading with each kick. `np.asarray` of it is its `matrix`.
+
+    Attributes:
+        matrix: In m/rad: [[xx, xy], [yx, yy]], with a row for each reading and a column for each kick.
+        dispersion: The derivative of the readings by δ, in m.
+        orbit: The readings with no kick added, in m.
+        delta: The momentum offset of that orbit.
+        kick: The kick of each column in rad, or None for the derivative.
+    """
+
+    matrix: Float[Array, "monitors correctors"]
+    dispersion: Float[Array, " monitors"]
+    orbit: Float[Array, " monitors"]
+    delta: Float[Array, ""]
+    kick: Float[Array, " correctors"] | None
+    status: Int[Array, ""]
+    sides: int = eqx.field(static=True)
+    fixed: str = eqx.field(static=True)
+    _monitors: Channels = eqx.field(static=True)
+    _correctors: Channels = eqx.field(static=True)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.matrix, dtype=dtype, copy=copy)
+
+    def block(self, reading: str, kick: str) -> Float[Array, "readings kicks"]:
+        """One of the four blocks: `block("y", "x")` is the vertical response to horizontal kicks."""
+        require_choice("reading", reading, PLANES)
+        require_choice("kick", kick, PLANES)
+        rows, columns = self._monitors.part(PLANES.index(reading)), self._correctors.part(PLANES.index(kick))
+        return self.matrix[..., rows, columns]
+
+    def inverse(
+        self,
+        singular_values: ArrayLike | tuple[int, int] | None = None,
+        cutoff: ArrayLike = CUTOFF,
+        regularisation: ArrayLike = 0.0,
+        weights: ArrayLike = 1.0,
+    ) -> Float[Array, "correctors monitors"]:
+        """The matrix of an orbit feedback, in rad/m: the kicks `-inverse @ readings` cancel the readings.
+
+        The arguments are those of `correct_orbit`.
+        """
+        if self.status.ndim:
+            raise InputError("This is a batch of response matrices: invert them with jax.vmap.")
+        filter = make_filter(self._monitors, singular_values, cutoff, regularisation, weights)
+        return invert(self.matrix, self._monitors, filter).matrix
+
+    def __repr__(self) -> str:
+        if brief := self._brief():
+            return brief
+        method = "derivative"
+        if self.kick is not None:
+            method = f"{('one', 'two')[self.sides - 1]}-sided kicks of {1e6 * rms(self.kick):.4g} µrad"
+        lines = [
+            f"ResponseMatrix of {len(self.rows)} readings and {len(self.columns)} kicks",
+            f"  {method} at fixed {self.fixed.replace('_', ' ')}",
+            f"  {'rms':<8}{'hkick [m/rad]':>16}{'vkick [m/rad]':>16}{'dispersion [m]':>16}{'orbit [mm]':>16}",
+        ]
+        for index, plane in enumerate(PLANES):
+            rows = self._monitors.part(index)
+            parts = [
+                *(self.block(plane, kick) for kick in PLANES),
+                self.dispersion[rows],
+                1e3 * self.orbit[rows],
+            ]
+            lines.append(f"  {plane:<8}" + "".join(f"{rms(part):>16.5g}" for part in parts))
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The matrix as an image, with lines between its blocks."""
+        from .plots import plot_response
+
+        return plot_response(self, ax)
+
+
+def rms(values: ArrayLike) -> float:
+    """Of the entries that are not NaN, for printing; NaN if there are none."""
+    known = np.asarray(values)[~np.isnan(values)]
+    return float(np.sqrt(np.mean(known**2))) if known.size else np.nan
+
+
+def response_matrix(
+    ring: Ring,
+    monitors: Any = None,
+    correctors: Any = None,
+    tracker: Tracker | None = None,
+    *,
+    kick: ArrayLike = 0.0,
+    sides: int = 2,
+    fixed: str = "momentum",
+    delta: ArrayLike = 0.0,
+) -> ResponseMatrix:
+    """The orbit response matrix about the closed orbit, from the maps that `tracker` tracks with.
+
+    A monitor reads at its exit, relative to its own `dx`, `dy` and `dpsi`.
+
+    Args:
+        monitors: What `ring.indices` takes, a list of such, or `{"x": ..., "y": ...}`. A list keeps its order.
+            The default is all monitors, in the order of the ring.
+        correctors: The same for kickers.
+        kick: Zero gives the derivative. Otherwise the kick in rad, for all columns or for each, with which
+            the matrix is measured on the nonlinear ring.
+        sides: 1 divides the change of the orbit at +kick by kick; 2 that from −kick to +kick by 2 kick.
+        fixed: "momentum"; or, as with the RF on, "path_length" to keep the orbit as long as the design, or
+            "frequency" to keep its period, which differs for a beam slower than light.
+        delta: The momentum offset, if that is fixed.
+
+    Raises:
+        SolverError: If the ring is unstable or has no closed orbit, and the values are concrete.
+    """
+    require_ring(ring)
+    tracker = tracker_or_default(tracker)
+    monitors, correctors = select_monitors(ring, monitors), select_correctors(ring, correctors)
+    kicks, sides = as_kicks(correctors, kick), require_count("sides", sides, 1, 2)
+    linear = linear_response(ring, synchronism(ring, fixed, delta), tracker._scheme, monitors, correctors)
+    result = _as_result(linear, kicks, sides, fixed)
+    return result.check() if tracker.throw else result
+
+
+def as_kicks(correctors: Channels, kick: Any) -> Float[Array, " correctors"] | None:
+    """The kick of each corrector, or None for the limit of small kicks."""
+    with jax.ensure_compile_time_eval():
+        kicks = correctors.array("kick", kick)
+    if is_traced(kicks):
+        return kicks
+    if not np.any(kicks):
+        return None
+    if not np.all(kicks) or np.abs(kicks).max() > LARGEST_KICK:
+        raise InputError(f"kick is in rad: each must be at most {LARGEST_KICK}, and zero only if all are.")
+    return kicks
+
+
+class Linear(NamedTuple):
+    """A machine, its closed orbit and the derivatives of its readings."""
+
+    machine: Machine
+    point: Point
+    matrix: Float[Array, "monitors correctors"]
+    dispersion: Float[Array, " monitors"]
+    status: Int[Array, ""]
+
+
+@functools.partial(jax.jit, static_argnames=("scheme", "monitors", "correctors"))
+def linear_response(
+    ring: Ring, synchronism: Synchronism, scheme: Scheme, monitors: Channels, correctors: Channels
+) -> Linear:
+    machine = build_machine(ring, scheme, monitors, correctors, synchronism)
+    point, status = free_orbit(machine)
+    tangent = tangent_at(machine, point)[0]
+    return Linear(machine, point, tangent.response(), machine.pick_up(tangent.dispersion), status)
+
+
+@jax.jit
+def one_sided_response(
+    machine: Machine, point: Point, kicks: Float[Array, " correctors"]
+) -> tuple[Float[Array, "monitors correctors"], Int[Array, ""]]:
+    """The change of the closed orbit over the kick, one corrector at a time, and a status."""
+
+    @jax.checkpoint
+    def column(index: Array) -> tuple[Array, Array]:
+        kicked, status = settle(
+            machine, Feedback(jnp.where(jnp.arange(len(kicks)) == index, kicks, 0.0)), point
+        )
+        return machine.pick_up(kicked.orbit - point.orbit), status
+
+    changes, statuses = lax.map(column, jnp.arange(len(kicks)))
+    return changes.T / kicks, jnp.where(jnp.all(kicks != 0), statuses.max(), Status.INVALID_INPUT.value)
+
+
+@functools.partial(jax.jit, static_argnames=("sides", "fixed"))
+def _as_result(linear: Linear, kicks: Array | None, sides: int, fixed: str) -> ResponseMatrix:
+    machine, point, matrix, dispersion, status = linear
+    if kicks is not None:
+        signs = jnp.array([1.0, -1.0][:sides])
+        matrices, statuses = lax.map(lambda sign: one_sided_response(machine, point, sign * kicks), signs)
+        matrix, status = matrices.mean(0), jnp.where(status != 0, status, statuses.max())
+    values = nan_where(status != 0, (matrix, dispersion, machine.read(point.orbit), point.delta))
+    return ResponseMatrix(*values, kicks, status, sides, fixed, machine.monitors, machine.correctors)

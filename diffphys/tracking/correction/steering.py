@@ -1,0 +1,211 @@
+"""Orbit correction."""
+
+import functools
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ...core import InputError, Status, is_traced, nan_where
+from ..models import Scheme
+from ..optics import Optics
+from ..optics.modes import normal_modes
+from ..ring import Ring
+from ..tracker import Tracker, require_ring, tracker_or_default
+from .closure import Feedback, on_axis, settle, tangent_at
+from .devices import Channels, select_correctors, select_monitors, with_kicks
+from .inversion import CUTOFF, Filter, invert, make_filter
+from .machine import Synchronism, build_machine, synchronism
+from .response import AbstractSteeringResult, rms
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LARGEST_READING = 0.2  # m; more is a mistake of units
+
+
+class OrbitCorrection(AbstractSteeringResult):
+    """A corrected ring. Readings are in the order of `rows`, and kicks in that of `columns`.
+
+    Attributes:
+        ring: The ring with the kicks added to its correctors.
+        kicks: What was added, in rad.
+        before: The readings in m. They are NaN if the ring had no stable closed orbit until it was corrected.
+        after: The readings of `ring`; for a measured orbit, those that the model predicts.
+        delta: The momentum offset of the corrected orbit.
+        singular_values: Of the weighted response matrix, in m/rad and falling order.
+        kept: Which of them were inverted.
+    """
+
+    ring: Ring
+    kicks: Float[Array, " correctors"]
+    before: Float[Array, " monitors"]
+    after: Float[Array, " monitors"]
+    target: Float[Array, " monitors"]
+    delta: Float[Array, ""]
+    singular_values: Float[Array, " values"]
+    kept: Bool[Array, " values"]
+    status: Int[Array, ""]
+    _monitors: Channels = eqx.field(static=True)
+    _correctors: Channels = eqx.field(static=True)
+
+    advice: ClassVar = {
+        **Optics.advice,
+        Status.INVALID_INPUT: (
+            f"{Optics.advice[Status.INVALID_INPUT]} Or a setting is negative, or no reading that has a weight "
+            "answers to the correctors."
+        ),
+        Status.NOT_CONVERGED: (
+            "No corrected orbit was found. Use fewer singular values or more regularisation, bring the target "
+            "nearer to the axis, or move the tunes away from an integer."
+        ),
+    }
+
+    def apply(self, machine: Ring) -> Ring:
+        """Another ring with the same elements, such as the one that was measured, with the kicks added."""
+        require_ring(machine)
+        if machine.names != self.ring.names:
+            raise InputError("The machine must have the same elements as the ring that was corrected.")
+        return with_kicks(machine, self._correctors, self.check().kicks)
+
+    def __repr__(self) -> str:
+        if brief := self._brief():
+            return brief
+
+        def line(label: str, values: np.ndarray, channels: Channels, size: Any = rms) -> str:
+            return f"  {label:<32}" + "".join(f"{size(values[channels.part(i)]):>12.4g}" for i in (0, 1))
+
+        before, after = (1e6 * np.asarray(orbit - self.target) for orbit in (self.before, self.after))
+        kicks = 1e6 * np.asarray(self.kicks)
+        lines = [
+            f"OrbitCorrection of {len(self.rows)} readings by {len(self.columns)} kicks, with "
+            f"{int(self.kept.sum())} of {self.kept.size} singular values",
+            f"  {'':<32}{'x':>12}{'y':>12}",
+            line("rms from the target before [µm]", before, self._monitors),
+            line("rms from the target after [µm]", after, self._monitors),
+            line("rms kick [µrad]", kicks, self._correctors),
+            line("largest kick [µrad]", kicks, self._correctors, lambda part: np.abs(part).max(initial=0)),
+        ]
+        return "\n".join(
+            lines + ["  (before, there was no stable closed orbit)"] * bool(np.isnan(before).all())
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The distance of the readings from the target along the ring, before and after."""
+        from .plots import plot_correction
+
+        return plot_correction(self, ax)
+
+
+def correct_orbit(
+    ring: Ring,
+    monitors: Any = None,
+    correctors: Any = None,
+    tracker: Tracker | None = None,
+    *,
+    measured: ArrayLike | None = None,
+    target: ArrayLike = 0.0,
+    weights: ArrayLike = 1.0,
+    singular_values: ArrayLike | tuple[int, int] | None = None,
+    cutoff: ArrayLike = CUTOFF,
+    regularisation: ArrayLike = 0.0,
+    fixed: str = "momentum",
+    delta: ArrayLike = 0.0,
+) -> OrbitCorrection:
+    r"""Steer the readings towards a target.
+
+    With $R$ the response matrix about the axis and $R^+$ its filtered inverse, the kicks solve
+    $\theta = R^+ (R\theta + \text{target} - x(\theta))$ for the nonlinear readings $x$. In a linear ring they
+    minimise $|w (x - \text{target})|^2 + \text{regularisation}^2 |\theta|^2$ over the singular vectors kept.
+
+    Args:
+        monitors, correctors, fixed, delta: As in `response_matrix`.
+        measured: Readings in m to correct in place of the ring's own, with NaN for a missing one. The
+            correctors of the model first reproduce them, so that its sextupoles see the orbit that they do in
+            the machine.
+        target: The readings to aim for, in m.
+        weights: Factors on the readings. Zero leaves one out.
+        singular_values: How many to keep in each plane, or a pair for x and y. The default is all.
+        cutoff: Singular values below this fraction of the largest are dropped too.
+        regularisation: Tikhonov's parameter in m/rad. A singular value of this size is half corrected.
+
+    Raises:
+        SolverError: If there is no stable corrected orbit, and the values are concrete.
+    """
+    require_ring(ring)
+    tracker = tracker_or_default(tracker)
+    monitors, correctors = select_monitors(ring, monitors), select_correctors(ring, correctors)
+    filter = make_filter(monitors, singular_values, cutoff, regularisation, weights)
+    target = _as_readings(monitors, "target", target)
+    if measured is not None:
+        measured = _as_readings(monitors, "measured", measured, missing=True)
+    held = synchronism(ring, fixed, delta)
+    result = _correct(ring, held, filter, target, measured, tracker._scheme, monitors, correctors)
+    return result.check() if tracker.throw else result
+
+
+def _as_readings(
+    monitors: Channels, name: str, value: Any, missing: bool = False
+) -> Float[Array, " monitors"]:
+    readings = monitors.array(name, value, missing)
+    if not is_traced(readings):
+        if np.isnan(readings).all():
+            raise InputError(f"{name} has no readings: all are NaN.")
+        if (largest := np.nanmax(np.abs(readings))) > LARGEST_READING:
+            raise InputError(f"{name} must be in m, but its largest entry is {largest:.3g}.")
+    return readings
+
+
+@functools.partial(jax.jit, static_argnames=("scheme", "monitors", "correctors"))
+def _correct(
+    ring: Ring,
+    held: Synchronism,
+    filter: Filter,
+    target: Array,
+    measured: Array | None,
+    scheme: Scheme,
+    monitors: Channels,
+    correctors: Channels,
+) -> OrbitCorrection:
+    machine = build_machine(ring, scheme, monitors, correctors, held)
+    axis = on_axis(machine)
+    tangent = tangent_at(machine, axis)[0]
+    response, known = tangent.response(), jnp.zeros(len(monitors))
+    if measured is not None:
+        missing = jnp.isnan(measured)
+        known, filter = jnp.where(missing, 0.0, measured), filter._replace(weights=filter.weights * ~missing)
+    inverse = invert(response, monitors, filter)
+    explained = inverse.matrix @ response
+
+    def stage(previous: tuple[Array, Array], is_last: Array) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+        """The first finds the state before, and the last corrects it. As a loop they compile once."""
+        kicks, unexplained = previous
+        active = jnp.asarray(is_last | (measured is not None), float)
+        gain, leak = active * inverse.matrix, jnp.eye(len(kicks)) - active * explained
+        demand = gain @ jnp.where(is_last, target - unexplained, known) + leak @ kicks
+        point, status = settle(machine, Feedback(demand, gain, leak), axis)
+        readings = machine.read(point.orbit)
+        following = previous if measured is None else (point.kicks, known - readings)
+        return following, (point.kicks - kicks, readings + unexplained, point.delta, status)
+
+    start = axis.kicks, jnp.zeros(len(monitors))
+    kicks, readings, delta, statuses = lax.scan(stage, start, jnp.array([False, True]))[1]
+    if measured is None:
+        status, before, after = statuses[1], nan_where(statuses[0] != 0, readings[0]), readings[1]
+    else:
+        status, before, after = statuses.max(), measured, nan_where(jnp.isnan(measured), readings[1])
+    # Without a response matrix the feedback is not finite, which is not the fault of the input.
+    no_response = (machine.status == 0) & ~normal_modes(lax.stop_gradient(tangent.transfer[-1])).stable
+    status = jnp.where(no_response & (status != 0), Status.UNSTABLE.value, status)
+    status = jnp.where(machine.status != 0, machine.status, status)
+    kicks, before, after, delta, values = nan_where(
+        status != 0, (kicks[1], before, after, delta[1], inverse.singular_values)
+    )
+    corrected = with_kicks(ring, correctors, kicks)
+    return OrbitCorrection(
+        corrected, kicks, before, after, target, delta, values, inverse.kept, status, monitors, correctors
+    )
