@@ -31,17 +31,42 @@ from .elements import (
 )
 from .example import example_ring
 from .madx import read_madx, write_madx
+from .nonlinear import (
+    Chromaticity,
+    Detuning,
+    DrivingTerms,
+    FrequencyMap,
+    OptimizedSextupoles,
+    SextupoleKnobs,
+    Smear,
+    Spectrum,
+    TrackedDetuning,
+    action_smear,
+    amplitude_detuning,
+    driving_terms,
+    frequency_map,
+    naff,
+    nonlinear_chromaticity,
+    optimize_sextupoles,
+    sextupole_knobs,
+    tracked_detuning,
+)
 from .optics import Optics, twiss
 from .particles import Particles, Tracks
 from .ring import Ring
+from .tfs import optics_table, read_tfs, write_tfs
 from .tracker import Tracker
 
 __all__ = [
     "Aperture",
     "Beam",
+    "Chromaticity",
     "Collimator",
+    "Detuning",
     "DipEdge",
     "Drift",
+    "DrivingTerms",
+    "FrequencyMap",
     "HKicker",
     "Kicker",
     "Marker",
@@ -49,6 +74,7 @@ __all__ = [
     "Multipole",
     "Octupole",
     "Optics",
+    "OptimizedSextupoles",
     "OrbitCorrection",
     "Particles",
     "Quadrupole",
@@ -60,16 +86,32 @@ __all__ = [
     "SBend",
     "SRotation",
     "Sextupole",
+    "SextupoleKnobs",
+    "Smear",
     "Solenoid",
+    "Spectrum",
+    "TrackedDetuning",
     "Tracker",
     "Tracks",
     "VKicker",
+    "action_smear",
+    "amplitude_detuning",
     "correct_orbit",
+    "driving_terms",
     "dynamic_aperture",
     "example_ring",
     "fit_response",
+    "frequency_map",
+    "naff",
+    "nonlinear_chromaticity",
+    "optics_table",
+    "optimize_sextupoles",
     "read_madx",
+    "read_tfs",
     "response_matrix",
+    "sextupole_knobs",
+    "tracked_detuning",
     "twiss",
     "write_madx",
+    "write_tfs",
 ]

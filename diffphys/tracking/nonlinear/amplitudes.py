@@ -1,0 +1,100 @@
+"""Tune shift with amplitude by tracking, which holds to any order."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ...core import AbstractResult, Status, as_float, require_count
+from ..optics import Optics, twiss
+from ..particles import Particles, Tracks, common_shape
+from ..ring import Ring
+from ..tracker import Tracker, require_physical, tracker_or_default
+from .arguments import as_momenta, fail_where, placeholder, quiet, row
+from .spectrum import FEWEST_TURNS, WINDOW, hann
+from .tunes import Frame, seeded, transverse, tunes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class TrackedDetuning(AbstractResult):
+    """The tunes of particles displaced from the closed orbit. They are NaN for a lost particle.
+
+    Attributes:
+        tune: The integer part makes it the nearest to `linear_tune`.
+        action: (Jx, Jy) of the linear normal modes, averaged over the turns, in m·rad.
+    """
+
+    x: Float[Array, "*particles"]
+    y: Float[Array, "*particles"]
+    tune: Float[Array, "*particles 2"]
+    action: Float[Array, "*particles 2"]
+    alive: Bool[Array, "*particles"]
+    shift: Float[Array, "*particles 2"]
+    linear_tune: Float[Array, "2"]
+    status: Int[Array, ""]
+    turns: int = eqx.field(static=True)
+
+    advice: ClassVar = Optics.advice
+
+    def __repr__(self) -> str:
+        if text := placeholder(self):
+            return text
+        alive = np.flatnonzero(self.alive)
+        x, y, shift = 1e3 * np.ravel(self.x), 1e3 * np.ravel(self.y), np.reshape(self.shift, (-1, 2))
+        lines = [
+            f"Tunes over {self.turns} turns: {alive.size} of {x.size} particles survive",
+            row("x, y [mm]", ("ΔQx", "ΔQy"), ""),
+        ]
+        shown = alive[np.linspace(0, alive.size - 1, min(alive.size, 9)).round().astype(int)]
+        return "\n".join(lines + [row(f"{x[i]:.4g}, {y[i]:.4g}", shift[i], ".3e") for i in shown])
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Both tune shifts against x, or against y if that varies more."""
+        from .plots import plot_tracked_detuning
+
+        return plot_tracked_detuning(self, ax)
+
+
+def tracked_detuning(
+    ring: Ring,
+    x: ArrayLike = 0.0,
+    y: ArrayLike = 0.0,
+    delta: ArrayLike = 0.0,
+    turns: int = 256,
+    tracker: Tracker | None = None,
+) -> TrackedDetuning:
+    """The tunes of particles that start at offsets from the closed orbit, with its px and py.
+
+    Args:
+        x, y: The offsets in m, which broadcast. Zero is started at 0.1 µm, so that its plane has a tune.
+        delta: One momentum offset.
+    """
+    tracker, turns = tracker_or_default(tracker), require_count("turns", turns, FEWEST_TURNS)
+    offsets, delta = {"x": as_float("x", x), "y": as_float("y", y)}, as_momenta(delta, 0)
+    require_physical(offsets)
+    x, y = (jnp.broadcast_to(offset, common_shape(offsets)) for offset in offsets.values())
+    optics = twiss(ring, quiet(tracker), delta=delta)
+    orbit = jnp.where(optics.ok, optics.orbit[0], 0)
+    starts = Particles(orbit[0] + seeded(x), orbit[1], orbit[2] + seeded(y), orbit[3], delta)
+    result = _summarise(ring, quiet(tracker)(ring, starts, turns, turn_by_turn=True), optics, x, y)
+    return result.check() if tracker.throw else result
+
+
+@jax.jit
+def _summarise(ring: Ring, tracks: Tracks, optics: Optics, x: Array, y: Array) -> TrackedDetuning:
+    status = jnp.where(optics.ok, tracks.status, optics.status)
+    status = jnp.where(jnp.isfinite(x + y).all(), status, Status.INVALID_INPUT.value)
+    frame, z, alive = Frame.of(optics), transverse(tracks.history), tracks.alive & (status == 0)
+    amplitudes = frame.amplitudes(jnp.where(alive[..., None], z, 0) - optics.orbit[0])
+    action = jnp.tensordot(hann(len(z), WINDOW), amplitudes.real**2 + amplitudes.imag**2, 1) / 2
+    tune = tunes(z, frame)
+    tune, action, shift = (
+        jnp.where(alive[..., None], a, jnp.nan) for a in (tune, action, tune - optics.tune)
+    )
+    tune, action, shift, linear = fail_where(status != 0, (tune, action, shift, optics.tune), ring)
+    return TrackedDetuning(x, y, tune, action, alive, shift, linear, status, tracks.turns)

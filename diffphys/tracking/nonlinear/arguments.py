@@ -1,0 +1,53 @@
+"""What the functions of this package do alike with their arguments and their failures."""
+
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ...core import AbstractResult, InputError, as_float, is_traced
+from ..ring import Ring
+from ..tracker import Tracker, require_physical
+
+Tree = TypeVar("Tree")
+
+
+def as_momenta(delta: ArrayLike, axes: int) -> Float[Array, "..."]:
+    """One momentum offset or, if `axes` is 1, also a list of them."""
+    delta = as_float("delta", delta)
+    if delta.ndim > axes or not delta.size:
+        expected = "one number or a list of them" if axes else "one number (use jax.vmap for several)"
+        raise InputError(f"delta must be {expected}, not of shape {delta.shape}.")
+    require_physical({"delta": delta})
+    return delta
+
+
+def quiet(tracker: Tracker) -> Tracker:
+    """The same tracker with `throw=False`."""
+    copy = object.__new__(Tracker)
+    copy.__dict__.update(vars(tracker), throw=False)
+    return copy
+
+
+def fail_where(bad: Bool[Array, ""], tree: Tree, ring: Ring) -> Tree:
+    """`nan_where` for values that may not depend on the ring at all, as when every particle is lost."""
+    link = sum(jnp.nan_to_num(leaf, posinf=0, neginf=0).sum() for leaf in jax.tree.leaves(ring))
+    poison = jnp.where(bad, jnp.nan, 0.0) * link
+    return jax.tree.map(lambda x: x + poison if eqx.is_inexact_array(x) else x, tree)
+
+
+def placeholder(result: AbstractResult) -> str | None:
+    """How a result prints if it has no numbers to show: under tracing, in a batch, or after a failure."""
+    name = type(result).__name__
+    if is_traced(result):
+        return f"{name}(traced)"
+    if result.status.ndim or not result.ok:
+        return f"{name}{list(result.status.shape) or ''}: {result.message}"
+    return None
+
+
+def row(label: str, values: Any, form: str) -> str:
+    """A line of a result's table."""
+    return f"  {label:<16}" + "".join(f"{value:>14{form}}" for value in values)

@@ -1,0 +1,157 @@
+"""The tunes on the off-momentum closed orbit, and their derivatives by the momentum."""
+
+import math
+from typing import TYPE_CHECKING, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ...core import AbstractResult, Status, is_traced, nan_where, require_count
+from ..optics import Optics, twiss
+from ..ring import Ring
+from ..tracker import Tracker, require_ring, tracker_or_default
+from .arguments import as_momenta, placeholder, quiet, row
+from .batches import one_by_one
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_ORDER = 5
+SPACINGS = 2.0 ** -np.array([9, 11, 13, 15])  # in δ; the nearer a stop band, the finer the one that is used
+STENCIL = np.arange(-4, 5)
+NODES, _PLACES = np.unique(np.outer(SPACINGS, STENCIL), return_inverse=True)
+CENTRE = len(NODES) // 2
+ROUNDING = 2e-14  # of a tune
+# A derivative is resolved if it is known to this fraction, or if its error moves the tune little at δ = 1 %.
+RELATIVE, TUNE_ERROR = 1e-2, 1e-8
+
+
+class Chromaticity(AbstractResult):
+    """Q(δ) = Σ derivatives[n] δⁿ/n!. Pairs are (horizontal, vertical).
+
+    Attributes:
+        derivatives: dⁿQ/dδⁿ at δ = 0, from n = 0: the tunes, the chromaticities, and so on.
+        error: An estimate of the error of each derivative.
+        tune: At each `delta`; NaN where there is no stable closed orbit, which is not a failure.
+    """
+
+    derivatives: Float[Array, "orders 2"]
+    error: Float[Array, "orders 2"]
+    delta: Float[Array, " momenta"]
+    tune: Float[Array, "momenta 2"]
+    status: Int[Array, ""]
+
+    advice: ClassVar = {
+        **Optics.advice,
+        Status.UNRESOLVED: (
+            "The tunes are too near a stop band or a coupling resonance for derivatives of this order: lower "
+            f"the order, or move the tunes. Or: {Optics.advice[Status.UNRESOLVED]}"
+        ),
+    }
+
+    @property
+    def coefficients(self) -> Float[Array, "orders 2"]:
+        """The Taylor coefficients, `derivatives[n]/n!`."""
+        return self.derivatives / _factorials(self.derivatives.shape[-2])[:, None]
+
+    @property
+    def stable(self) -> Bool[Array, " momenta"]:
+        """Whether there is a stable closed orbit at each `delta`."""
+        return jnp.isfinite(self.tune).all(-1)
+
+    def __repr__(self) -> str:
+        if text := placeholder(self):
+            return text
+        lines = ["Tunes and their derivatives by δ", row("", ("Qx", "Qy", "error"), "")]
+        for n, (pair, error) in enumerate(zip(self.derivatives, self.error, strict=True)):
+            lines.append(row(f"order {n}", pair, ".8g") + f"{float(error.max()):14.0e}")
+        if not self.stable.all():
+            nearest = min(np.asarray(self.delta)[~np.asarray(self.stable)], key=abs)
+            lines.append(f"  no stable closed orbit at δ = {100 * nearest:g} %")
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The tune shifts against δ, with their Taylor polynomials."""
+        from .plots import plot_chromaticity
+
+        return plot_chromaticity(self, ax)
+
+
+def nonlinear_chromaticity(
+    ring: Ring, tracker: Tracker | None = None, *, order: int = 3, delta: ArrayLike | None = None
+) -> Chromaticity:
+    """The derivatives of the tunes by δ at δ = 0, and the tunes over a range of momenta.
+
+    Args:
+        tracker: Gives the model, the slicing and `throw`. The default is `Tracker()`, the exact model.
+        order: The highest derivative, at most 5.
+        delta: Where to evaluate `tune`. The default is ±3 % in 13 points. The derivatives ignore it.
+    """
+    require_ring(ring)
+    tracker, order = tracker_or_default(tracker), require_count("order", order, 1, MAX_ORDER)
+    delta = jnp.atleast_1d(as_momenta(np.linspace(-0.03, 0.03, 13) if delta is None else delta, 1))
+    tunes, statuses = _tunes(ring, jnp.concatenate([NODES, delta]), quiet(tracker))
+    result = _differentiate(tunes, statuses[CENTRE], delta, order)
+    return result.check() if tracker.throw else result
+
+
+def _tunes(
+    ring: Ring, delta: Float[Array, " momenta"], tracker: Tracker
+) -> tuple[Float[Array, "momenta 2"], Int[Array, " momenta"]]:
+    """The tunes and the status at each momentum.
+
+    An unstable momentum would give NaN to the gradient of the others. So traced values take two rounds: the
+    first finds the stable momenta, and only those are differentiated in the second.
+    """
+
+    def tune(ring: Ring, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        ring, delta = jax.tree.map(lambda a: jnp.where(row[1], a, lax.stop_gradient(a)), (ring, row[0]))
+        optics = twiss(ring, tracker, delta=delta)
+        return optics.tune, optics.status
+
+    def one_round(differentiated: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        tunes, statuses = one_by_one(tune, ring, (delta, differentiated))
+        return (statuses == 0).at[CENTRE].set(True), (tunes, statuses)
+
+    none = jnp.zeros(delta.shape, bool)
+    if not is_traced(ring, delta):
+        return one_round(none, None)[1]
+    tunes, statuses = lax.scan(one_round, none, length=2)[1]
+    return tunes[1], statuses[1]
+
+
+def _factorials(count: int) -> Float[np.ndarray, " count"]:
+    return np.array([math.factorial(n) for n in range(count)], float)
+
+
+def _weights(reach: int, order: int) -> Float[np.ndarray, "spacings orders stencil"]:
+    """The central differences over `reach` points on either side."""
+    inverse = np.linalg.inv(np.vander(np.arange(-reach, reach + 1.0), increasing=True))[: order + 1]
+    weights = np.pad(_factorials(order + 1)[:, None] * inverse, ((0, 0), (STENCIL[-1] - reach,) * 2))
+    return weights / SPACINGS[:, None, None] ** np.arange(order + 1)[:, None]
+
+
+@jax.jit(static_argnames="order")
+def _differentiate(
+    tunes: Float[Array, "momenta 2"], status: Int[Array, ""], delta: Float[Array, " scan"], order: int
+) -> Chromaticity:
+    """Each derivative comes from the spacing at which nine points and seven agree best."""
+    samples = tunes[_PLACES.reshape(len(SPACINGS), -1)] - tunes[CENTRE]
+    usable = jnp.isfinite(samples).all((1, 2), keepdims=True)
+    samples, fine = jnp.where(usable, samples, 0), _weights(4, order)
+    estimates = fine @ samples
+    errors = jnp.abs(estimates - _weights(3, order) @ samples) + ROUNDING * np.abs(fine).sum(-1)[..., None]
+    errors = jnp.where(usable, lax.stop_gradient(errors), jnp.inf)
+    derivatives = jnp.take_along_axis(estimates, errors.argmin(0)[None], 0)[0].at[0].set(tunes[CENTRE])
+
+    floor = TUNE_ERROR * _factorials(order + 1) * 100.0 ** np.arange(order + 1)
+    resolved = (errors.min(0) <= RELATIVE * jnp.abs(derivatives) + floor[:, None]).all()
+    status = jnp.where((status == 0) & ~resolved, Status.UNRESOLVED.value, status)
+    possible = ((delta > -1) & jnp.isfinite(delta)).all()
+    status = jnp.where(possible, status, Status.INVALID_INPUT.value)
+    return nan_where(
+        status != 0, Chromaticity(derivatives, errors.min(0), delta, tunes[len(NODES) :], status)
+    )

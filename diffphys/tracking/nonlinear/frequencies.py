@@ -1,0 +1,154 @@
+"""Frequency maps (Laskar 1993; Nadolski and Laskar 2003)."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ...core import AbstractResult, Status, require_count
+from ..aperture import _axis
+from ..optics import Optics, twiss
+from ..particles import Particles, Tracks
+from ..ring import Ring
+from ..tracker import Tracker, require_physical, require_ring, tracker_or_default
+from .arguments import as_momenta, fail_where, placeholder, quiet, row
+from .batches import one_by_one
+from .spectrum import FEWEST_TURNS, wrap
+from .tunes import Frame, seeded, transverse, tunes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Particle-turns held at once, each about 250 bytes. A GPU needs many particles to be busy.
+CPU_SAMPLES, GPU_SAMPLES = 2**21, 2**24
+LEAST_DRIFT = 1e-16
+
+
+class FrequencyMap(AbstractResult):
+    """The tunes of a grid of particles, indexed like an `Aperture`. They are NaN for a lost particle.
+
+    Attributes:
+        tune: Over the first half of the turns. The integer part makes it the nearest to the linear tune.
+        drift: The tune over the second half, less that over the first.
+        linear_tune: On the closed orbit at δ = 0.
+    """
+
+    x: Float[Array, " x"]
+    y: Float[Array, " y"]
+    delta: Float[Array, "*momenta"]
+    tune: Float[Array, "*momenta y x 2"]
+    drift: Float[Array, "*momenta y x 2"]
+    alive: Bool[Array, "*momenta y x"]
+    turns_survived: Int[Array, "*momenta y x"]
+    linear_tune: Float[Array, "2"]
+    status: Int[Array, ""]
+    turns: int = eqx.field(static=True)
+
+    advice: ClassVar = Optics.advice
+
+    @property
+    def diffusion(self) -> Float[Array, "*momenta y x"]:
+        """The diffusion index, log₁₀ √(ΔQx² + ΔQy²) of the drift, and at least −16."""
+        return jnp.log10((self.drift**2).sum(-1) + LEAST_DRIFT**2) / 2
+
+    def __repr__(self) -> str:
+        if text := placeholder(self):
+            return text
+        alive = np.asarray(self.alive)
+        lines = [f"Frequency map: {alive.sum()} of {alive.size} particles survive {self.turns} turns"]
+        if alive.any():
+            tune, diffusion = np.asarray(self.tune)[alive], np.asarray(self.diffusion)[alive]
+            lines.append(row("", ("least", "median", "greatest"), ""))
+            for label, values in (("Qx", tune[:, 0]), ("Qy", tune[:, 1]), ("diffusion", diffusion)):
+                lines.append(row(label, np.nanpercentile(values, [0, 50, 100]), ".5f"))
+        return "\n".join(lines)
+
+    def plot(
+        self, ax: "Axes | None" = None, space: str = "amplitude", order: int = 5, periodicity: int = 1
+    ) -> "Axes":
+        """The diffusion index over the grid or, with `space="tune"`, over the tunes.
+
+        Args:
+            order: In tune space, the highest order of the resonance lines.
+            periodicity: Draw only the resonances that a ring of so many equal sectors allows.
+        """
+        from .plots import plot_frequency_map
+
+        return plot_frequency_map(self, ax, space, order, periodicity)
+
+
+def frequency_map(
+    ring: Ring,
+    x: ArrayLike,
+    y: ArrayLike,
+    delta: ArrayLike = 0.0,
+    turns: int = 1024,
+    tracker: Tracker | None = None,
+    *,
+    batch: int | None = None,
+    progress: bool = False,
+) -> FrequencyMap:
+    """The tunes, and their change between the two halves of the turns, for each point of a grid.
+
+    The grid is that of `dynamic_aperture`. One `y` and a list of `delta` give an x-δ map. A coordinate of
+    zero is started at 0.1 µm, so that its plane has a tune.
+
+    Args:
+        batch: How many particles to track at once. By default their turns fill about 0.5 GB on a CPU and 4 GB
+            on a GPU, however large the grid.
+    """
+    require_ring(ring)
+    tracker, turns = tracker_or_default(tracker), require_count("turns", turns, 2 * FEWEST_TURNS)
+    x, y, delta = _axis("x", x), _axis("y", y), as_momenta(delta, 1)
+    require_physical({"x": x, "y": y})
+    if batch is None:
+        batch = max(1, (CPU_SAMPLES if jax.default_backend() == "cpu" else GPU_SAMPLES) // turns)
+    shape, lenient = (*delta.shape, y.size, x.size), quiet(tracker)
+    count = require_count("The number of points of the grid", delta.size * y.size * x.size, 1)
+    batches = -(-count // require_count("batch", batch, 1))
+    places = np.resize(np.arange(count), (batches, -(-count // batches)))
+    momentum, rows, columns = np.unravel_index(places, (delta.size, y.size, x.size))
+    frames, linear_tune, status = _frames(ring, delta.ravel(), lenient)
+
+    def analyse(ring: Ring, batch: tuple[Particles, Frame]) -> tuple[Array, ...]:
+        return _analyse(lenient(ring, batch[0], turns, turn_by_turn=True), batch[1])
+
+    starts = Particles(x=seeded(x)[columns], y=seeded(y)[rows], delta=delta.ravel()[momentum])
+    *found, statuses = one_by_one(
+        analyse, ring, (starts, jax.tree.map(lambda a: a[momentum], frames)), progress
+    )
+    tune, drift, alive, survived = (
+        a.reshape(-1, *a.shape[2:])[:count].reshape(shape + a.shape[2:]) for a in found
+    )
+
+    possible = (delta > -1).all() & jnp.isfinite(x.sum() + y.sum() + delta.sum())
+    status = jnp.where(possible, jnp.where(status != 0, status, statuses.max()), Status.INVALID_INPUT.value)
+    tune, drift, linear_tune = fail_where(status != 0, (tune, drift, linear_tune), ring)
+    result = FrequencyMap(
+        x, y, delta, tune, drift, alive & (status == 0), survived, linear_tune, status, turns
+    )
+    return result.check() if tracker.throw else result
+
+
+def _frames(ring: Ring, delta: Float[Array, " momenta"], tracker: Tracker) -> tuple[Frame, Array, Array]:
+    """The modes at each momentum, and the tunes and status at δ = 0. Its modes replace unstable ones."""
+
+    def frame(ring: Ring, delta: Array) -> tuple[Frame, Array]:
+        optics = twiss(ring, tracker, delta=delta)
+        return Frame.of(optics), optics.status
+
+    frames, status = one_by_one(frame, *lax.stop_gradient((ring, jnp.pad(delta, (1, 0)))))
+    source = jnp.where(status == 0, jnp.arange(len(status)), 0)[1:]
+    return jax.tree.map(lambda a: a[source], frames), frames.tune[0], status[0]
+
+
+@jax.jit
+def _analyse(tracks: Tracks, frame: Frame) -> tuple[Array, ...]:
+    half = (tracks.turns + 1) // 2
+    z = jnp.where(tracks.alive[:, None], transverse(tracks.history), jnp.nan)
+    first, second = lax.map(lambda z: tunes(z, frame), jnp.stack([z[:half], z[-half:]]))
+    return first, wrap(second - first), tracks.alive, tracks.turns_survived, tracks.status

@@ -1,0 +1,268 @@
+"""A larger dynamic aperture by gradient descent on the sextupoles, at a fixed chromaticity."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ...core import AbstractResult, InputError, SolverError, is_traced, require_between, require_count
+from ..aperture import Aperture, _axis, dynamic_aperture
+from ..particles import Particles
+from ..ring import Ring
+from ..tracker import Tracker, require_physical, tracker_or_default
+from .arguments import as_momenta, row
+from .knobs import Constraints, SextupoleKnobs, Vector, sextupole_knobs
+from .smear import FEWEST_TURNS, THRESHOLD, TURNS, action_variance, saturated
+from .tunes import Frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+CPU_PARTICLES, GPU_PARTICLES = 256, 8192
+STEEPEST = 4.0  # a particle's penalty may change by this much across the aperture before its weight falls
+
+
+class OptimizedSextupoles(AbstractResult):
+    """The best setting that `optimize_sextupoles` tracked, which is never worse than the start.
+
+    Attributes:
+        aperture, start_aperture: Of `ring`, and of the start after its chromaticity was set.
+        steps, areas: When the aperture was tracked, and its area in m² at each momentum.
+        history: The objective at each step.
+    """
+
+    ring: Ring
+    names: tuple[str, ...] = eqx.field(static=True)
+    values: Float[Array, " strengths"]
+    start_values: Float[Array, " strengths"]
+    chromaticity: Float[Array, "2"]
+    aperture: Aperture
+    start_aperture: Aperture
+    steps: Int[Array, " checks"]
+    areas: Float[Array, "checks momenta"]
+    history: Float[Array, " steps"]
+    status: Int[Array, ""]
+
+    @property
+    def strengths(self) -> dict[str, float]:
+        """The free parameters, as `ring.set` takes them."""
+        return dict(zip(self.names, np.asarray(self.values).tolist(), strict=True))
+
+    def __repr__(self) -> str:
+        before, after = (
+            1e6 * float(aperture.area.sum()) for aperture in (self.start_aperture, self.aperture)
+        )
+        rows = [
+            row(n, pair, ".6g") for n, *pair in zip(self.names, self.start_values, self.values, strict=True)
+        ]
+        return "\n".join(
+            [
+                f"After {self.history.size} steps the areas add up to {after:.1f} mm², from {before:.1f}",
+                row("chromaticity", self.chromaticity, ".4f"),
+                row("", ("start", "result"), ""),
+                *(rows if len(rows) <= 20 else [*rows[:20], f"  and {len(rows) - 20} more"]),
+                repr(self.aperture),
+            ]
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The tracked apertures against the step."""
+        from .plots import plot_optimization
+
+        return plot_optimization(self, ax)
+
+
+def optimize_sextupoles(
+    ring: Ring,
+    x: ArrayLike,
+    y: ArrayLike,
+    delta: ArrayLike = 0.0,
+    turns: int = 1000,
+    tracker: Tracker | None = None,
+    *,
+    free: str | Iterable[str] | None = None,
+    chromaticity: ArrayLike | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    objective: Callable[[Ring], Array] | None = None,
+    steps: int = 200,
+    checks: int = 20,
+    rate: float = 0.03,
+    particles: int | None = None,
+    horizon: int = TURNS,
+    threshold: float = THRESHOLD,
+    seed: int = 0,
+    progress: bool = False,
+) -> OptimizedSextupoles:
+    """Enlarge the area of `dynamic_aperture(ring, x, y, delta, turns, tracker)`, summed over the momenta.
+
+    Adam moves in the null space of the chromatic response. Its objective is `Smear.penalty` of particles
+    drawn anew at each step, from the cells of the grid that last a turn: a smooth stand-in for the area that
+    is lost. The true aperture is tracked now and then, and the best one is returned. The search is local.
+
+    Args:
+        free, chromaticity: As in `sextupole_knobs`.
+        bounds: `{name: (lower, upper)}`, with None for no bound.
+        objective: A JAX function of the ring to minimise in place of the smear.
+        steps, checks: How many steps to take, and how many times to track the aperture on the way.
+        rate: The first step, over the typical strength of a sextupole. It falls to a tenth.
+        particles: For each step. The default is 256 on a CPU and 8192 on a GPU.
+        horizon, threshold: The turns of the smear, and the smear at which a particle counts as half lost.
+        seed: Of the draws.
+
+    Raises:
+        SolverError: If the ring is unstable, the chromaticity is out of reach, or a gradient is not finite.
+    """
+    import optax
+    from tqdm.auto import tqdm
+
+    tracker, x, y, delta = tracker_or_default(tracker), _axis("x", x), _axis("y", y), as_momenta(delta, 1)
+    if is_traced(x, y, delta) or min(x.size, y.size) < 2:
+        raise InputError("An area needs concrete axes x and y, of two or more points each.")
+    require_physical({"x": x, "y": y})
+    if objective is not None and not callable(objective):
+        raise InputError(f"objective must be a function of a ring, not {objective!r}.")
+    steps, checks = require_count("steps", steps, 1), require_count("checks", checks, 1)
+    turns, horizon = require_count("turns", turns, 1), require_count("horizon", horizon, FEWEST_TURNS)
+    rate, threshold = (
+        require_between("rate", rate, 0, np.inf),
+        require_between("threshold", threshold, 0, np.inf),
+    )
+    if particles is None:
+        particles = CPU_PARTICLES if jax.default_backend() == "cpu" else GPU_PARTICLES
+    particles, random = (
+        require_count("particles", particles, 1),
+        np.random.default_rng(require_count("seed", seed)),
+    )
+
+    knobs = sextupole_knobs(ring, free, tracker, chromaticity=chromaticity, radius=float(np.abs(x).max()) / 2)
+    if not knobs.start.size:
+        raise InputError(
+            f"Holding the chromaticity leaves no freedom in {', '.join(knobs.names)}: free more."
+        )
+    constraints = Constraints(knobs, tracker, *_limits(knobs.names, bounds))
+    directions = np.asarray(knobs.units)[:, None] * np.asarray(knobs.null_space)
+
+    def judge(values: Vector) -> Aperture:
+        return dynamic_aperture(knobs.with_strengths(values), x, y, delta, turns, tracker).check()
+
+    start, optics = constraints.require(np.asarray(knobs.values))
+    values, aperture, frame = start, judge(start), Frame.of(optics)
+    tracked, history = [(0, start, optics, aperture)], []
+    adam = optax.adam(optax.cosine_decay_schedule(rate, steps, 0.1), b1=0.8, b2=0.95)
+    state, update = adam.init(knobs.start), jax.jit(adam.update)
+    own = (
+        None
+        if objective is None
+        else jax.jit(jax.value_and_grad(lambda v: objective(knobs.with_strengths(v))))
+    )
+    for step in tqdm(range(1, steps + 1), unit="step", disable=not progress, leave=False):
+        if own is None:
+            starts = _draw(aperture, particles, random)
+            loss, gradient = _smear_gradient(knobs, values, starts, frame, threshold, tracker, horizon)
+        else:
+            loss, gradient = own(values)
+        gradient = np.asarray(gradient) @ directions
+        if not np.isfinite(gradient).all():
+            raise SolverError(
+                f"The gradient is not finite at step {step}: check the objective, or lower the rate."
+            )
+        history.append(float(loss))
+        change, state = update(gradient / (np.linalg.norm(gradient) or 1.0), state)
+        values = constraints.project(values + directions @ np.asarray(change))
+        if step * checks // steps > (step - 1) * checks // steps:
+            values, optics = constraints.restore(values)
+            if optics is None:  # feed-down has moved the optics too far
+                values = max(tracked, key=_area)[1]
+                continue
+            aperture, frame = judge(values), Frame.of(optics)
+            tracked.append((step, values, optics, aperture))
+
+    _, values, optics, aperture = max(tracked, key=_area)
+    return OptimizedSextupoles(
+        ring=knobs.with_strengths(values),
+        names=knobs.names,
+        values=jnp.asarray(values),
+        start_values=jnp.asarray(start),
+        chromaticity=optics.chromaticity,
+        aperture=aperture,
+        start_aperture=tracked[0][-1],
+        steps=jnp.array([entry[0] for entry in tracked]),
+        areas=jnp.asarray(np.array([np.ravel(entry[-1].area) for entry in tracked])),
+        history=jnp.array(history),
+        status=aperture.status,
+    )
+
+
+def _area(entry: tuple[Any, ...]) -> float:
+    return float(np.sum(np.asarray(entry[-1].area)))
+
+
+def _limits(names: tuple[str, ...], bounds: Any) -> tuple[Vector, Vector]:
+    if not isinstance(bounds, Mapping | None):
+        raise InputError(f"bounds must be a dict such as {{'sf->k2': (0, 60)}}, not {bounds!r}.")
+    limits = np.tile([-np.inf, np.inf], (len(names), 1))
+    for name, pair in (bounds or {}).items():
+        if (key := str(name).strip().lower()) not in names:
+            raise InputError(f"bounds names {name!r}, which is not among the free {', '.join(names[:20])}.")
+        try:
+            lower, upper = (
+                float(end if b is None else b) for b, end in zip(pair, (-np.inf, np.inf), strict=True)
+            )
+        except (TypeError, ValueError):
+            raise InputError(f"The bounds of {name!r} must be a pair (lower, upper), not {pair!r}.") from None
+        if not lower <= upper:
+            raise InputError(f"The bounds of {name!r} must be in order, not {pair!r}.")
+        limits[names.index(key)] = lower, upper
+    return limits[:, 0], limits[:, 1]
+
+
+def _draw(aperture: Aperture, count: int, random: np.random.Generator) -> Float[np.ndarray, "3 particles"]:
+    """x, y and δ, spread evenly over the cells in which a particle lasts a turn at any of the momenta."""
+    x, y, delta = np.asarray(aperture.x), np.asarray(aperture.y), np.ravel(np.asarray(aperture.delta))
+    rows, columns = np.nonzero(np.asarray(aperture.turns_survived).reshape(-1, y.size, x.size).any(0))
+    if not rows.size:
+        raise InputError("No particle of the grid lasts a turn: make x and y smaller.")
+    width, height = np.abs(np.gradient(x))[columns], np.abs(np.gradient(y))[rows]
+    edges = np.cumsum(np.tile(width * height, delta.size))
+    strata = (np.arange(count) + random.uniform(size=count)) / count
+    momentum, cell = np.divmod(np.searchsorted(edges, edges[-1] * strata), rows.size)
+    across, up = random.uniform(-0.5, 0.5, (2, count))
+    return np.stack(
+        [x[columns[cell]] + across * width[cell], y[rows[cell]] + up * height[cell], delta[momentum]]
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("tracker", "turns"))
+def _smear_gradient(
+    knobs: SextupoleKnobs,
+    values: Float[Array, " strengths"],
+    starts: Float[Array, "3 particles"],
+    frame: Frame,
+    threshold: Float[Array, ""],
+    tracker: Tracker,
+    turns: int,
+) -> tuple[Float[Array, ""], Float[Array, " strengths"]]:
+    """The mean penalty, and a gradient in which chaotic particles count less.
+
+    The derivatives of a few chaotic tracks would swamp those of all the others. A track that is sensitive to
+    the strengths is also sensitive to its own start, so a first reverse pass finds a weight for each.
+    """
+
+    def penalties(values: Array, position: Array) -> Array:
+        particles = Particles(x=position[0], y=position[1], delta=starts[2])
+        tracks = tracker(knobs.with_strengths(values), particles, turns, turn_by_turn=True)
+        return saturated(action_variance(tracks, frame), tracks.alive, threshold)
+
+    each, pull_back = jax.vjp(penalties, values, starts[:2])
+    size = jnp.abs(starts[:2]).max(1, keepdims=True)
+
+    def reweigh(weights: Array, _: None) -> tuple[Array, Array]:
+        by_values, by_position = pull_back(weights)
+        return 1 / jnp.maximum(1, jnp.linalg.norm(size * by_position, axis=0) / STEEPEST), by_values
+
+    return each.mean(), jax.lax.scan(reweigh, jnp.ones_like(each), length=2)[1][1] / each.size

@@ -1,0 +1,83 @@
+"""The tunes of tracked particles."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Complex, Float
+
+from ...core import nan_where
+from ..optics import Optics
+from ..optics.modes import normal_modes
+from ..optics.symplectic import conjugate
+from ..particles import Particles
+from .polynomials import TO_RESONANCE
+from .spectrum import WINDOW, hann, oscillation, peak, power, refine, wrap
+
+SEED = 1e-7  # m: gives a tune to a plane in which a particle would not move
+FORCED_HARMONICS = np.array([-3.0, -2.0, -1.0, 1.0, 2.0, 3.0])
+FAINTEST = 0.02  # the amplitude of a free oscillation beside a forced one; the window's side lobes have 0.005
+
+
+class Frame(NamedTuple):
+    """The normal modes at the start of a ring.
+
+    Attributes:
+        modes: Takes (x, px, y, py) to the amplitudes √(2J) exp(iφ).
+    """
+
+    modes: Complex[Array, "... 2 4"]
+    tune: Float[Array, "... 2"]
+
+    @classmethod
+    def of(cls, optics: Optics) -> "Frame":
+        return cls(_modes(optics.one_turn_matrix), optics.tune)
+
+    def amplitudes(self, z: Float[Array, "turns *particles 4"]) -> Complex[Array, "turns *particles 2"]:
+        return sum(self.modes[..., k] * z[..., k, None] for k in range(4))  # pyright: ignore[reportReturnType]
+
+
+@jax.jit
+def _modes(turn: Float[Array, "4 4"]) -> Complex[Array, "2 4"]:
+    return jnp.matmul(TO_RESONANCE[::2], conjugate(normal_modes(turn).basis))
+
+
+def transverse(history: Particles | None) -> Float[Array, "turns *particles 4"]:
+    assert history is not None
+    return jnp.stack([history.x, history.px, history.y, history.py], axis=-1).astype(float)
+
+
+def seeded(offset: Float[Array, "..."]) -> Float[Array, "..."]:
+    return offset + jnp.where(jnp.abs(offset) < SEED / 2, SEED, 0.0)
+
+
+def tunes(z: Float[Array, "turns *particles 4"], frame: Frame) -> Float[Array, "*particles 2"]:
+    """The tunes within a half of the frame's; NaN for a lost track, which harms no other's gradient."""
+    frame, weights = lax.stop_gradient(frame), hann(len(z), WINDOW)
+    signal, usable = oscillation(jnp.moveaxis(frame.amplitudes(z), 0, -1), weights)
+    frequency = refine(signal * weights, _free_lines(power(signal * weights), frame.tune, len(z)))
+    return nan_where(~usable, frame.tune + wrap(frequency - frame.tune))
+
+
+def _free_lines(
+    power: Float[Array, "... 2 bins"], linear: Float[Array, "... 2"], turns: int
+) -> Float[Array, "... 2"]:
+    """The strongest line of each mode, unless the other mode forces it.
+
+    At small x and large y, sextupoles can make the line at 2Qy stronger than that at Qx. If the weaker mode's
+    line is a harmonic of the other's, its next line is taken, provided that one is nearer to the linear tune.
+    """
+    strongest, height = peak(power)
+    forced = strongest[..., ::-1, None] * FORCED_HARMONICS
+    is_forced = (jnp.abs(wrap(strongest[..., None] - forced)) < 0.1 / turns).any(-1) & (
+        height < height[..., ::-1]
+    )
+    bins = np.arange(power.shape[-1]) / power.shape[-1]
+    clear = jnp.ones(power.shape, bool)
+    for harmonic in jnp.moveaxis(forced, -1, 0):
+        clear &= jnp.abs(wrap(bins - harmonic[..., None])) > 1 / turns
+    other, other_height = peak(power, clear)
+    nearer = jnp.abs(wrap(other - linear)) < jnp.abs(wrap(strongest - linear))
+    return jnp.where(is_forced & nearer & (other_height > FAINTEST**2 * height), other, strongest)
