@@ -2,6 +2,7 @@
 
 from .aperture import Aperture, dynamic_aperture
 from .beam import Beam
+from .chamber import with_aperture
 from .correction import (
     OrbitCorrection,
     ResponseFit,
@@ -29,6 +30,7 @@ from .elements import (
     SRotation,
     VKicker,
 )
+from .errors import Errors, with_errors
 from .example import example_ring
 from .madx import read_madx, write_madx
 from .nonlinear import (
@@ -67,6 +69,7 @@ __all__ = [
     "Drift",
     "DrivingTerms",
     "FrequencyMap",
+    "Errors",
     "HKicker",
     "Kicker",
     "Marker",
@@ -112,6 +115,8 @@ __all__ = [
     "sextupole_knobs",
     "tracked_detuning",
     "twiss",
+    "with_aperture",
+    "with_errors",
     "write_madx",
     "write_tfs",
 ]

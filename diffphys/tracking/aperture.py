@@ -1,5 +1,6 @@
 """The dynamic aperture: which starting points on a grid survive."""
 
+import functools
 from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
@@ -41,6 +42,8 @@ class Aperture(AbstractResult):
     def __repr__(self) -> str:
         if is_traced(self):
             return "Aperture(traced)"
+        if self.status.ndim == 1 and self.ok.all():
+            return self._spread()
         if self.status.ndim or not self.ok:
             return f"Aperture{list(self.status.shape) or ''}: {self.message}"
         lines = [
@@ -55,8 +58,19 @@ class Aperture(AbstractResult):
             )
         return "\n".join(lines)
 
+    def _spread(self) -> str:
+        areas = 1e6 * np.asarray(self.area).reshape(len(self.status), -1)
+        lines = [f"Dynamic aperture of {len(areas)} machines, {self.turns} turns ({self.backend}), in mm²"]
+        for delta, area in zip(np.ravel(self.delta[0]), areas.T, strict=True):
+            spread = f"{area.mean():9.1f} ± {area.std():.1f}, from {area.min():.1f} to {area.max():.1f}"
+            lines.append(f"  delta {100 * delta:+6.2f} %  {spread}")
+        return "\n".join(lines)
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The turns survived as a map or, for several momenta, the outline of each aperture."""
+        """The turns survived as a map or, for several momenta, the outline of each aperture.
+
+        For a stack of machines it shows the share of them in which each start survives.
+        """
         from .plots import plot_aperture
 
         return plot_aperture(self, ax)
@@ -75,6 +89,7 @@ def dynamic_aperture(
     """Track a particle from each point of a grid, with px = py = 0.
 
     Args:
+        ring: One ring, or a stack of them, which adds a first axis to every array of the result.
         x, y: The axes of the grid in m, each in order. They are measured from the design orbit, not from the
             closed orbit. An axis of one point has no width, so the area is then zero.
         delta: One momentum offset or a list of them.
@@ -84,7 +99,10 @@ def dynamic_aperture(
     if delta.ndim > 1:
         raise InputError(f"delta must be one number or a list of them, not of shape {delta.shape}.")
     tracks = tracker_or_default(tracker)(ring, _grid(x, y, delta), turns, progress=progress)
-    return _summarise(tracks, x, y, delta)
+    summarise = functools.partial(_summarise, x=x, y=y, delta=delta)
+    for _ in range(tracks.status.ndim):
+        summarise = jax.vmap(summarise)
+    return summarise(tracks)
 
 
 def _axis(name: str, values: ArrayLike) -> Float[Array, " points"]:

@@ -39,6 +39,6 @@ def advance(
     if backend.name == "kernel":
         from . import kernel
 
-        return kernel.advance(program, bunch, delta, limit, turns)
+        return kernel.advance(program, bunch, delta, limit, turns)[0]
     run = xla.advance_in_blocks if backend.platform == "cpu" else xla.advance_on_gpu
     return run(program, bunch, delta, limit, turns)

@@ -1,50 +1,88 @@
-"""The Mosaic GPU kernel: each thread keeps its particle in registers for the whole run.
+"""The GPU kernel: each thread keeps its particle in registers for the whole run.
 
 It holds no physics. It only schedules the routines of a `Program`.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import mosaic_gpu as plgpu
-from jax.extend.core import Literal
 from jaxtyping import Array, Float, Int
 
-from .maps.state import Momentum, State
+from . import mosaic
+from .maps.state import Momentum, Real, State
 from .program import Program, Routine
-from .turns import Bunch, circulate
+from .turns import Bunch, circulate, padded
 
-BLOCK = 128  # one particle a thread; more gain a tenth in the matrix model and lose as much in the exact one
-
-
-def _replay(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
-    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
-
-    def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, Literal) else values[variable]
-
-    for equation in jaxpr.eqns:
-        inputs = [read(variable) for variable in equation.invars]
-        if equation.primitive.name == "custom_jvp_call":
-            inner = equation.params["call_jaxpr"]
-            outputs = _replay(inner.jaxpr, inner.consts, inputs)
-        else:
-            outputs = jax.tree.leaves(equation.primitive.bind(*inputs, **equation.params))
-        values.update(zip(equation.outvars, outputs, strict=True))
-    return [read(variable) for variable in jaxpr.outvars]
+Index = Int[Array, ""]
 
 
-def _plain_call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)` without the derivative rules in it, which Mosaic GPU does not accept."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    outputs = _replay(traced.jaxpr, traced.consts, jax.tree.leaves(arguments))
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+def load(refs: Any, *index: Any) -> Any:
+    return jax.tree.map(lambda ref: ref[index], refs)
+
+
+def store(refs: Any, values: Any, *index: Any) -> None:
+    for ref, value in zip(jax.tree.leaves(refs), jax.tree.leaves(values), strict=True):
+        ref[index] = value
+
+
+def stacked(z: State, rows: int) -> State:
+    """The shapes of so many states."""
+    return jax.tree.map(lambda q: jax.ShapeDtypeStruct((rows, q.shape[-1]), q.dtype), z)
+
+
+class Tables(NamedTuple):
+    """The arrays of a program as a kernel reads them. `codes` has a spare entry at the end."""
+
+    codes: Any
+    table: Any
+    offsets: Any
+    lanes: Any
+
+    @classmethod
+    def of(cls, program: Program) -> "Tables":
+        lanes = padded(program.lanes, mosaic.BLOCK)
+        return cls(jnp.pad(program.codes, (0, 1)), program.table.ravel(), program.offsets, lanes)
+
+    @property
+    def stages(self) -> int:
+        return self.offsets.shape[0]
+
+    def row(self, routine: Routine, stage: Index, mine: Any) -> list[Real]:
+        if routine.varied:
+            first = self.offsets[stage]
+            return [self.lanes[first + column, mine] for column in range(routine.width)]
+        width = self.table.shape[0] // self.stages
+        return [self.table[stage * width + column] for column in range(routine.width)]
+
+
+def one_pass(
+    routines: tuple[Routine, ...],
+    tables: Tables,
+    mine: Any,
+    momentum: Momentum,
+    z: State,
+    record: Callable[[Index, State], None] | None = None,
+) -> State:
+    """One turn inside a kernel. `record` gets the state before each stage."""
+
+    def run(routine: Routine, z: State, stage: Index) -> State:
+        return mosaic.plain_call(routine, z, momentum, tables.row(routine, stage, mine))
+
+    branches = [functools.partial(run, routine) for routine in routines]
+
+    def one_stage(stage: Index, carry: tuple[State, Array]) -> tuple[State, Array]:
+        z, code = carry
+        following = tables.codes[stage + 1]  # asked for early, so that the wait overlaps the arithmetic
+        if record:
+            record(stage, z)
+        return lax.switch(code, branches, z, stage), following
+
+    return lax.fori_loop(np.int32(0), np.int32(tables.stages), one_stage, (z, tables.codes[0]))[0]
 
 
 def advance(
@@ -53,51 +91,28 @@ def advance(
     delta: Float[Array, " particles"],
     limit: Float[Array, ""],
     turns: Int[Array, ""],
-) -> Bunch:
-    """`circulate` the bunch through the program."""
-    count = delta.size
-    blocks = -(-count // BLOCK)
-    stages, width = program.table.shape
+    rows: int = 0,
+) -> tuple[Bunch, State | None]:
+    """`circulate` the bunch through the program.
 
-    def kernel(codes: Any, table: Any, offsets: Any, lanes: Any, limit: Any, turns: Any, *refs: Any) -> None:
-        mine = pl.ds(lax.axis_index("block") * BLOCK, BLOCK)
-        delta, x, px, y, py, alive, survived = (ref[mine] for ref in refs[:7])
-        momentum = _plain_call(Momentum.of, delta)
+    With `rows`, which must exceed `turns`, it also returns the state at the start and after each turn.
+    The rows after a particle's last turn hold rubbish.
+    """
+    routines = program.routines
 
-        def run(routine: Routine, z: State, stage: Int[Array, ""]) -> State:
-            if routine.varied:
-                first = offsets[stage]
-                row = [lanes[first + column, mine] for column in range(routine.width)]
-            else:
-                row = [table[stage * width + column] for column in range(routine.width)]
-            return _plain_call(routine, z, momentum, row)
+    def body(mine: Any, inputs: Any, outputs: Any) -> None:
+        (tables, limit, turns, particles), (final, history) = inputs, outputs
+        bunch, delta = load(particles, mine)
+        go_round = functools.partial(one_pass, routines, tables, mine, mosaic.plain_call(Momentum.of, delta))
 
-        branches = [functools.partial(run, routine) for routine in program.routines]
+        def record(turn: Any, z: State) -> None:
+            store(history, z, turn, mine)
 
-        def one_stage(stage: Int[Array, ""], carry: tuple[State, Array]) -> tuple[State, Array]:
-            z, code = carry
-            following = codes[stage + 1]  # asked for early, so that the wait overlaps the arithmetic
-            return lax.switch(code, branches, z, stage), following
+        if rows:
+            record(0, bunch.z)
+        store(final, circulate(go_round, bunch, limit[0], turns[0], record if rows else None), mine)
 
-        def one_pass(z: State) -> State:
-            return lax.fori_loop(np.int32(0), np.int32(stages), one_stage, (z, codes[0]))[0]
-
-        out = circulate(one_pass, Bunch(State(x, px, y, py), alive, survived), limit[0], turns[0])
-        for ref, value in zip(refs[7:], jax.tree.leaves(out), strict=True):
-            ref[mine] = value
-
-    def pad(array: Array) -> Array:  # with particles that are already lost
-        return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, blocks * BLOCK - count)])
-
-    state = [pad(leaf) for leaf in jax.tree.leaves(bunch)]
-    call = plgpu.kernel(  # pyright: ignore[reportCallIssue]
-        kernel,
-        out_type=[jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in state],
-        grid=(blocks,),
-        grid_names=("block",),
-        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
-    )
-    lanes = jnp.zeros(1, delta.dtype) if program.lanes is None else pad(program.lanes)
-    tables = jnp.pad(program.codes, (0, 1)), program.table.ravel(), program.offsets, lanes
-    out = call(*tables, limit[None], turns[None], pad(delta), *state)
-    return jax.tree.unflatten(jax.tree.structure(bunch), [leaf[:count] for leaf in out])
+    whole, momenta = padded((bunch, delta), mosaic.BLOCK)
+    inputs = Tables.of(program), limit[None], turns[None], (whole, momenta)
+    out = mosaic.launch(body, inputs, (whole, stacked(whole.z, rows) if rows else None), momenta.size)
+    return jax.tree.map(lambda array: array[..., : delta.size], out)

@@ -9,14 +9,20 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ..core import Status
+from .alignment import misalignment
+from .catalogue import THIN
+from .chamber import shape_of, wall_steps
 from .maps.state import Real
-from .models import Composer, Scheme, Stage
+from .models import Composer
 from .ring import Ring
+from .steps import Scheme, Stage
+from .timing import longitudinal_columns, timekeepers
 
 RING_ADVICE = {
     Status.INVALID_INPUT: (
         "The input is not physical: a value is not finite, delta is not above -1, elements overlap, "
-        "or a bend has an angle and no length."
+        "a thick magnet has an angle or a multipole error and no length, a thin dipole that is to radiate "
+        "has no lrad, or a cavity's frequency does not fit the ring."
     ),
     Status.UNRESOLVED: (
         "A magnet is too strong for the number of steps it is divided into. If the strength is traced or "
@@ -48,18 +54,49 @@ class Lowered(NamedTuple):
         return jnp.where(valid, resolved, Status.INVALID_INPUT.value).astype(jnp.int32)
 
 
+def _mounted(composer: Composer, shape: str | None, keeps_time: bool) -> list[Stage]:
+    """The stages of an element, between the steps for its alignment, its walls and the clock."""
+    scheme, kind, declared, read = composer.scheme, composer.kind, composer.declared, composer.read
+    stages = [stage for stage in composer.stages() if stage]
+    walls = wall_steps(kind, shape, declared, read) if scheme.apertures else []
+    before, after = misalignment(kind, declared, read) if composer.acts or walls else ([], [])
+    before, after = before + walls, walls * (kind not in THIN) + after
+    if keeps_time:
+        after.append(composer.coast("coast_out"))
+    if not stages:
+        return [before + after or [scheme.drift_step(composer.part(0.0))]]
+    if after and len(stages) > 1 and stages[-1][0].map is scheme.drift:  # it cannot join the next drift now
+        stages[-2:] = [stages[-2] + stages[-1]]
+    stages[0] = before + stages[0]
+    stages[-1] = stages[-1] + after
+    return stages
+
+
 def lower(ring: Ring, scheme: Scheme) -> Lowered:
-    layout, attributes = ring.layout, ring.attributes()
+    layout, attributes, valid = ring.layout, ring.attributes(), ring.valid()
+    keepers, columns = timekeepers(ring, scheme), attributes
+    if keepers.any():
+        extra, in_step = longitudinal_columns(ring, scheme, keepers)
+        columns, valid = attributes | extra, valid & in_step
+    families = layout.template.definitions
+    shapes = {name: shape_of(name, families[name]) for name in set(layout.names) if scheme.apertures}
+    keys = (
+        layout.kinds,
+        layout.declared,
+        layout.pieces.tolist(),
+        map(shapes.get, layout.names),
+        keepers.tolist(),
+    )
     members = defaultdict(list)
-    for index, key in enumerate(zip(layout.kinds, layout.declared, layout.pieces.tolist(), strict=True)):
+    for index, key in enumerate(zip(*keys, strict=True)):
         members[key].append(index)
     groups, overload = [], jnp.zeros(())
-    for key, indices in members.items():
+    for (kind, declared, pieces, shape, keeps_time), indices in members.items():
         elements = np.array(indices)
-        composer = Composer(scheme, *key, read=lambda name, elements=elements: attributes[name][elements])
-        groups.append(Group(elements, [stage for stage in composer.stages() if stage]))
-        overload = jnp.maximum(overload, composer.overload)
-    return Lowered(groups, attributes, overload, ring.valid())
+        composer = Composer(scheme, kind, declared, pieces, lambda name, own=elements: columns[name][own])
+        groups.append(Group(elements, _mounted(composer, shape, keeps_time)))
+        overload, valid = jnp.maximum(overload, composer.overload), valid & composer.valid
+    return Lowered(groups, attributes, overload, valid)
 
 
 class Pool:

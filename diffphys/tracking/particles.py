@@ -3,17 +3,19 @@
 from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import AbstractResult, InputError, as_float, is_traced
 from .lowering import RING_ADVICE
+from .maps.state import State
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-COORDINATES = ("x", "px", "y", "py", "delta")
+COORDINATES = ("x", "px", "y", "py", "delta", "path")
 
 
 class Particles(eqx.Module):
@@ -23,6 +25,9 @@ class Particles(eqx.Module):
         x, y: Positions in m.
         px, py: Transverse momenta over the reference momentum p0. The slope is about px/(1 + δ).
         delta: δ = p/p0 − 1.
+        path: The distance in m by which a particle trails the reference particle, βcΔt. Near the speed of
+            light it is the path length beyond the design's. None unless it was given, or the tracker has
+            cavities or radiation.
     """
 
     x: Float[Array, "*particles"]
@@ -30,6 +35,7 @@ class Particles(eqx.Module):
     y: Float[Array, "*particles"]
     py: Float[Array, "*particles"]
     delta: Float[Array, "*particles"]
+    path: Float[Array, "*particles"] | None
 
     def __init__(
         self,
@@ -38,16 +44,26 @@ class Particles(eqx.Module):
         y: ArrayLike = 0.0,
         py: ArrayLike = 0.0,
         delta: ArrayLike = 0.0,
+        path: ArrayLike | None = None,
     ) -> None:
-        arrays: dict[str, Array] = dict(
-            zip(COORDINATES, map(as_float, COORDINATES, (x, px, y, py, delta)), strict=True)
-        )
+        given = zip(COORDINATES, (x, px, y, py, delta, path), strict=True)
+        arrays = {name: as_float(name, q) for name, q in given if q is not None or name != "path"}
         shape = common_shape(arrays)
-        self.x, self.px, self.y, self.py, self.delta = (jnp.broadcast_to(a, shape) for a in arrays.values())
+        self.path = None
+        for name, array in arrays.items():
+            setattr(self, name, jnp.broadcast_to(array, shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.x.shape
+
+
+def as_particles(z: State, delta: Array, shape: tuple[int, ...]) -> Particles:
+    """The state in the shape that the caller gave. Not through the constructor, which makes float64."""
+    path = () if z.path is None else (z.path,)
+    arrays = jnp.broadcast_arrays(*z[:4], delta if z.delta is None else z.delta, *path)
+    structure = jax.tree.structure(Particles(path=0.0 if path else None))
+    return jax.tree.unflatten(structure, [a.reshape((*a.shape[:-1], *shape)) for a in arrays])
 
 
 def common_shape(arrays: dict[str, Array]) -> tuple[int, ...]:
@@ -90,7 +106,7 @@ class Tracks(AbstractResult):
         return f"Tracks: {survivors} ({self.particles.x.dtype}, {self.backend})\n  status: {self.message}"
 
     def plot(self, ax: "Axes | None" = None, plane: str = "x") -> "Axes":
-        """The phase space of plane "x" or "y": every recorded turn, or else the survivors at the end."""
+        """The phase space of plane "x", "y" or "path": every recorded turn, or else the final survivors."""
         from .plots import plot_phase_space
 
         return plot_phase_space(self, ax, plane)

@@ -18,8 +18,10 @@ from jaxtyping import Array, Bool, Float, Int
 from ..core import nan_where
 from .lowering import Lowered, Pool, lower
 from .maps.state import Map, Momentum, Real, State
-from .models import Scheme, Stage, Step
+from .maps.walls import WALLS
 from .ring import Ring
+from .steps import Scheme, Stage, Step
+from .timing import timekeepers
 
 MAX_BATCH_ENTRIES = 2**24  # bounds the memory that builds per-particle parameters
 
@@ -39,8 +41,13 @@ class Routine:
     def width(self) -> int:
         return 1 + max(max(columns) for _, columns in self.steps)
 
-    def __call__(self, z: State, m: Momentum, row: Sequence[Real]) -> State:
+    def __call__(self, z: State, m: Momentum, row: Sequence[Real], walls: bool = True) -> State:
+        """Derivatives are taken without `walls`, which do nothing to a survivor."""
         for map, columns in self.steps:
+            if map in WALLS and not walls:
+                continue
+            if z.delta is not None and z.delta is not m.delta:
+                m = Momentum.of(z.delta)
             z = map(z, m, *(row[column] for column in columns))
         return z
 
@@ -53,6 +60,8 @@ class Program(eqx.Module):
         table: The parameters of each stage.
         offsets: The first row of `lanes` for each stage.
         lanes: The parameters of the varied stages, one after the other, or None if there are none.
+        entries: The number of parameters of all stages together.
+        exits: For a scheme with `everywhere`, the number of stages up to the exit of each element.
     """
 
     routines: tuple[Routine, ...] = eqx.field(static=True)
@@ -60,6 +69,8 @@ class Program(eqx.Module):
     table: Float[Array, "stages width"]
     offsets: Int[Array, " stages"]
     lanes: Float[Array, "rows particles"] | None
+    entries: int = eqx.field(static=True, default=0)
+    exits: Int[Array, " elements"] | None = None
 
 
 class _Schedule(NamedTuple):
@@ -68,9 +79,10 @@ class _Schedule(NamedTuple):
     slots: Int[np.ndarray, "stages width"]
     values: Float[Array, " slots"]
     status: Int[Array, ""]
+    exits: Int[np.ndarray, " elements"]
 
 
-def _peel(stages: list[Stage], drift: Map) -> tuple[list[Step], list[Stage], list[Step]]:
+def _peel(stages: list[Stage], drift: Map | None) -> tuple[list[Step], list[Stage], list[Step]]:
     """The drifts before an element's first other map, the stages between, and the drifts after."""
     stages, before, after = [list(stage) for stage in stages], [], []
     for end, taken in ((0, before), (-1, after)):
@@ -90,7 +102,8 @@ def _schedule(
     lowest_delta: Real,
 ) -> _Schedule:
     n, pool = len(varied), Pool()
-    peeled = [(group.elements, *_peel(group.stages, scheme.drift)) for group in lowered.groups]
+    mergeable = None if scheme.everywhere else scheme.drift
+    peeled = [(group.elements, *_peel(group.stages, mergeable)) for group in lowered.groups]
     counts = np.zeros(n, int)
     for elements, _, stages, _ in peeled:
         counts[elements] = len(stages)
@@ -137,7 +150,8 @@ def _schedule(
     for rows, code, slots in blocks:
         codes[rows], table[rows, : slots.shape[1]] = code, slots
     values = pool.values()
-    return _Schedule(tuple(routines), codes, table, values, lowered.status(values, lowest_delta))
+    exits = np.append(first_stage[1:-1], len(codes))
+    return _Schedule(tuple(routines), codes, table, values, lowered.status(values, lowest_delta), exits)
 
 
 @jax.jit(static_argnames=("scheme", "dtype"))
@@ -152,8 +166,11 @@ def build_program(
 
     def schedule(values: Mapping[str, Real]) -> _Schedule:
         changed = ring.set(values) if values else ring
-        varied = changed.affected(list(values))
-        return _schedule(lower(changed, scheme), scheme, changed.layout.has_gap, *varied, lowest_delta)
+        varied, gaps = changed.affected(list(values))
+        if values:  # the clock depends on every length and frequency, and radiation on the beam
+            of_beam = any(name.strip().lower().startswith("beam") for name in values)
+            varied = varied | timekeepers(changed, scheme) | (scheme.radiation and of_beam)
+        return _schedule(lower(changed, scheme), scheme, changed.layout.has_gap, varied, gaps, lowest_delta)
 
     shared = schedule({name: values[0] for name, values in per_particle.items()})
     widths = np.array([routine.width * routine.varied for routine in shared.routines])[shared.codes]
@@ -170,4 +187,6 @@ def build_program(
         lanes, status = lanes.T, statuses.max()
     offsets = jnp.asarray(np.cumsum(widths) - widths, jnp.int32)
     table, lanes = nan_where(status != 0, (shared.values[shared.slots].astype(dtype), lanes))
-    return Program(shared.routines, jnp.asarray(shared.codes), table, offsets, lanes), status
+    entries = int(np.array([routine.width for routine in shared.routines])[shared.codes].sum())
+    exits = jnp.asarray(shared.exits, jnp.int32) if scheme.everywhere else None
+    return Program(shared.routines, jnp.asarray(shared.codes), table, offsets, lanes, entries, exits), status

@@ -117,7 +117,8 @@ class Ring(eqx.Module):
         counts = ", ".join(f"{n} {kind}" for kind, n in collections.Counter(self.kinds).most_common())
         concrete = all(eqx.is_array(x) and x.ndim == 1 for x in self._numbers) and not is_traced(self)
         length = f", {float(self.length):.10g} m" if concrete else ""
-        return f"Ring({self.name!r}{length}, {len(self)} elements: {counts})"
+        machines = f"; a stack of {len(self._numbers.values)}" if self.is_stack else ""
+        return f"Ring({self.name!r}{length}, {len(self)} elements: {counts}{machines})"
 
     @property
     def name(self) -> str:
@@ -133,6 +134,11 @@ class Ring(eqx.Module):
     def kinds(self) -> tuple[str, ...]:
         """The MAD-X base class of each element."""
         return self.layout.kinds
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether this is a batch of machines, as from `Ring.stack` or `with_errors`."""
+        return np.ndim(self._numbers.values) > 1
 
     @property
     def length(self) -> Float[Array, ""]:
@@ -446,6 +452,11 @@ class Ring(eqx.Module):
             _gathered(numbers.single_pinned, cell_source),
         )
         return self._assemble(layout.with_pieces(old.pieces), moved, check=False)
+
+
+def require_ring(ring: Any) -> None:
+    if not isinstance(ring, Ring):
+        raise InputError(f"ring must be a tracking.Ring, as from read_madx, not {type(ring).__name__}.")
 
 
 def from_lattice(lattice: Lattice) -> Ring:

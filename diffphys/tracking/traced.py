@@ -1,7 +1,7 @@
 """Tracking as one JAX computation: under `jit`, `vmap` and differentiation, or with every turn recorded.
 
-Values come from the chosen back end and derivatives from the XLA form of the same program. Each turn is
-first tracked to see who survives it, and then differentiated for those particles alone.
+On the XLA path each turn is first tracked to see who survives it, and then differentiated for those particles
+alone. The kernel's derivatives are in `adjoint`.
 """
 
 import functools
@@ -19,13 +19,7 @@ from . import xla
 from .backends import advance
 from .maps.state import Real, State
 from .program import Program
-from .turns import Bunch, select
-
-
-def _bunch_tangent(bunch: Bunch, z: State) -> Bunch:
-    """The tangent of the coordinates, with zeros for those that have none and for the counters."""
-    none: Any = np.zeros(bunch.alive.shape, jax.dtypes.float0)
-    return Bunch(State(*(jnp.zeros_like(bunch.z.x) if t is None else t for t in z[:4])), none, none)
+from .turns import Bunch, bunch_tangent, filled, select
 
 
 @eqx.filter_custom_jvp
@@ -36,22 +30,25 @@ def _turn(program: Program, bunch: Bunch, delta: Real, limit: Real, *, backend: 
 @_turn.def_jvp
 def _turn_jvp(primals: Any, tangents: Any, *, backend: Backend) -> tuple[Bunch, Bunch]:
     out = _turn(*primals, backend=backend)
-
-    @jax.checkpoint
-    def survivors_turn(program: Program, bunch: Bunch, delta: Real, active: Array) -> State:
-        return select(active, xla.one_pass(program, bunch.z, delta, active), bunch.z)
-
-    _, tangent = eqx.filter_jvp(survivors_turn, (*primals[:3], out.alive > 0), (*tangents[:3], None))
-    return out, _bunch_tangent(out, tangent)
+    _, tangent = eqx.filter_jvp(
+        jax.checkpoint(lambda program, bunch, *rest: xla.survivors_turn(program, bunch.z, *rest)),
+        (*primals[:3], out.alive > 0),
+        (*tangents[:3], None),
+    )
+    return out, bunch_tangent(out, tangent)
 
 
 def _turn_by_turn(
     program: Program, bunch: Bunch, delta: Real, limit: Real, *, turns: int, backend: Backend, record: bool
 ) -> tuple[Bunch, State | None]:
+    if backend.name == "kernel" and turns:
+        from .adjoint import run_kernel
+
+        return run_kernel(program, bunch, delta, limit, turns, record)
+
     def turn(bunch: Bunch, _: None) -> tuple[Bunch, State | None]:
         bunch = _turn(program, bunch, delta, limit, backend=backend)
-        missing = State(*[jnp.full_like(delta, jnp.nan)] * 4)
-        return bunch, select(bunch.alive > 0, bunch.z, missing) if record else None
+        return bunch, select(bunch.alive > 0, bunch.z, filled(bunch.z, jnp.nan)) if record else None
 
     return checkpointed_scan(turn, bunch, None, turns)
 
@@ -69,7 +66,7 @@ def _all_turns_jvp(primals: Any, tangents: Any, *, turns: int, backend: Backend)
         return _turn_by_turn(*arguments, turns=turns, backend=backend, record=False)[0]
 
     out, tangent = eqx.filter_jvp(stepwise, primals, tangents)
-    return out, _bunch_tangent(out, tangent.z)
+    return out, bunch_tangent(out, tangent.z)
 
 
 @functools.partial(jax.jit, static_argnames=("turns", "backend", "record"))

@@ -1,9 +1,10 @@
 """The tracker: numerical choices, and the way from a ring and particles to tracks."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,24 +13,37 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, as_float, is_traced, nan_where, require_choice, require_count, require_dtype
+from ..core import (
+    AbstractResult,
+    InputError,
+    as_float,
+    is_traced,
+    nan_where,
+    require_choice,
+    require_count,
+    require_dtype,
+)
 from ..core.backends import BACKENDS, choose_backend, device_of
 from .backends import lower_trial_kernel
 from .eager import run_eager
 from .maps.state import State
-from .models import FRINGES, MODELS, Scheme
-from .particles import COORDINATES, Particles, Tracks, common_shape
+from .models import FRINGES, MODELS
+from .particles import COORDINATES, Particles, Tracks, as_particles, common_shape
 from .program import build_program
-from .ring import Ring
+from .ring import Ring, require_ring
 from .slicing import SLICINGS
+from .steps import Scheme
+from .timing import require_longitudinal
 from .traced import run_traced
-from .turns import Bunch
+from .turns import Bunch, filled, select
 
 MAX_SLICES = 1000
 
+Result = TypeVar("Result", bound=AbstractResult)
+
 
 class Tracker(eqx.Module):
-    """Symplectic tracking of transverse motion, with a fixed momentum for each particle.
+    """Symplectic tracking. Without `cavities` and `radiation`, each particle keeps its momentum.
 
     Args:
         model: "exact" keeps the square root of the Hamiltonian, the curved frame and the full pole faces, as
@@ -40,6 +54,9 @@ class Tracker(eqx.Module):
         slices: Slices per nonlinear magnet. The default is 1 with "gauss" slicing, and otherwise 5.
         slicing: "gauss" (several kicks a slice, fourth order or better), or one kick a slice, spaced as
             "teapot" or "simple". The default is "teapot" for the matrix model and otherwise "gauss".
+        cavities: RF cavities change the energy. Otherwise they are drifts.
+        radiation: Particles lose the mean energy of their synchrotron radiation in every magnet.
+        apertures: Particles are lost at the physical apertures, at both ends of the elements that have one.
         limit: A particle is lost when |x| or |y| is not below this, in m, at the end of a turn.
         dtype: float64 or float32. Optics are always computed in float64.
         backend: "kernel" (Hopper GPUs), "xla" (any device), or "auto" for the first that can run.
@@ -54,6 +71,9 @@ class Tracker(eqx.Module):
     dtype: np.dtype = eqx.field(static=True)
     backend: str = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    cavities: bool = eqx.field(static=True)
+    radiation: bool = eqx.field(static=True)
+    apertures: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -62,6 +82,9 @@ class Tracker(eqx.Module):
         *,
         slices: int | None = None,
         slicing: str | None = None,
+        cavities: bool = False,
+        radiation: bool = False,
+        apertures: bool = False,
         limit: float = 0.1,
         dtype: DTypeLike = "float64",
         backend: str = "auto",
@@ -78,13 +101,48 @@ class Tracker(eqx.Module):
         require_dtype(dtype)
         if is_traced(limit) or as_float("limit", limit).shape != () or not limit > 0:
             raise InputError(f"limit must be one positive number of metres, not traced; it is {limit!r}.")
+        for name, flag in {"cavities": cavities, "radiation": radiation, "apertures": apertures}.items():
+            if not isinstance(flag, bool | np.bool_):
+                raise InputError(f"{name} must be True or False, not {flag!r}.")
+            setattr(self, name, bool(flag))
         self.model, self.fringe, self.slicing = model, fringe, slicing
         self.slices = require_count("slices", slices, 1, MAX_SLICES)
         self.limit, self.dtype, self.backend, self.throw = float(limit), np.dtype(dtype), backend, throw
 
     @property
     def _scheme(self) -> Scheme:
+        """The maps of the transverse motion at a fixed momentum."""
         return Scheme(self.model, self.fringe, self.slices, self.slicing)
+
+    def _scheme_for(self, ring: Ring, timed: bool = False, everywhere: bool = False) -> Scheme:
+        """All the maps, if the ring has what they need."""
+        scheme = dataclasses.replace(
+            self._scheme,
+            cavities=self.cavities,
+            radiation=self.radiation,
+            apertures=self.apertures,
+            timed=timed or self.cavities or self.radiation,
+            everywhere=everywhere,
+        )
+        require_longitudinal(ring, scheme)
+        return scheme
+
+    def _but(self, **changes: Any) -> "Tracker":
+        return dataclasses.replace(self, **changes)
+
+    def _over_machines(self, solve: Callable[[Ring, "Tracker"], Result], rings: Ring) -> Result:
+        """The results for a stack of rings, along a new first axis.
+
+        A CPU takes concrete rings one by one, since it can then drop the particles that are lost.
+        """
+        quiet = self._but(throw=False)
+        leaf = rings._numbers.values
+        if is_traced(rings) or device_of(leaf).platform != "cpu":
+            result = jax.vmap(lambda ring: solve(ring, quiet))(rings)
+        else:
+            members = (jax.tree.map(lambda x, i=i: x[i], rings) for i in range(len(leaf)))
+            result = jax.tree.map(lambda *x: jnp.stack(x), *(solve(ring, quiet) for ring in members))
+        return result.check() if self.throw else result
 
     def __call__(
         self,
@@ -96,7 +154,7 @@ class Tracker(eqx.Module):
         turn_by_turn: bool = False,
         progress: bool = False,
     ) -> Tracks:
-        """Track `particles` round `ring`.
+        """Track `particles` round `ring`, or round each of a stack of rings, which adds a first axis.
 
         Args:
             turns: A Python integer.
@@ -107,23 +165,21 @@ class Tracker(eqx.Module):
             progress: Show a progress bar, if the values are concrete and no turns are recorded.
         """
         require_ring(ring)
-        if not isinstance(particles, Particles):
-            raise InputError(f"particles must be tracking.Particles(x=...), not {type(particles).__name__}.")
+        if ring.is_stack:
+            options: Any = {"per_particle": per_particle, "turn_by_turn": turn_by_turn, "progress": progress}
+            return self._over_machines(lambda ring, tracker: tracker(ring, particles, turns, **options), ring)
         turns = require_count("turns", turns)
         if not isinstance(per_particle, Mapping | None):
             raise InputError(
                 f"per_particle must be a dict such as {{'qf->k1': array}}, not {per_particle!r}."
             )
         varied = {name: as_float(f"per_particle[{name!r}]", v) for name, v in (per_particle or {}).items()}
-        coordinates = {name: getattr(particles, name) for name in COORDINATES}
-        shape = common_shape({**coordinates, **varied})
-        if not math.prod(shape):
-            raise InputError(f"There are no particles to track: their shape is {shape}.")
-        require_physical({**coordinates, **{f"per_particle[{name!r}]": v for name, v in varied.items()}})
+        shape = shape_of_bunch(particles, {f"per_particle[{name!r}]": v for name, v in varied.items()})
+        scheme = self._scheme_for(ring, timed=particles.path is not None)
 
         varied = {name: jnp.broadcast_to(values, shape).ravel() for name, values in varied.items()}
-        bunch, delta, lowest = _inject(particles, shape, self.dtype)
-        program, status = build_program(_divided_for(ring, varied), varied, lowest, self._scheme, self.dtype)
+        bunch, delta, lowest = inject(particles, shape, scheme, self.dtype)
+        program, status = build_program(_divided_for(ring, varied), varied, lowest, scheme, self.dtype)
         backend = choose_backend(self.backend, device_of(program.table), lower_trial_kernel)
         limit = jnp.asarray(np.asarray(self.limit, self.dtype))
         if turn_by_turn or is_traced(program, bunch, delta, limit):
@@ -141,9 +197,16 @@ def tracker_or_default(tracker: Any) -> Tracker:
     return tracker or Tracker()
 
 
-def require_ring(ring: Any) -> None:
-    if not isinstance(ring, Ring):
-        raise InputError(f"ring must be a tracking.Ring, as from read_madx, not {type(ring).__name__}.")
+def shape_of_bunch(particles: Any, others: Mapping[str, Array]) -> tuple[int, ...]:
+    """The shape to which the particles broadcast with the other arrays, after checking them all."""
+    if not isinstance(particles, Particles):
+        raise InputError(f"particles must be tracking.Particles(x=...), not {type(particles).__name__}.")
+    arrays = {name: q for name in COORDINATES if (q := getattr(particles, name)) is not None} | dict(others)
+    shape = common_shape(arrays)
+    if not math.prod(shape):
+        raise InputError(f"There are no particles to track: their shape is {shape}.")
+    require_physical(arrays)
+    return shape
 
 
 def require_physical(arrays: Mapping[str, Array]) -> None:
@@ -168,14 +231,20 @@ def _divided_for(ring: Ring, varied: Mapping[str, Float[Array, " particles"]]) -
     return ring
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "dtype"))
-def _inject(particles: Particles, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Bunch, Array, Array]:
+@functools.partial(jax.jit, static_argnames=("shape", "scheme", "dtype"))
+def inject(
+    particles: Particles, shape: tuple[int, ...], scheme: Scheme, dtype: np.dtype
+) -> tuple[Bunch, Array, Array]:
     """The bunch, each particle's delta, and the lowest delta. Particles that cannot exist become NaN."""
-    *z, delta = (jnp.broadcast_to(a, shape).ravel().astype(dtype) for a in jax.tree.leaves(particles))
-    exists = (delta > -1) & jnp.isfinite(jnp.stack([*z, delta])).all(0)
-    lowest = jax.lax.stop_gradient(jnp.where(exists, delta, 0).min().astype(float))
-    z, alive = (jnp.where(exists, a, jnp.nan) for a in z), exists.astype(jnp.int32)
-    return Bunch(State(*z), alive, jnp.zeros_like(alive)), delta, lowest
+    p = jax.tree.map(lambda a: jnp.broadcast_to(a, shape).ravel().astype(dtype), particles)
+    exists = (p.delta > -1) & jnp.isfinite(jnp.stack(jax.tree.leaves(p))).all(0)
+    lowest = jax.lax.stop_gradient(jnp.where(exists, p.delta, 0).min().astype(float))
+    path = jnp.zeros_like(p.x) if p.path is None and scheme.timed else p.path
+    z, alive = (
+        State(p.x, p.px, p.y, p.py, path, p.delta if scheme.changes_energy else None),
+        exists.astype(jnp.int32),
+    )
+    return Bunch(select(exists, z, filled(z, jnp.nan)), alive, jnp.zeros_like(alive)), p.delta, lowest
 
 
 @functools.partial(jax.jit, static_argnames="shape")
@@ -184,12 +253,7 @@ def _extract(
 ) -> tuple[Particles, Array, Array, Particles | None]:
     """The particles, who is alive, the turns survived and the history, in the shape that the caller gave."""
     failed = status != 0
-
-    def as_particles(z: State) -> Particles:
-        arrays = [a.reshape((*a.shape[:-1], *shape)) for a in jnp.broadcast_arrays(*z[:4], delta)]
-        # Not through the constructor, which would turn float32 into float64.
-        return nan_where(failed, jax.tree.unflatten(jax.tree.structure(Particles()), arrays))
-
     alive = (bunch.alive > 0).reshape(shape) & ~failed
-    recorded = None if history is None else as_particles(history)
-    return as_particles(bunch.z), alive, bunch.survived.reshape(shape), recorded
+    recorded = None if history is None else as_particles(history, delta, shape)
+    final, recorded = nan_where(failed, (as_particles(bunch.z, delta, shape), recorded))
+    return final, alive, bunch.survived.reshape(shape), recorded

@@ -7,13 +7,13 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import checkpointed_scan
 from .maps import exact
 from .maps.state import Momentum, Real, State
 from .program import Program, Routine
-from .turns import Bunch, circulate, select
+from .turns import Bunch, circulate, filled, in_blocks, joined, select
 
 CPU_BLOCK = 1024  # particles: enough to hide the cost of a call, few enough to stay in the cache
 GPU_UNROLL = 4
@@ -22,11 +22,17 @@ FLAT_STAGES = 2048  # reverse mode stores the particles after each stage, up to 
 
 
 def _run(
-    program: Program, routine: Routine, z: State, momentum: Momentum, row: Real, offset: Int[Array, ""]
+    program: Program,
+    routine: Routine,
+    z: State,
+    momentum: Momentum,
+    row: Real,
+    offset: Int[Array, ""],
+    walls: bool = True,
 ) -> State:
     if routine.varied and program.lanes is not None:
         row = lax.dynamic_slice_in_dim(program.lanes, offset, routine.width)
-    return routine(z, momentum, [row[column] for column in range(routine.width)])
+    return routine(z, momentum, [row[column] for column in range(routine.width)], walls)
 
 
 def one_pass(
@@ -38,11 +44,11 @@ def one_pass(
     of zero. So inactive particles are put on the axis before each stage, where every map is finite.
     """
     momentum = Momentum.of(delta if active is None else jnp.where(active, delta, 0))
-    origin = State(*[jnp.zeros_like(delta)] * 4)
+    origin = filled(z, 0.0)
 
     def run(routine: Routine, z: State, row: Float[Array, " width"], offset: Int[Array, ""]) -> State:
         z = z if active is None else select(active, z, origin)
-        return _run(program, routine, z, momentum, row, offset)
+        return _run(program, routine, z, momentum, row, offset, walls=active is None)
 
     branches = [functools.partial(run, routine) for routine in program.routines]
     if active is not None:
@@ -56,6 +62,35 @@ def one_pass(
     if active is None:
         return lax.scan(stage, z, entries)[0]
     return checkpointed_scan(stage, z, entries, len(program.codes), FLAT_STAGES)[0]
+
+
+def survivors_turn(program: Program, z: State, delta: Real, active: Bool[Array, " particles"]) -> State:
+    """The turn that derivatives see: those that do not survive it stay where they are."""
+    return select(active, one_pass(program, z, delta, active), z)
+
+
+def stage_by_stage(
+    program: Program,
+    z: State,
+    delta: Real,
+    first: Int[ArrayLike, "*particles"] = 0,
+    last: Int[ArrayLike, "*particles"] | None = None,
+) -> tuple[State, State]:
+    """One turn in which each particle takes the stages from its own `first` on, and the state after each.
+
+    With `last`, it stops before that stage, and the form is one for derivatives, as in `one_pass`.
+    """
+    momentum, origin = Momentum.of(delta), filled(z, 0.0)
+    branches = [functools.partial(_run, program, routine, walls=last is None) for routine in program.routines]
+
+    def stage(z: State, entry: tuple[Array, Array, Array, Array]) -> tuple[State, State]:
+        index, code, row, offset = entry
+        active = (index >= first) & (True if last is None else index < last)
+        z = select(active, lax.switch(code, branches, select(active, z, origin), momentum, row, offset), z)
+        return z, z
+
+    entries = jnp.arange(len(program.codes)), program.codes, program.table, program.offsets
+    return lax.scan(jax.checkpoint(stage, prevent_cse=False), z, entries)
 
 
 def _pass_without_branches(program: Program, z: State, delta: Real) -> State:
@@ -119,13 +154,8 @@ def advance_in_blocks(
         return advance(program, bunch, delta, limit, turns)
     size = cpu_block_size(count)
 
-    def split(array: Array) -> Array:  # padded with particles that are already lost
-        padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -count % size)])
-        return jnp.moveaxis(padded.reshape(*array.shape[:-1], -1, size), -2, 0)
-
     def one_block(block: tuple[Array | None, Bunch, Array]) -> Bunch:
         lanes, bunch, delta = block
         return advance(dataclasses.replace(program, lanes=lanes), bunch, delta, limit, turns)
 
-    out = lax.map(one_block, jax.tree.map(split, (program.lanes, bunch, delta)))
-    return jax.tree.map(lambda array: array.ravel()[:count], out)
+    return joined(lax.map(one_block, in_blocks((program.lanes, bunch, delta), size)), count)

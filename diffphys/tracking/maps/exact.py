@@ -66,6 +66,18 @@ def face_rotation(z: State, m: Momentum, cos: Real, sin: Real) -> State:
     return out.travel(lambda: reach * sin * m.total)
 
 
+def displacement(z: State, m: Momentum, *frame: Real) -> State:
+    """Through field-free space into any other frame, given by its three axes and its origin."""
+
+    def project(u: Real, v: Real, w: Real) -> list[Real]:
+        return [frame[i] * u + frame[i + 1] * v + frame[i + 2] * w for i in (0, 3, 6)]
+
+    px, py, pz = project(z.px, z.py, sqrt(m.pz_squared(z.px, z.py)))
+    x, y, s = project(z.x - frame[9], z.y - frame[10], -frame[11])
+    back = s * inverse(pz)
+    return z._replace(x=x - back * px, px=px, y=y - back * py, py=py).travel(lambda: -back * m.total)
+
+
 def wedge(z: State, m: Momentum, cos: Real, sin: Real, field: Real) -> State:
     """The same through a uniform field. The angle turned is found by its half tangent, to allow b = 0."""
     pz = sqrt(m.pz_squared(z.px, z.py))

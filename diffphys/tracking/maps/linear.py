@@ -59,7 +59,7 @@ def skew_quadrupole(z: State, m: Momentum, length: Real, k1: Real, k1s: Real) ->
         )
 
     (kx, ky), (kpx, kpy) = focus(z.x, z.y), focus(z.px, z.py)
-    out = State(*plane(z.x, z.px, kx, kpx), *plane(z.y, z.py, ky, kpy), z.path)
+    out = State(*plane(z.x, z.px, kx, kpx), *plane(z.y, z.py, ky, kpy), *z[4:])
     return out.travel(lambda: _virial_path(z, out, m, length, 0.5 * (z.x * kx + z.y * ky)))
 
 
@@ -108,6 +108,15 @@ def rotation(z: State, m: Momentum, cos: Real, sin: Real) -> State:
         y=cos * z.y - sin * z.x,
         py=cos * z.py - sin * z.px,
     )
+
+
+def shift(z: State, m: Momentum, dx: Real, dy: Real) -> State:
+    """Into a frame whose origin is at (dx, dy)."""
+    return z._replace(x=z.x - dx, y=z.y - dy)
+
+
+def unshift(z: State, m: Momentum, dx: Real, dy: Real) -> State:
+    return shift(z, m, -dx, -dy)
 
 
 def _helix(z: State, m: Momentum, step: Real, b: Real) -> State:

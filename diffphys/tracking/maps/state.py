@@ -1,6 +1,6 @@
 """What a map acts on.
 
-A map is a function `(state, momentum, *parameters) -> state`. It uses only arithmetic and square roots,
+A map is a function `(state, momentum, *parameters) -> state`. It uses only arithmetic, roots and sines,
 element by element, so that the same code runs under XLA, inside the GPU kernel and under differentiation.
 """
 
@@ -13,8 +13,8 @@ from .series import Real, inverse
 class State(NamedTuple):
     """Canonical coordinates: positions in m, momenta over the reference momentum.
 
-    `path` is the distance travelled beyond the design length, conjugate to δ. Where it is None, the maps
-    do not compute it.
+    `path` = βcΔt is the distance by which the particle trails the reference, and is conjugate to δ. Where it
+    is None, the maps do not compute it. `delta` is None unless cavities or radiation change it.
     """
 
     x: Real
@@ -22,6 +22,7 @@ class State(NamedTuple):
     y: Real
     py: Real
     path: Real | None = None
+    delta: Real | None = None
 
     def travel(self, extra: Callable[[], Real]) -> "State":
         """Add `extra()` to the path length, if it is being followed."""
@@ -29,7 +30,7 @@ class State(NamedTuple):
 
 
 class Momentum(NamedTuple):
-    """δ = p/p0 − 1 with P = 1 + δ and 1/P, which stay the same all round the ring."""
+    """δ = p/p0 − 1 with P = 1 + δ and 1/P, which most maps leave as they are."""
 
     delta: Real
     total: Real

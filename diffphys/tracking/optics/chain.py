@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, Int
 from ..lowering import Lowered, Pool
 from ..maps import exact, linear
 from ..maps.state import Map, Momentum, Real, State
-from ..models import Scheme, Step
+from ..steps import Scheme, Step
 
 TILES = 32
 ROLLING = (linear.rotation, linear.solenoid, linear.exact_solenoid)

@@ -15,7 +15,8 @@ from ...core import nan_where
 from ..layout import Layout
 from ..maps import linear
 from ..maps.state import Momentum, Real, State
-from ..models import curvature, edge_lens, reciprocal
+from ..models import curvature, edge_lens
+from ..steps import reciprocal
 from .symplectic import conjugate, transform
 
 NODES = 8  # for each piece of a bend

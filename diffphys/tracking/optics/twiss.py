@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ...core import InputError, Status, as_float, nan_where
 from ..lowering import lower
-from ..models import Scheme
-from ..ring import Ring
-from ..tracker import Tracker, require_physical, require_ring, tracker_or_default
+from ..ring import Ring, require_ring
+from ..steps import Scheme
+from ..tracker import Tracker, require_physical, tracker_or_default
 from .chain import build_chain
 from .chromatic import momentum_dependence
 from .modes import beta_and_alpha, normal_modes, phase_advance
@@ -26,6 +26,7 @@ def twiss(ring: Ring, tracker: Tracker | None = None, *, delta: ArrayLike = 0.0)
 
     Args:
         tracker: Gives the model, the slicing and `throw`. The default is `Tracker()`, the exact model.
+            Its cavities and radiation play no part: `synchrotron_motion` has those.
         delta: The momentum offset, one number. Use `jax.vmap` for several.
 
     Raises:
@@ -33,6 +34,8 @@ def twiss(ring: Ring, tracker: Tracker | None = None, *, delta: ArrayLike = 0.0)
     """
     require_ring(ring)
     tracker = tracker_or_default(tracker)
+    if ring.is_stack:
+        return tracker._over_machines(lambda ring, tracker: twiss(ring, tracker, delta=delta), ring)
     delta = as_float("delta", delta)
     if delta.ndim:
         raise InputError(f"delta must be one number, not of shape {delta.shape}: use jax.vmap for several.")

@@ -1,0 +1,121 @@
+"""Physical apertures: giving them to a ring, and the steps that check them."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..core import InputError, is_traced, require_choice
+from .catalogue import WALL_ATTRIBUTES, stem
+from .elements import as_scalar
+from .lattice import Definition
+from .maps import linear, walls
+from .maps.state import Real
+from .ring import Ring, from_lattice, require_ring, to_lattice
+from .steps import Stage, reciprocal, roll, step
+
+SIZES = {
+    "circle": 1,
+    "ellipse": 2,
+    "rectangle": 2,
+    "rectcircle": 3,
+    "lhcscreen": 3,
+    "rectellipse": 4,
+    "racetrack": 4,
+    "octagon": 4,
+}
+"""MAD-X's types of aperture, and how many numbers describe each."""
+
+_JAWS = {"rcollimator": walls.rectangle, "ecollimator": walls.ellipse}
+
+
+def with_aperture(
+    ring: Ring, selection: Any, apertype: str, aperture: Sequence[float], offset: Sequence[float] = (0.0, 0.0)
+) -> Ring:
+    """The ring with this aperture in the selected families. `Tracker(apertures=True)` heeds it.
+
+    Args:
+        apertype, aperture: As in MAD-X, such as `"ellipse"` with the half axes `[0.035, 0.012]` in m.
+        offset: Of the centre, in m.
+    """
+    require_ring(ring)
+    require_choice("apertype", apertype, SIZES)
+    numbers = {}
+    for name, values, count in (("aperture", aperture, SIZES[apertype]), ("aper_offset", offset, 2)):
+        values = values if np.iterable(values) else [values]
+        numbers |= {f"{name}[{i}]": (as_scalar(name, value),) for i, value in enumerate(values)}
+        if len(values) != count:
+            raise InputError(f"The {name} of a {apertype} has {count} numbers, not {len(values)}.")
+    if not is_traced(aperture) and np.min(aperture) < 0:
+        raise InputError(f"The sizes of an aperture cannot be negative: {aperture}.")
+    indices, lattice = ring._chosen(selection), to_lattice(ring)
+    families = {ring.names[index] for index in indices}
+    if sum(name in families for name in ring.names) > len(indices):
+        raise InputError(
+            f"An aperture belongs to a whole family, and {selection!r} selects only part of one."
+        )
+    stems = {*map(stem, WALL_ATTRIBUTES), "aper_vx", "aper_vy"}
+
+    def changed(name: str, old: Definition) -> Definition:
+        if name not in families:  # it no longer follows its parent in these
+            own = {key: lattice.expression(name, key) for key in old.attributes if stem(key) in stems}
+            return old._replace(attributes={**old.attributes, **own})
+        kept = {key: value for key, value in old.attributes.items() if stem(key) not in stems}
+        return old._replace(attributes=kept | numbers, text={**old.text, "apertype": apertype})
+
+    definitions = {name: changed(name, old) for name, old in lattice.definitions.items()}
+    singles = {
+        (index, key): value
+        for (index, key), value in lattice.singles.items()
+        if ring.names[index] not in families or stem(key) not in stems
+    }
+    return from_lattice(dataclasses.replace(lattice, definitions=definitions, singles=singles))
+
+
+def shape_of(name: str, family: Definition) -> str | None:
+    """The type of a family's aperture, or None if it gives no sizes."""
+    given = set(map(stem, family.attributes))
+    shape = family.text.get("apertype", "").lower() or "circle"
+    if "aper_vx" in given or shape not in SIZES:
+        raise InputError(
+            f"The aperture of {name} is a polygon or a file, which is not implemented. "
+            f"Give it one of {', '.join(SIZES)} with tracking.with_aperture."
+        )
+    return shape if "aperture" in given else None
+
+
+def _outline(shape: str, a: Real, b: Real, c: Real, d: Real) -> Stage:
+    def wall(map: Callable[..., Any], width: Real, height: Real) -> Stage:
+        return [step(map, reciprocal(width), reciprocal(height))]
+
+    if shape in ("circle", "ellipse"):
+        return wall(walls.ellipse, a, a if shape == "circle" else b)
+    box = wall(walls.rectangle, a, b)
+    if shape == "rectangle":
+        return box
+    if shape == "racetrack":
+        return [*box, step(walls.racetrack, a - c, b - d, reciprocal(c), reciprocal(d))]
+    if shape == "octagon":  # its corners are (a, a tan c) and (b / tan d, b)
+        x, y = b * reciprocal(jnp.tan(d)), a * jnp.tan(c)
+        scale = reciprocal(a * b - x * y)
+        return [*box, step(walls.rhombus, (b - y) * scale, (a - x) * scale)]
+    return box + wall(walls.ellipse, c, d if shape == "rectellipse" else c)
+
+
+def wall_steps(kind: str, shape: str | None, declared: frozenset[str], read: Callable[[str], Real]) -> Stage:
+    """The check at one end of an element."""
+
+    def size(name: str) -> Real:
+        return read(name) if name in declared else jnp.zeros_like(read("l"))
+
+    stage = _outline(shape, *(size(f"aperture{i}") for i in range(4))) if shape else []
+    if not declared.isdisjoint({"xsize", "ysize"}):
+        stage.append(step(_JAWS[kind], reciprocal(size("xsize")), reciprocal(size("ysize"))))
+    if stage and "aper_tilt" in declared:
+        stage = [roll(read("aper_tilt")), *stage, roll(-read("aper_tilt"))]
+    if stage and not declared.isdisjoint({"aper_offset0", "aper_offset1"}):
+        centre = size("aper_offset0"), size("aper_offset1")
+        stage = [step(linear.shift, *centre), *stage, step(linear.unshift, *centre)]
+    return stage

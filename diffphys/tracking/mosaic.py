@@ -1,0 +1,65 @@
+"""What the kernels need from Mosaic GPU: a launch with one particle a thread, and code that it accepts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.extend.core import Literal
+
+BLOCK = 128  # one particle a thread; more gain a tenth in the matrix model and lose as much in the exact one
+
+
+def launch(body: Callable[[Any, Any, Any], None], inputs: Any, outputs: Any, particles: int) -> Any:
+    """Run `body(slice of its particles, inputs, outputs)` on each block, with references for the arrays.
+
+    A thread may read back only what it wrote itself, since the stores carry no barriers.
+
+    Args:
+        outputs: A tree with the shapes of the results.
+        particles: A multiple of `BLOCK`.
+    """
+    (arrays, input_tree), (shapes, output_tree) = jax.tree.flatten(inputs), jax.tree.flatten(outputs)
+
+    def kernel(*refs: Any) -> None:
+        mine = pl.ds(lax.axis_index("block") * BLOCK, BLOCK)
+        body(mine, input_tree.unflatten(refs[: len(arrays)]), output_tree.unflatten(refs[len(arrays) :]))
+
+    call = plgpu.kernel(  # pyright: ignore[reportCallIssue]
+        kernel,
+        out_type=[jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in shapes],
+        grid=(particles // BLOCK,),
+        grid_names=("block",),
+        compiler_params=plgpu.CompilerParams(
+            lowering_semantics=plgpu.LoweringSemantics.Lane, unsafe_no_auto_barriers=True
+        ),
+    )
+    return output_tree.unflatten(call(*arrays))
+
+
+def _replay(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    for equation in jaxpr.eqns:
+        inputs = [read(variable) for variable in equation.invars]
+        if equation.primitive.name == "custom_jvp_call":
+            inner = equation.params["call_jaxpr"]
+            outputs = _replay(inner.jaxpr, inner.consts, inputs)
+        elif equation.primitive.name == "add_any":
+            outputs = [lax.add(*inputs)]
+        else:
+            outputs = jax.tree.leaves(equation.primitive.bind(*inputs, **equation.params))
+        values.update(zip(equation.outvars, outputs, strict=True))
+    return [read(variable) for variable in jaxpr.outvars]
+
+
+def plain_call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` without the derivative rules and autodiff's own sums, which Mosaic refuses."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    outputs = _replay(traced.jaxpr, traced.consts, jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
