@@ -10,6 +10,7 @@ from typer import Argument, Option, echo
 
 from .. import tracking
 from ..core import InputError, SolverError, require_count
+from ..core.files import replacing
 from ..inference import fit
 from .outputs import check_outputs, save_plot
 
@@ -51,7 +52,10 @@ def twiss(
     fringe: Fringe = "physical",
     slices: Slices = None,
     delta: Annotated[float, Option(help="The momentum offset p/p0 - 1.")] = 0.0,
-    table: Annotated[Path | None, Option(help="Save the optics at every element here, as CSV.")] = None,
+    table: Annotated[
+        Path | None,
+        Option(help="Save the optics at every element here: as TFS if it ends in .tfs, else as CSV."),
+    ] = None,
     plot: Plot = None,
 ) -> None:
     """Print the tunes, chromaticities and other optics of a ring."""
@@ -60,11 +64,10 @@ def twiss(
     optics = tracking.twiss(ring, tracking.Tracker(model, fringe, slices=slices), delta=delta)
     echo(optics)
     if table:
-        header = "name s betx bety alfx alfy mux muy x px y py dx dpx dy dpy"
-        columns = optics.s, optics.beta, optics.alpha, optics.phase, optics.orbit, optics.dispersion
-        rows = zip(optics.names, np.column_stack(columns).tolist(), strict=True)
-        with table.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([header.split(), *([name, *row] for name, row in rows)])
+        if table.suffix.lower() == ".tfs":
+            tracking.write_tfs(optics, table, ring)
+        else:
+            _write_csv(optics, table)
         echo(f"Wrote {table}")
     if plot:
         save_plot(optics.plot, plot, _PLOT_SIZE)
@@ -127,6 +130,14 @@ def match(
     if output:
         tracking.write_madx(ring, output)
         echo(f"Wrote {output}")
+
+
+def _write_csv(optics: tracking.Optics, path: Path) -> None:
+    header = "name s betx bety alfx alfy mux muy x px y py dx dpx dy dpy"
+    columns = optics.s, optics.beta, optics.alpha, optics.phase, optics.orbit, optics.dispersion
+    rows = zip(optics.names, np.column_stack(columns).tolist(), strict=True)
+    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header.split(), *([name, *row] for name, row in rows)])
 
 
 def _load(lattice: Path | None, sequence: str | None, settings: list[str] | None) -> tracking.Ring:
