@@ -34,3 +34,11 @@ def fodo():
     defocusing = [tracking.Quadrupole("qd", l=0.3, k1=-1.7), tracking.Sextupole("sd", l=0.1, k2=-5.0)]
     cell = [focusing, d, bend, d, defocusing, d, bend, d]
     return tracking.Ring(8 * cell, beam=tracking.Beam("electron", energy=1.0))
+
+
+@pytest.fixture(scope="session")
+def steered(fodo):
+    """`fodo` with 16 monitors and 16 thick correctors, and room for rolls, so that all share compiled code."""
+    ring = fodo.insert(tracking.Monitor("bpm"), before="quadrupole")
+    ring = ring.insert(tracking.Kicker("cor", l=0.1, tilt=0.0), after="sextupole")
+    return ring.set({"qf->k1s": 0.0, "qd->k1s": 0.0})

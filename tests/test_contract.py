@@ -38,6 +38,17 @@ def aperture(ring, k1, throw):
     )
 
 
+def response(ring, k1, throw):
+    return tracking.response_matrix(with_strength(ring, k1), tracker=tracking.Tracker("matrix", throw=throw))
+
+
+def steer(ring, k1, throw):
+    """The ring is periodic, so its singular values come in equal pairs."""
+    tracker, target = tracking.Tracker("matrix", throw=throw), 1e-3 * np.sin(np.arange(32))
+    options = {"target": target, "regularisation": 1.0, "singular_values": (2, 16)}
+    return tracking.correct_orbit(with_strength(ring, k1), tracker=tracker, **options)
+
+
 def with_strength(ring, k1):
     """Set under `jit`, so that the magnet is not divided anew and can outgrow its steps."""
     return jax.jit(lambda k1: ring.set({"qf->k1": k1}))(k1)
@@ -113,6 +124,10 @@ CASES = {
         twiss, lambda optics: optics.tune[0] + optics.chromaticity[1] + optics.beta[3, 0], 1.6, 9.0, RING
     ),
     "aperture": Case(aperture, lambda aperture: aperture.area, 1.6, 500.0, RING),
+    "response_matrix": Case(response, lambda result: result.matrix[3, 5], 1.6, 9.0, ("steered",)),
+    "correct_orbit": Case(
+        steer, lambda result: 1e3 * (result.kicks[3] + result.after[20]), 1.6, 9.0, ("steered",)
+    ),
     "tov": Case(static_star, observe_star, 2.0, 1.1),
     "star_of_mass": Case(star_of_mass, observe_star, 100.0, 50.0),
     "heaviest_star": Case(heaviest_star, observe_star, 2.0, 1.3),
@@ -124,7 +139,16 @@ CASES = {
     "cfc": Case(curve, lambda metric: metric.central_lapse + metric.adm_mass, 8.0, 80.0),
     "ground_state": Case(condense, lambda state: state.chemical_potential + state.psi[24].real, -5.0, 50.0),
 }
-SLOW = {"twiss", "aperture", "ground_state", "star_of_mass", "heaviest_star", "rotating"}
+SLOW = {
+    "response_matrix",
+    "correct_orbit",
+    "twiss",
+    "aperture",
+    "ground_state",
+    "star_of_mass",
+    "heaviest_star",
+    "rotating",
+}
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in CASES])

@@ -136,6 +136,6 @@ def read_tfs(path: FilePath) -> "TfsDataFrame":
         raise InputError(f"{path} is not a TFS table: {str(error).strip()}") from error
     # The parser of pandas rounds the last digits away.
     for name, fields in zip(names, zip(*rows, strict=True), strict=False):
-        if name in table and table[name].dtype == float:
+        if name in table and np.asarray(table[name]).dtype == float:
             table[name] = [np.nan if field == "nil" else float(field.strip('"')) for field in fields]
     return table

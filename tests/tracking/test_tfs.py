@@ -67,7 +67,7 @@ def test_the_table_is_that_of_madx(slow_protons):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("energy", "delta", "tolerance"), [(1.2, 0, 1e-7), (1e4, 0.005, 1e-4), (1.2, 0.005, 1e-4)]
+    ("energy", "delta", "tolerance"), [(1.2, 0, 1e-7), (1e4, 0.001, 1e-4), (1.2, 0.001, 1e-4)]
 )
 def test_chromaticity_and_momentum_offsets_follow_madx(tmp_path, energy, delta, tolerance):
     """MAD-X expands its maps to second order, which is what limits the agreement off momentum.

@@ -21,7 +21,7 @@ def _entries(channels: Channels, gains: bool, crosstalk: bool) -> Int[np.ndarray
 
 
 def _wanted(name: str, value: Any, side: str) -> bool:
-    if not isinstance(value, bool | str) or value not in (True, False, *SIDES):
+    if not isinstance(value, bool | str | None) or value not in (None, True, False, *SIDES):
         raise InputError(f"{name} must be True, False, 'monitors' or 'correctors', not {value!r}.")
     return value in (True, side)
 
@@ -29,7 +29,9 @@ def _wanted(name: str, value: Any, side: str) -> bool:
 class Calibration:
     """What is measured is `left @ table @ right`. The parameters add to entries of two unit matrices."""
 
-    def __init__(self, monitors: Channels, correctors: Channels, gains: Any, crosstalk: Any) -> None:
+    def __init__(
+        self, monitors: Channels, correctors: Channels, gains: Any = None, crosstalk: Any = None
+    ) -> None:
         self.shape = len(monitors), len(correctors) + 1
         self.left, self.right = (
             _entries(channels, _wanted("gains", gains, side), _wanted("crosstalk", crosstalk, side))

@@ -81,7 +81,7 @@ class Tangent(NamedTuple):
     def step(self, feedback: Feedback, mismatch: Mismatch) -> Point:
         """The change that cancels `mismatch` to first order."""
         machine, kicks = self.machine, mismatch.kicks
-        if feedback.gain is not None:
+        if feedback.gain is not None and feedback.leak is not None:
             drift = machine.pick_up(self.close(mismatch.steps, mismatch.lag)[0])
             loop = feedback.gain @ self.response() + feedback.leak
             kicks = jnp.linalg.solve(loop, kicks - feedback.gain @ drift)
@@ -90,7 +90,7 @@ class Tangent(NamedTuple):
 
 def on_axis(machine: Machine) -> Point:
     orbit = jnp.zeros((len(machine.owners) + 1, 4))
-    return Point(orbit, jnp.asarray(machine.synchronism.delta), jnp.zeros(len(machine.correctors)))
+    return Point(orbit, machine.synchronism.delta, jnp.zeros(len(machine.correctors)))
 
 
 def tangent_at(machine: Machine, point: Point) -> tuple[Tangent, Float[Array, "steps 4"], Float[Array, ""]]:

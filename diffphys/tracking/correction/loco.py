@@ -1,5 +1,6 @@
 """Linear optics from closed orbits (Safranek 1997): the errors of a ring, fitted to its response matrix."""
 
+import functools
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -165,8 +166,8 @@ def fit_response(
     skews: Any = (),
     rolls: Any = (),
     free: str | Iterable[str] = (),
-    gains: bool | str = False,
-    crosstalk: bool | str = False,
+    gains: bool | str | None = None,
+    crosstalk: bool | str | None = None,
     sigma: ArrayLike | None = None,
     dispersion: ArrayLike | None = None,
     dispersion_sigma: ArrayLike | None = None,
@@ -189,8 +190,10 @@ def fit_response(
         skews: The magnets whose skew gradients are fitted.
         rolls: The magnets whose `dpsi` is fitted.
         free: More parameters, by their names in `ring.set`: families or variables, for example.
-        gains: Fit the gains of the "monitors", of the "correctors", or of both if True.
-        crosstalk: The same for their leaks from one plane into the other, which covers their rolls.
+        gains: Fit the gains of the "monitors", of the "correctors", of both if True, or of neither if
+            False. By default all are fitted if the residuals of a fit without them show that they are wrong.
+        crosstalk: The same for their leaks from one plane into the other, which covers their rolls. By
+            default it is looked for only along with `skews` or `rolls`.
         sigma: The noise of `measured` in m/rad: one number, one for each row, or one for each entry. Without
             it, or if it is too small for them, the errors of the fit come from the scatter of the residuals.
         dispersion: The measured derivative of the readings by δ, in m.
@@ -215,22 +218,36 @@ def fit_response(
     if isinstance(measured, ResponseMatrix) and measurement.fixed == measured.fixed == "momentum":
         delta = delta or float(measured.delta)
     names = _parameters(ring, quadrupoles, skews, rolls, _as_names("free", free))
-    calibration = Calibration(measurement.monitors, measurement.correctors, gains, crosstalk)
+    calibrate = functools.partial(Calibration, measurement.monitors, measurement.correctors)
+    if crosstalk is None and not chosen(ring, skews) + chosen(ring, rolls):
+        crosstalk = False  # it would stand in for the coupling that is not fitted
+    wanted = {"gains": gains, "crosstalk": crosstalk}
+    calibration = calibrate(**wanted)
     if not len(names) + len(calibration):
         raise InputError("There is nothing to fit: give quadrupoles, skews, rolls, free or gains.")
     prior = np.asarray(as_float("prior", prior))
     if prior.shape not in ((), (len(names),)) or not np.all((prior > 0) & (prior <= 100)):
-        raise InputError(
-            f"prior must be above 0 and at most 100: one number, or one for each of {len(names)} names."
-        )
+        raise InputError(f"prior must be above 0 and at most 100: one number, or {len(names)} for the names.")
     predictor = Predictor(ring, names, measurement, tracker._scheme, float(delta))
     first = as_table(predictor.stable(np.zeros(len(names))))
     measurement.require_like(first)
-    regression = Regression(predictor, calibration, prior * predictor.sizes)
-    result = _as_result(regression, regression.solve(max_steps), measurement.table - first)
+    while True:
+        regression = Regression(predictor, calibration, prior * predictor.sizes)
+        solution = regression.solve(max_steps)
+        undecided = (option for option, choice in wanted.items() if choice is None)
+        shown = {
+            option: True
+            for option in undecided
+            if regression.calls_for(calibrate(**{option: True}), solution)
+        }
+        if not shown:
+            break
+        wanted |= shown
+        calibration = calibrate(**wanted)
+    result = _as_result(regression, solution, measurement.table - first)
     if result.ok and measurement.has_errors and result.chi2 > POOR_CHI2 * max(result.dof, 10):
         warnings.warn(
-            f"The residuals are {np.sqrt(result.chi2 / max(result.dof, 1)):.3g} times sigma, which is the noise "
+            f"The residuals are {np.sqrt(result.chi2 / max(result.dof, 1)):.3g} times sigma, the noise "
             "of a reading over the kick, in m/rad. If sigma is right, the machine has errors that were not "
             "fitted, and they bias the result: try gains, crosstalk or skews.",
             RuntimeWarning,

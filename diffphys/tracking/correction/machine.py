@@ -7,15 +7,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from ...core import InputError, as_float, is_traced, require_choice, require_single
 from ..lowering import lower
 from ..maps.kicks import MultipoleKick
 from ..maps.state import State
-from ..models import Scheme
 from ..optics.chain import Chain, build_chain
 from ..ring import Ring
+from ..steps import Scheme
 from ..tracker import require_physical
 from .devices import MONITORS, Channels, with_kicks
 
@@ -30,9 +30,9 @@ class Synchronism(NamedTuple):
         speed_squared: β0², or 1 to hold the length of the orbit.
     """
 
-    rf: ArrayLike
-    delta: ArrayLike
-    speed_squared: ArrayLike
+    rf: Float[Array, ""]
+    delta: Float[Array, ""]
+    speed_squared: Float[Array, ""]
 
 
 def synchronism(ring: Ring, fixed: str, delta: Any = 0.0) -> Synchronism:
@@ -47,7 +47,7 @@ def synchronism(ring: Ring, fixed: str, delta: Any = 0.0) -> Synchronism:
         if (beam := ring.beam).energy is None:
             raise InputError('fixed="frequency" needs the energy in GeV: ring.set({"beam->energy": 3.0}).')
         speed_squared = 1 - (beam.mass / beam.energy) ** 2
-    return Synchronism(np.float64(fixed != "momentum"), delta, as_float("beam->beta", speed_squared))
+    return Synchronism(as_float("fixed", fixed != "momentum"), delta, as_float("beam->beta", speed_squared))
 
 
 class Machine(eqx.Module):
@@ -74,7 +74,7 @@ class Machine(eqx.Module):
     def sources(self, kicks: Float[Array, " correctors"]) -> Float[Array, "steps 4"]:
         """What `kicks` add to the image of each step."""
         places = self.correctors.planes, self.correctors.indices
-        by_element = jnp.zeros((2, len(self.chain.exits) + 1)).at[places].set(kicks)
+        by_element = jnp.zeros((2, len(self.chain.exits) + 1)).at[places].add(kicks)
         return (by_element[:, self.owners, None] * self.pushes).sum(0)
 
     def by_corrector(self, values: Float[Array, "2 steps n"]) -> Float[Array, "correctors n"]:
@@ -106,7 +106,7 @@ def build_machine(
 ) -> Machine:
     def kicked(both: Float[Array, "2"]) -> tuple[Array, tuple[Chain, Array]]:
         lowered = lower(with_kicks(ring, correctors, both[correctors.planes]), scheme)
-        chain, status = build_chain(lowered, scheme, ring.layout.has_gap, jnp.asarray(synchronism.delta))
+        chain, status = build_chain(lowered, scheme, ring.layout.has_gap, synchronism.delta)
         # A corrector adds to the momenta whatever the orbit. The other maps need not be compiled for that.
         maps = tuple(entry if isinstance(entry[0], MultipoleKick) else (_idle, 0) for entry in chain.maps)
         images = dataclasses.replace(chain, maps=maps)(jnp.zeros((len(chain.order), 4)), jnp.zeros(()))

@@ -16,6 +16,7 @@ Table = Float[np.ndarray, "monitors correctors+1"]
 KICK_PER_DELTA = 0.05  # 50 µrad against 1e-3: how much better the same monitors measure a dispersion
 LEAST_LIKENESS = 0.5  # the cosine between measurement and model, below which they are different things
 LARGEST_FACTOR = 3.0
+LEAST_SQUARE = 6  # rows; a smaller matrix could look transposed by chance
 
 
 class Measurement(NamedTuple):
@@ -40,17 +41,19 @@ class Measurement(NamedTuple):
     def require_like(self, model: Table) -> None:
         """Refuse a table that no small errors of the model's ring could explain."""
         used = self.weights > 0
-        if self.table.shape[0] == self.table.shape[1] - 1:
-            straight, turned = (
-                np.linalg.norm(used[:, :-1] * (self.table[:, :-1] - matrix))
-                for matrix in (model[:, :-1], model[:, :-1].T)
-            )
-            if turned < straight / 2 and straight > 0.01 * np.linalg.norm(model[:, :-1]):
-                raise InputError("measured is transposed: it needs a row for each reading.")
         for plane, name in enumerate(PLANES):
             block = self.monitors.part(plane), self.correctors.part(plane)
             measured, expected = ((self.weights * table)[:, :-1][block] for table in (self.table, model))
-            _require_like(f"The {name}{name} block of measured", "m/rad", measured, expected)
+            if np.linalg.norm(model[:, :-1][block]) > 0.01 * np.linalg.norm(
+                model
+            ):  # else it is mostly errors
+                _require_like(f"The {name}{name} block of measured", "m/rad", measured, expected)
+        if self.table.shape[0] == self.table.shape[1] - 1 >= LEAST_SQUARE:
+            # Errors of the magnets change a response matrix symmetrically. The other part shows its side.
+            both = used[:, :-1] & used[:, :-1].T
+            measured, expected = (both * (table[:, :-1] - table[:, :-1].T) for table in (self.table, model))
+            if np.linalg.norm(measured + expected) < 0.7 * np.linalg.norm(expected) - 1e-6:
+                raise InputError("measured is transposed: it needs a row for each reading.")
         if np.abs(model[used[:, -1], -1]).max(initial=0) > 0.01:  # m; less is itself an error
             measured, expected = ((self.weights * table)[:, -1] for table in (self.table, model))
             _require_like("dispersion", "m for a unit of δ", measured, expected)

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ...core import SolverError, Status
-from ..models import Scheme
 from ..optics import Optics
 from ..ring import Ring
+from ..steps import Scheme
 from .calibration import Vector
 from .machine import synchronism
 from .measurement import Measurement, Table
@@ -110,8 +110,8 @@ class Predictor:
                     )
                 if "third x" not in self.labels:
                     self.offset = odd
-        for term, label in zip(self.terms, self.labels, strict=True):
-            term[:] = terms.get(label, 0.0)
+        for index, label in enumerate(self.labels):
+            self.terms[index] = terms.get(label, 0.0)
         return amplitudes
 
     def _nonlinear(self, linear: Linear, kicks: Vector) -> Table:

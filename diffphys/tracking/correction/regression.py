@@ -19,6 +19,7 @@ NOISE_FLOOR = 1e-6  # of the data; with less, the priors would vanish in the rou
 STALE = 3e-3  # the relative change of the linear response after which its derivatives are renewed
 SETTLED = 0.03  # standard deviations: the rms over the parameters of a step that ends the search
 HALVINGS = 20
+LEAST_GAIN = 3e-4  # rms; less is within what two codes differ by
 
 
 class Estimate(NamedTuple):
@@ -41,8 +42,15 @@ class Solution(NamedTuple):
     converged: bool
 
 
+def _inverse_root(precision: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
+    """F with F Fᵀ the inverse. Scaling keeps the rounding of well-measured parameters from the others."""
+    scale = np.diag(precision)[:, None] ** -0.5
+    values, vectors = np.linalg.eigh(scale * precision * scale.T)
+    return scale * vectors / np.sqrt(np.maximum(values, np.finfo(float).eps))
+
+
 class Regression:
-    """Minimises χ²/variance + Σ (value/width)². The variance follows the residuals, which damps early steps."""
+    """Minimises χ²/variance + Σ (value/width)². The variance follows the residuals and damps early steps."""
 
     def __init__(self, predictor: Predictor, calibration: Calibration, widths: Vector) -> None:
         self.predictor, self.calibration, self.measurement = predictor, calibration, predictor.measurement
@@ -83,8 +91,9 @@ class Regression:
             for index in range(len(changes)):
                 slope = self.predictor.slope(changes, at.linear, index)
                 dense[index] = (weights * self.calibration.apply(gains, slope)).ravel()
-        for index, term in enumerate(self.predictor.terms, len(changes)):
-            dense[index] = (weights * self.calibration.apply(gains, term)).ravel()
+        for index in range(len(amplitudes)):
+            term = self.predictor.terms[index]
+            dense[len(changes) + index] = (weights * self.calibration.apply(gains, term)).ravel()
         thin = self.calibration.jacobian(gains, self.predictor.total(at.linear, amplitudes), weights)
         mixed, residual = (
             np.array([thin @ row for row in dense]).reshape(len(dense), len(gains)),
@@ -103,6 +112,17 @@ class Regression:
         trials = (self.evaluate(at.values + step / 2**halvings) for halvings in range(HALVINGS))
         return next((trial for trial in trials if objective(trial) < objective(at) + 1), None)
 
+    def calls_for(self, calibration: Calibration, solution: Solution) -> bool:
+        """Whether the residuals follow the parameters of `calibration` by far more than noise would."""
+        weights, residual = self.measurement.weights, solution.estimate.residual
+        thin = calibration.jacobian(np.zeros(len(calibration)), self.measurement.table - residual, weights)
+        information, score = thin.multiply(thin).sum(axis=1), thin @ (weights * residual).ravel()
+        if not (count := np.count_nonzero(information)):
+            return False
+        explained = np.sum(score[information > 0] ** 2 / information[information > 0])
+        by_chance = solution.variance * (count + 5 * np.sqrt(2 * count))
+        return bool(explained > by_chance + LEAST_GAIN**2 * information.sum())
+
     def solve(self, max_steps: int) -> Solution:
         at = self._refreshed(np.zeros(len(self.widths)), nonlinear=False)
         history, dof, is_fresh = [at.chi2], float(self.count), False
@@ -110,19 +130,17 @@ class Regression:
         while True:
             variance = max(at.chi2 / max(dof, 1.0), floor)
             normal, gradient = self._normal_equations(at)
-            information, directions = np.linalg.eigh(normal / variance)
-            precision = 1 + np.maximum(information, 0)
-            dof = self.count - np.sum(1 - 1 / precision)
-            pull = directions.T @ (gradient / variance - at.values / self.widths)
-            step = self.widths * (directions @ (pull / precision))
-            distance = np.sqrt(np.mean(pull**2 / precision))
+            factor = _inverse_root(normal / variance + np.eye(len(normal)))
+            dof = self.count - len(factor) + np.sum(factor**2)
+            pull = factor.T @ (gradient / variance - at.values / self.widths)
+            step, distance = self.widths * (factor @ pull), np.sqrt(np.mean(pull**2))
             following = self._advance(at, step, variance)
             settled = distance < (SETTLED if following is not None else 1.0)
             at = at if following is None else following
             history.append(at.chi2)
             converged = bool(settled and is_fresh)
             if converged or len(history) > max_steps or (following is None and not settled):
-                factor = self.widths[:, None] * directions / np.sqrt(precision)
+                factor *= self.widths[:, None]
                 return Solution(at, factor @ factor.T, variance, dof, np.array(history), converged)
             if is_fresh := settled:
                 at = self._refreshed(at.values, nonlinear=True)

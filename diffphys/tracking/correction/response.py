@@ -11,9 +11,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ...core import AbstractResult, InputError, Status, is_traced, nan_where, require_choice, require_count
-from ..models import Scheme
 from ..optics import Optics
 from ..ring import Ring
+from ..steps import Scheme
 from ..tracker import Tracker, require_ring, tracker_or_default
 from .closure import Feedback, Point, free_orbit, settle, tangent_at
 from .devices import PLANES, Channels, select_correctors, select_monitors
@@ -160,8 +160,8 @@ def response_matrix(
     A monitor reads at its exit, relative to its own `dx`, `dy` and `dpsi`.
 
     Args:
-        monitors: What `ring.indices` takes, a list of such, or `{"x": ..., "y": ...}`. A list keeps its order.
-            The default is all monitors, in the order of the ring.
+        monitors: What `ring.indices` takes, a list of such, or `{"x": ..., "y": ...}`. A list keeps its
+            order. The default is all monitors, in the order of the ring.
         correctors: The same for kickers.
         kick: Zero gives the derivative. Otherwise the kick in rad, for all columns or for each, with which
             the matrix is measured on the nonlinear ring.
@@ -178,7 +178,21 @@ def response_matrix(
     monitors, correctors = select_monitors(ring, monitors), select_correctors(ring, correctors)
     kicks, sides = as_kicks(correctors, kick), require_count("sides", sides, 1, 2)
     linear = linear_response(ring, synchronism(ring, fixed, delta), tracker._scheme, monitors, correctors)
-    result = _as_result(linear, kicks, sides, fixed)
+    signed = [] if kicks is None else [kicks, -kicks][:sides]
+    one_sided = [one_sided_response(linear.machine, linear.point, each) for each in signed]
+    (matrix, dispersion, orbit, delta), status = _observed(linear, one_sided)
+    result = ResponseMatrix(
+        matrix=matrix,
+        dispersion=dispersion,
+        orbit=orbit,
+        delta=delta,
+        kick=kicks,
+        status=status,
+        sides=sides,
+        fixed=fixed,
+        _monitors=monitors,
+        _correctors=correctors,
+    )
     return result.check() if tracker.throw else result
 
 
@@ -232,12 +246,13 @@ def one_sided_response(
     return changes.T / kicks, jnp.where(jnp.all(kicks != 0), statuses.max(), Status.INVALID_INPUT.value)
 
 
-@functools.partial(jax.jit, static_argnames=("sides", "fixed"))
-def _as_result(linear: Linear, kicks: Array | None, sides: int, fixed: str) -> ResponseMatrix:
+@jax.jit
+def _observed(
+    linear: Linear, sides: list[tuple[Array, Array]]
+) -> tuple[tuple[Array, Array, Array, Array], Int[Array, ""]]:
+    """The matrix, which is the mean of any one-sided ones, the dispersion, the orbit and δ; and a status."""
     machine, point, matrix, dispersion, status = linear
-    if kicks is not None:
-        signs = jnp.array([1.0, -1.0][:sides])
-        matrices, statuses = lax.map(lambda sign: one_sided_response(machine, point, sign * kicks), signs)
+    if sides:
+        matrices, statuses = map(jnp.stack, zip(*sides, strict=True))
         matrix, status = matrices.mean(0), jnp.where(status != 0, status, statuses.max())
-    values = nan_where(status != 0, (matrix, dispersion, machine.read(point.orbit), point.delta))
-    return ResponseMatrix(*values, kicks, status, sides, fixed, machine.monitors, machine.correctors)
+    return nan_where(status != 0, (matrix, dispersion, machine.read(point.orbit), point.delta)), status

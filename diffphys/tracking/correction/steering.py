@@ -11,10 +11,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...core import InputError, Status, is_traced, nan_where
-from ..models import Scheme
 from ..optics import Optics
 from ..optics.modes import normal_modes
 from ..ring import Ring
+from ..steps import Scheme
 from ..tracker import Tracker, require_ring, tracker_or_default
 from .closure import Feedback, on_axis, settle, tangent_at
 from .devices import Channels, select_correctors, select_monitors, with_kicks
@@ -56,12 +56,12 @@ class OrbitCorrection(AbstractSteeringResult):
     advice: ClassVar = {
         **Optics.advice,
         Status.INVALID_INPUT: (
-            f"{Optics.advice[Status.INVALID_INPUT]} Or a setting is negative, or no reading that has a weight "
-            "answers to the correctors."
+            f"{Optics.advice[Status.INVALID_INPUT]} Or a setting is negative, or no reading that has a "
+            "weight answers to the correctors."
         ),
         Status.NOT_CONVERGED: (
-            "No corrected orbit was found. Use fewer singular values or more regularisation, bring the target "
-            "nearer to the axis, or move the tunes away from an integer."
+            "No corrected orbit was found. Use fewer singular values or more regularisation, bring the "
+            "target nearer to the axis, or move the tunes away from an integer."
         ),
     }
 
@@ -205,7 +205,16 @@ def _correct(
     kicks, before, after, delta, values = nan_where(
         status != 0, (kicks[1], before, after, delta[1], inverse.singular_values)
     )
-    corrected = with_kicks(ring, correctors, kicks)
     return OrbitCorrection(
-        corrected, kicks, before, after, target, delta, values, inverse.kept, status, monitors, correctors
+        ring=with_kicks(ring, correctors, kicks),
+        kicks=kicks,
+        before=before,
+        after=after,
+        target=target,
+        delta=delta,
+        singular_values=values,
+        kept=inverse.kept,
+        status=status,
+        _monitors=monitors,
+        _correctors=correctors,
     )
