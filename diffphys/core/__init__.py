@@ -5,6 +5,7 @@ import jax
 from .arguments import (
     as_constant,
     as_float,
+    bounded,
     is_traced,
     require_between,
     require_choice,
@@ -12,6 +13,7 @@ from .arguments import (
     require_dtype,
     require_single,
 )
+from .batches import any_member, batch_size
 from .errors import InputError, SolverError
 from .loops import checkpointed_scan
 from .named import NamedParameters
@@ -27,8 +29,11 @@ __all__ = [
     "NamedParameters",
     "SolverError",
     "Status",
+    "any_member",
     "as_constant",
     "as_float",
+    "batch_size",
+    "bounded",
     "bracketed_root",
     "checkpointed_scan",
     "euler_step",

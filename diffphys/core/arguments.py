@@ -75,3 +75,19 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
 def require_dtype(dtype: Any) -> None:
     """Refuse a precision other than float64 and float32, given by name or as a type."""
     require_choice("dtype", getattr(dtype, "__name__", str(dtype)), ("float64", "float32", "float"))
+
+
+def bounded(
+    name: str, value: Any, above: float = 0.0, up_to: float = np.inf, *, or_equal: bool = False
+) -> Float[Array, "..."]:
+    """A finite parameter as an array leaf, checked if its value is known. Solvers flag the traced ones."""
+    array = as_float(name, value)
+    if is_traced(array):
+        return array
+    values = np.asarray(array)
+    good = np.isfinite(values) & (values >= above if or_equal else values > above) & (values <= up_to)
+    if not good.all():
+        limits = f"{'at least' if or_equal else 'above'} {above:g}"
+        limits += f" and at most {up_to:g}" if up_to < np.inf else " and finite"
+        raise InputError(f"{name} must be {limits}, not {values[~good][0]:g}.")
+    return array

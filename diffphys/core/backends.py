@@ -22,8 +22,10 @@ class Backend(NamedTuple):
 
 def device_of(array: Array) -> Any:
     """Where an array lies or, for a traced one, the default device."""
-    if not is_traced(array):
-        return next(iter(array.devices()))
+    return default_device() if is_traced(array) else next(iter(array.devices()))
+
+
+def default_device() -> Any:
     default = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
     return jax.devices(default)[0] if default is None or isinstance(default, str) else default
 

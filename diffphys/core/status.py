@@ -25,6 +25,7 @@ class Status(enum.IntEnum):
     NOT_CONVERGED = 2
     UNSTABLE = 3
     UNRESOLVED = 4
+    NOT_FINITE = 5
 
 
 class AbstractResult(eqx.Module):

@@ -16,6 +16,7 @@ from ..core import (
     InputError,
     SolverError,
     Status,
+    bounded,
     first_failure,
     is_traced,
     nan_where,
@@ -29,7 +30,6 @@ from .cfc_equations import Solved, Sources, solve_metric
 from .cfc_scalar import Settings
 from .matter import FEWEST_POINTS, NEGATIVE, Matter
 from .metric import Metric
-from .parameters import bounded
 
 ON_FACES = 1e-4  # of its peak: a density above this on a face goes on beyond the box
 COARSEST = 0.08  # the largest estimated error, as a part of φ − 1. Matter within one cell gives 0.2.

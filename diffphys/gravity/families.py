@@ -16,10 +16,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from ..core import InputError, SolverError, Status, is_traced, require_count
+from ..core import InputError, SolverError, Status, bounded, is_traced, require_count
 from . import structure
 from .eos import AbstractEOS, require_eos
-from .parameters import bounded
 from .star import Star
 from .tov import TOV, solve
 

@@ -10,12 +10,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from ..core import InputError, Status, is_traced, nan_where, require_between, require_count, require_single
+from ..core import (
+    InputError,
+    Status,
+    bounded,
+    is_traced,
+    nan_where,
+    require_between,
+    require_count,
+    require_single,
+)
 from . import sampling, units
 from .eos import AbstractEOS, require_eos
 from .equilibrium import Fields, Model, find_scales, inner_fluid, orbital_rate, totals
 from .meridian import meridian
-from .parameters import bounded
 from .rotating_star import RotatingStar, Spacetime
 from .spin_up import Goal, Outcome, spin_up, with_derivatives
 
