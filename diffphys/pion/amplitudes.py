@@ -1,0 +1,54 @@
+"""Pion-pion scattering by a quark box and the exchange of a sigma, with local vertices.
+
+A squared amplitude is a function (mean_field, s, t, u) -> W, summed over the isospin of all pions but one.
+"""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Complex, Float
+
+from ..quadrature import root
+
+if TYPE_CHECKING:
+    from .mean_field import MeanField
+
+
+def exchange(field: "MeanField", x: ArrayLike) -> Float[Array, "..."]:
+    """a(x) = 4g²(x − M²)/(Mσ² − x): the box and a sigma of no width, as in the t and u channels."""
+    return _vertex(field, x) / (field.sigma_mass**2 - x)
+
+
+def s_channel(field: "MeanField", s: ArrayLike) -> Complex[Array, "..."]:
+    """The same with the sigma's decay into two pions, whose rate varies with s."""
+    vertex = _vertex(field, s)
+    speed = root(1 - 4 * field.pion_mass**2 / s)
+    return vertex / (field.sigma_mass**2 - s - 3j / (32 * np.pi) * speed * vertex)
+
+
+def _vertex(field: "MeanField", x: ArrayLike) -> Array:
+    return 4 * field.pion_coupling**2 * (x - field.pion_mass**2)
+
+
+def isospin_amplitudes(field: "MeanField", s: ArrayLike, t: ArrayLike, u: ArrayLike) -> tuple[Array, ...]:
+    """T⁰, T¹ and T²."""
+    a_t, a_u = exchange(field, t), exchange(field, u)
+    return 3 * s_channel(field, s) + a_t + a_u, a_t - a_u, a_t + a_u
+
+
+def njl_amplitude(field: "MeanField", s: ArrayLike, t: ArrayLike, u: ArrayLike) -> Float[Array, "..."]:
+    """W = (|T⁰|² + 3|T¹|² + 5|T²|²)/3, on and off the mass shell."""
+    a_s = s_channel(field, s)
+    return _isospin_sum(a_s.real, a_s.imag, exchange(field, t), exchange(field, u))
+
+
+def weinberg_amplitude(field: "MeanField", s: ArrayLike, t: ArrayLike, u: ArrayLike) -> Float[Array, "..."]:
+    """W for a(x) = (x − M²)/F², the limit of a heavy sigma (Weinberg 1966)."""
+    a_s, a_t, a_u = (jnp.subtract(x, field.pion_mass**2) / field.decay_constant**2 for x in (s, t, u))
+    return _isospin_sum(a_s, jnp.zeros_like(a_s), a_t, a_u)
+
+
+def _isospin_sum(real: Array, imaginary: Array, a_t: Array, a_u: Array) -> Array:
+    crossed = a_t + a_u
+    return 3 * (real**2 + imaginary**2) + crossed * (2 * real + 3 * crossed) - 4 * a_t * a_u

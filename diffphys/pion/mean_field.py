@@ -1,0 +1,67 @@
+"""Quarks and mesons at one temperature."""
+
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..core import AbstractResult, Status
+from ..quadrature import root
+from .amplitudes import exchange
+from .text import summary
+
+
+class ScatteringLengths(NamedTuple):
+    """For isospin 0 and 2, times the pion's mass."""
+
+    a0: Float[Array, "..."]
+    a2: Float[Array, "..."]
+
+
+class MeanField(AbstractResult):
+    """The NJL mean field, in MeV.
+
+    Attributes:
+        quark_mass: The constituent mass m.
+        pion_coupling: g, of a pion to two quarks.
+        condensate: ⟨ūu⟩, in MeV³.
+    """
+
+    temperature: Float[Array, ""]
+    quark_mass: Float[Array, ""]
+    pion_mass: Float[Array, ""]
+    sigma_mass: Float[Array, ""]
+    pion_coupling: Float[Array, ""]
+    decay_constant: Float[Array, ""]
+    condensate: Float[Array, ""]
+    status: Int[Array, ""]
+
+    advice: ClassVar = {
+        Status.INVALID_INPUT: (
+            "There is no bound pion: the model's parameters must be positive, and the temperature from zero "
+            "up to model.mott_temperature()."
+        )
+    }
+
+    @property
+    def sigma_width(self) -> Float[Array, ""]:
+        """Of the decay into two pions, which closes at the dissociation temperature."""
+        speed = root(1 - (2 * self.pion_mass / self.sigma_mass) ** 2)
+        return 3 * (self.quark_mass * self.pion_coupling) ** 2 * speed / (2 * np.pi * self.sigma_mass)
+
+    @property
+    def scattering_lengths(self) -> ScatteringLengths:
+        """a₀ has a pole at the dissociation temperature."""
+        threshold, forward = exchange(self, 4 * self.pion_mass**2), exchange(self, 0.0)
+        return ScatteringLengths((3 * threshold + 2 * forward) / (32 * np.pi), forward / (16 * np.pi))
+
+    def __repr__(self) -> str:
+        a0, a2 = self.scattering_lengths
+        return summary(
+            self,
+            "temperature {} MeV\nmasses: quark {}, pion {}, sigma {} MeV\n"
+            "pion coupling {}, decay constant {} MeV, condensate ({} MeV)³\nscattering lengths {} and {}",
+            *(self.temperature, self.quark_mass, self.pion_mass, self.sigma_mass),
+            *(self.pion_coupling, self.decay_constant, jnp.cbrt(self.condensate), a0, a2),
+        )

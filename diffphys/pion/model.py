@@ -1,0 +1,145 @@
+"""The two-flavour Nambu-Jona-Lasinio model."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ..core import (
+    InputError,
+    SolverError,
+    Status,
+    as_constant,
+    as_float,
+    bounded,
+    first_failure,
+    is_traced,
+    nan_where,
+    require_single,
+)
+from . import gap
+from .mean_field import MeanField
+
+_CRITICAL = np.pi**2 / 6  # the least GΛ² that breaks chiral symmetry
+_DISSOCIATION, _MOTT = 4 / 3, 4.0  # M²/m²
+
+
+class NJL(eqx.Module):
+    """Two flavours and three colours of quark, with the interaction G[(q̄q)² + (q̄iγ₅τq)²].
+
+    Attributes:
+        cutoff: Λ, on three-momenta, in MeV.
+        coupling: G, in MeV⁻².
+        quark_mass: The current mass m₀, in MeV.
+    """
+
+    cutoff: Float[Array, ""]
+    coupling: Float[Array, ""]
+    quark_mass: Float[Array, ""]
+
+    def __init__(
+        self, cutoff: ArrayLike = 631.0, coupling: ArrayLike = 5.5e-6, quark_mass: ArrayLike = 5.5
+    ) -> None:
+        if not is_traced(quark_mass) and np.any(np.asarray(as_constant("quark_mass", quark_mass)) == 0):
+            raise InputError(
+                "quark_mass must be above 0: in the chiral limit the pion is massless and has no rest frame."
+            )
+        self.cutoff, self.coupling = bounded("cutoff", cutoff), bounded("coupling", coupling)
+        self.quark_mass = bounded("quark_mass", quark_mass)
+
+    def mean_field(self, temperature: ArrayLike = 0.0, *, throw: bool = True) -> MeanField:
+        """At a temperature from zero to the Mott temperature, or at an array of them."""
+        require_single("Each parameter of the model", self)
+        temperature = as_float("temperature", temperature)
+        field = _mean_fields(self, temperature)
+        if throw and not is_traced(field) and not np.all(field.ok):
+            raise RangeError(
+                f"temperature is {temperature[~field.ok][0]:g} MeV, but this model has a bound pion only for "
+                f"0 ≤ T < {self.mott_temperature():.6g} MeV, its Mott temperature."
+            )
+        return field
+
+    def dissociation_temperature(self) -> Float[Array, ""]:
+        """Where Mσ = 2M. The width is defined below it."""
+        return self._transition(_DISSOCIATION)
+
+    def mott_temperature(self) -> Float[Array, ""]:
+        """Where M = 2m, and the pion comes unbound."""
+        return self._transition(_MOTT)
+
+    def _transition(self, ratio: float) -> Array:
+        require_single("Each parameter of the model", self)
+        temperature = _temperature_where(self, ratio)
+        if not is_traced(temperature) and np.isnan(temperature):
+            raise self._no_range()
+        return temperature
+
+    def _no_range(self) -> SolverError:
+        strength = float(self.coupling * self.cutoff**2)
+        cause = "a parameter is not positive and finite"
+        if _physical(self):
+            cause = (
+                f"coupling·cutoff² is {strength:.4g}, and chiral symmetry breaks only above {_CRITICAL:.4g}"
+                if strength < _CRITICAL
+                else "the quark mass is too large for so weak a breaking of chiral symmetry"
+            )
+        return RangeError(f"{self!r} has no light pion at any temperature: {cause}. Units are MeV.")
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "NJL(traced)"
+        fields = ("cutoff", "coupling", "quark_mass")
+        style: Any = {"all": lambda number: f"{number:.7g}"}
+        shown = (
+            f"{name}={np.array2string(np.asarray(getattr(self, name)), formatter=style)}" for name in fields
+        )
+        return f"NJL({', '.join(shown)})"
+
+
+class RangeError(InputError, SolverError):
+    """The model does not reach this temperature. That is bad input, but only a solve can tell."""
+
+
+def over_arrays(one: Callable[..., Any], *arrays: Array) -> Any:
+    """`one` for each entry of arrays that broadcast."""
+    arrays = tuple(jnp.broadcast_arrays(*arrays))
+    for _ in arrays[0].shape:
+        one = jax.vmap(one)
+    return one(*arrays)
+
+
+def _physical(model: NJL) -> Bool[Array, ""]:
+    parameters = jnp.stack(jax.tree.leaves(model))
+    return jnp.all((parameters > 0) & (parameters < np.inf))
+
+
+@jax.jit
+def _temperature_where(model: NJL, ratio: ArrayLike) -> Array:
+    return nan_where(~_physical(model), gap.temperature_where(model, ratio))
+
+
+@jax.jit
+def _mean_fields(model: NJL, temperatures: Array) -> MeanField:
+    return over_arrays(functools.partial(_mean_field, model), temperatures)
+
+
+def _mean_field(model: NJL, temperature: Array) -> MeanField:
+    mass = gap.constituent_mass(model, temperature)
+    pion_sq = gap.pion_mass_sq(model, temperature, mass)
+    coupling = 1 / jnp.sqrt(12 * gap.loop(model, temperature, mass, pion_sq))
+    numbers = {
+        "quark_mass": mass,
+        "pion_mass": jnp.sqrt(pion_sq),
+        "sigma_mass": jnp.sqrt(pion_sq + 4 * mass**2),
+        "pion_coupling": coupling,
+        "decay_constant": mass / coupling,
+        "condensate": (model.quark_mass - mass) / (4 * model.coupling),
+    }
+    good = _physical(model) & (temperature >= 0) & jnp.isfinite(coupling)
+    status = first_failure({Status.INVALID_INPUT: ~good})
+    return MeanField(temperature=temperature, **nan_where(~good, numbers), status=status)

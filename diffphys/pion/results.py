@@ -1,0 +1,110 @@
+"""The width of a pion, and the rates and cross-sections behind it."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ..core import AbstractResult, Status, as_float, nan_where
+from .collisions import spectral_weight
+from .mean_field import MeanField
+from .text import summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ADVICE = {
+    Status.INVALID_INPUT: (
+        "The input is outside the model's range: its parameters and any width, momentum or squared mass "
+        "must be positive, and the temperature between zero and model.dissociation_temperature()."
+    ),
+    Status.NOT_FINITE: "The amplitude is NaN or infinite somewhere. It is needed off shell, from s = M² up.",
+    Status.NOT_CONVERGED: "The width did not converge. The squared amplitude must be positive.",
+    Status.UNRESOLVED: "The estimated error of the integral is above max_error: raise points.",
+}
+
+
+class Damping(AbstractResult):
+    """The width of a pion at rest in a pion gas, in MeV.
+
+    Attributes:
+        width: Γ, the rate at which its occupation number relaxes. It solves Γ = R(Γ).
+        narrow_width: R(0), the same rate among pions of no width.
+        error: An estimate of the relative error of `width` from the quadrature.
+        residual: |R(Γ)/Γ − 1|, after so many `iterations`.
+    """
+
+    width: Float[Array, ""]
+    narrow_width: Float[Array, ""]
+    mean_field: MeanField
+    error: Float[Array, ""]
+    residual: Float[Array, ""]
+    iterations: Int[Array, ""]
+    status: Int[Array, ""]
+
+    advice: ClassVar = _ADVICE
+
+    @property
+    def temperature(self) -> Float[Array, ""]:
+        return self.mean_field.temperature
+
+    def spectral_function(self, mass_sq: ArrayLike) -> Float[Array, "..."]:
+        """A(s) in MeV⁻²: a Breit-Wigner curve of unit area from 0 to 4m². A batch's axes come first."""
+        s = as_float("mass_sq", mass_sq)
+        field, width = jax.tree.map(
+            lambda x: x.reshape(x.shape + (1,) * s.ndim), (self.mean_field, self.width)
+        )
+        inside = (s >= 0) & (s <= 4 * field.quark_mass**2)
+        return nan_where(jnp.isnan(s), inside * spectral_weight(field, width, s - field.pion_mass**2))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The spectral function, or for a batch the width against the temperature."""
+        from .plots import plot_spectral_function, plot_widths
+
+        return plot_widths(self, ax) if self.status.ndim else plot_spectral_function(self, ax)
+
+    def __repr__(self) -> str:
+        return summary(
+            self,
+            "temperature {} MeV, pion mass {} MeV\nwidth {} MeV, and {} MeV among narrow pions\nerror {:.0e}",
+            *(self.temperature, self.mean_field.pion_mass, self.width, self.narrow_width, self.error),
+        )
+
+
+class _Collisions(AbstractResult):
+    direct: Float[Array, ""]
+    inverse: Float[Array, ""]
+    error: Float[Array, ""]
+    status: Int[Array, ""]
+
+    advice: ClassVar = _ADVICE
+
+
+class Rates(_Collisions):
+    """The rates of 1 + 2 → 3 + 4 and back, in MeV, and an estimate of their relative `error`.
+
+    Attributes:
+        net: R, their difference, which by detailed balance is (1 − exp(−M/T)) times the direct rate.
+    """
+
+    net: Float[Array, ""]
+
+    def __repr__(self) -> str:
+        return summary(
+            self,
+            "direct {}, inverse {}, net {} MeV\nerror {:.0e}",
+            self.direct,
+            self.inverse,
+            self.net,
+            self.error,
+        )
+
+
+class CrossSections(_Collisions):
+    """In MeV⁻², with (1 + n₃)(1 + n₄) in `direct` and n₃n₄ in `inverse`, and their relative `error`."""
+
+    def __repr__(self) -> str:
+        return summary(
+            self, "direct {}, inverse {} MeV⁻²\nerror {:.0e}", self.direct, self.inverse, self.error
+        )

@@ -1,0 +1,285 @@
+"""The solver for the pion's width."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Bool
+
+from ..core import (
+    AbstractResult,
+    InputError,
+    Status,
+    as_float,
+    bounded,
+    first_failure,
+    is_traced,
+    nan_where,
+    require_between,
+    require_single,
+)
+from ..quadrature import Integral, Nested
+from ..quadrature.nested import memory_share
+from . import collisions
+from .amplitudes import njl_amplitude
+from .custom import CustomAmplitude
+from .mean_field import MeanField
+from .model import NJL, RangeError, over_arrays
+from .results import CrossSections, Damping, Rates
+
+Result = TypeVar("Result", bound=AbstractResult)
+Amplitude = Callable[[MeanField, Array, Array, Array], ArrayLike]
+
+_NARROW = 1e-6  # Γ/M below which the width is that among narrow pions, to about this relative error
+_MOST_ITERATIONS = 30
+
+
+class Width(eqx.Module):
+    """The width Γ = R(Γ) of a pion at rest, where R is the five-fold collision integral.
+
+    The equation is that of Blaschke, Volkov and Yudichev (2003). The amplitude is this library's own.
+
+    Attributes:
+        points: In each panel, for s, the three masses and the angle: one number, or five.
+        max_error: A result whose estimated relative error is larger fails as unresolved. With None the
+            estimate is not made under `jit` unless it is read.
+        memory: As for `quadrature.Nested`, and shared by an array of temperatures.
+    """
+
+    points: tuple[int, ...] = eqx.field(static=True)
+    max_error: float | None = eqx.field(static=True)
+    memory: int | None = eqx.field(static=True)
+    dtype: np.dtype = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        points: int | Sequence[int] = (20, 12, 12, 12, 8),
+        *,
+        max_error: float | None = 0.05,
+        memory: int | None = None,
+        dtype: DTypeLike = "float64",
+        throw: bool = True,
+    ) -> None:
+        rule = Nested(points, memory=memory, dtype=dtype)
+        self.points = (rule.points,) * 5 if isinstance(rule.points, int) else rule.points
+        if len(self.points) != 5:
+            raise InputError(f"points must be one number or five, not {points!r}.")
+        self.max_error = None if max_error is None else require_between("max_error", max_error, 0, np.inf)
+        self.memory, self.dtype, self.throw = rule.memory, rule.dtype, bool(throw)
+
+    def __call__(
+        self, model: NJL | MeanField, temperature: ArrayLike, amplitude: Amplitude | None = None
+    ) -> Damping:
+        """The width at a temperature in MeV, or at an array of them.
+
+        Args:
+            model: The NJL model, or a mean field whose masses and couplings are to hold at every temperature.
+            amplitude: W(mean_field, s, t, u), in place of `njl_amplitude`.
+        """
+        return self._solve(_damping, model, temperature, amplitude)
+
+    def rates(
+        self,
+        model: NJL | MeanField,
+        temperature: ArrayLike,
+        width: ArrayLike,
+        amplitude: Amplitude | None = None,
+    ) -> Rates:
+        """The collision rates among pions of a given width. Arrays broadcast."""
+        return self._solve(_rates, model, temperature, amplitude, bounded("width", width))
+
+    def cross_sections(
+        self,
+        model: NJL | MeanField,
+        temperature: ArrayLike,
+        width: ArrayLike,
+        momentum: ArrayLike,
+        mass_sq: ArrayLike | None = None,
+        amplitude: Amplitude | None = None,
+    ) -> CrossSections:
+        """For a pion of this momentum, on shell unless `mass_sq` is given, on one at rest."""
+        numbers = [bounded("width", width), bounded("momentum", momentum)]
+        numbers += [] if mass_sq is None else [bounded("mass_sq", mass_sq)]
+        return self._solve(_cross_sections, model, temperature, amplitude, *numbers)
+
+    def _solve(
+        self, one: Callable[..., Result], model: Any, temperature: ArrayLike, amplitude: Any, *numbers: Array
+    ) -> Result:
+        if not isinstance(model, NJL | MeanField):
+            raise InputError(f"model must be a pion.NJL or a pion.MeanField, not {model!r}.")
+        require_single("Each parameter of the model", model)
+        temperature = as_float("temperature", temperature)
+        try:
+            shape = np.broadcast_shapes(temperature.shape, *(x.shape for x in numbers))
+        except ValueError as error:
+            raise InputError(f"The temperature and the other arrays must broadcast: {error}") from None
+        if isinstance(model, NJL):
+            field = model.mean_field(temperature, throw=False)
+        else:
+            field = eqx.tree_at(lambda field: field.temperature, model, temperature)
+        if self.throw and not is_traced(field):
+            _require_range(model, field)
+        custom = (
+            None
+            if amplitude is None or amplitude is njl_amplitude
+            else CustomAmplitude(amplitude, self.dtype)
+        )
+        memory = memory_share(self.memory, field, custom, numbers) // max(1, math.prod(shape))
+        numerics = _Numerics(self.points, self.max_error, max(1, memory), self.dtype)
+        result = _for_each(one, numerics, custom, field, numbers)
+        return result.check() if self.throw else result
+
+
+def _in_range(field: MeanField) -> Bool[Array, "..."]:
+    """Above the dissociation temperature the sigma's pole lies on the path of integration."""
+    warm = (field.temperature > 0) & (field.temperature < np.inf)
+    return warm & (field.pion_mass > 0) & (field.sigma_mass > 2 * field.pion_mass)
+
+
+def _require_range(model: NJL | MeanField, field: MeanField) -> None:
+    good = np.asarray(_in_range(field))
+    if good.all():
+        return
+    refused = np.broadcast_to(field.temperature, good.shape)[~good][0]
+    if isinstance(model, MeanField):
+        raise RangeError(f"The width needs T > 0, where T is {refused:g}, and Mσ > 2M > 0 in {model!r}")
+    raise RangeError(
+        f"temperature is {refused:g} MeV, but in this model the width is defined only for "
+        f"0 < T < {model.dissociation_temperature():.6g} MeV, where the sigma can decay into two pions."
+    )
+
+
+class _Numerics(NamedTuple):
+    points: tuple[int, ...]
+    max_error: float | None
+    memory: int
+    dtype: np.dtype
+
+    def solver(self, points: Sequence[int]) -> Nested:
+        return Nested(points, memory=self.memory, finite=True, dtype=self.dtype, throw=False)
+
+    def status(self, good: Array, finite: Array, error: Array, converged: ArrayLike = True) -> Array:
+        failures = {
+            Status.INVALID_INPUT: ~good,
+            Status.NOT_FINITE: ~finite,
+            Status.NOT_CONVERGED: ~jnp.asarray(converged),
+        }
+        if self.max_error:
+            failures[Status.UNRESOLVED] = ~(error <= self.max_error)
+        return first_failure(failures)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _for_each(
+    one: Callable[..., Result], numerics: _Numerics, custom: Any, field: MeanField, numbers: tuple[Array, ...]
+) -> Result:
+    leaves, structure = jax.tree.flatten((field, numbers))
+
+    def member(*leaves: Array) -> Result:
+        field, numbers = jax.tree.unflatten(structure, leaves)
+        good = _in_range(field) & jnp.all(jnp.array([(x > 0) & (x < np.inf) for x in numbers]))
+        field, numbers = jax.tree.map(
+            lambda x: x.astype(numerics.dtype) if eqx.is_inexact_array(x) else x, (field, numbers)
+        )
+        gas = collisions.Gas(field, field.temperature, functools.partial(custom or njl_amplitude, field))
+        return one(numerics, gas, good, *numbers)
+
+    return over_arrays(member, *leaves)
+
+
+def _relative_error(integral: Integral) -> Array:
+    size = jnp.abs(integral.sums[0])
+    return jnp.where(integral.error == 0, 0, integral.error / size)
+
+
+def _balance(gas: collisions.Gas) -> Array:
+    """The net rate over the direct one."""
+    return -jnp.expm1(-gas.field.pion_mass / gas.temperature)
+
+
+def _both_ways(
+    numerics: _Numerics, gas: collisions.Gas, good: Array, integrate: Callable[..., Integral]
+) -> dict:
+    direct, inverse = integrate(gas), integrate(gas._replace(inverse=True))
+    error = _relative_error(direct)
+    status = numerics.status(good, direct.ok, error)
+    return nan_where(status != 0, {"direct": direct.value, "inverse": inverse.value}) | {
+        "error": error,
+        "status": status,
+    }
+
+
+def _rates(numerics: _Numerics, gas: collisions.Gas, good: Array, width: Array) -> Rates:
+    solver = numerics.solver(numerics.points)
+    found = _both_ways(numerics, gas, good, lambda gas: collisions.off_shell(solver, gas, width))
+    return Rates(**found, net=_balance(gas) * found["direct"])
+
+
+def _cross_sections(
+    numerics: _Numerics,
+    gas: collisions.Gas,
+    good: Array,
+    width: Array,
+    p: Array,
+    mass_sq: Array | None = None,
+) -> CrossSections:
+    solver = numerics.solver([2 * n for n in numerics.points[2:]])
+    s1 = gas.field.pion_mass**2 if mass_sq is None else mass_sq
+    return CrossSections(
+        **_both_ways(numerics, gas, good, lambda gas: collisions.cross_section(solver, gas, width, p, s1))
+    )
+
+
+def _damping(numerics: _Numerics, gas: collisions.Gas, good: Array) -> Damping:
+    """Solves for y = ln(Γ/Γ₀), where Γ₀ is the width among narrow pions."""
+    solver, mass = numerics.solver(numerics.points), gas.field.pion_mass
+    on_shell = collisions.on_shell(numerics.solver((4 * numerics.points[0], 3 * numerics.points[4])), gas)
+    narrow = _balance(gas) * on_shell.value
+    cold = (narrow >= 0) & (narrow < _NARROW * mass)
+    start = jnp.where(cold, mass, narrow)
+
+    def mismatch(y: Array) -> tuple[Array, Integral]:
+        integral = collisions.off_shell(solver, gas, start * jnp.exp(y))
+        return jnp.log(jnp.where(cold, 1, _balance(gas) * integral.value / start)) - y, integral
+
+    tolerance = float(np.finfo(numerics.dtype).eps) ** 0.5
+    y, iterations = lax.custom_root(
+        lambda y: mismatch(y)[0],
+        jnp.zeros_like(narrow),
+        functools.partial(_secant, tolerance=tolerance, wanted=lax.stop_gradient(good)),
+        lambda linear, value: value / linear(jnp.ones_like(value)),
+        has_aux=True,
+    )
+    residual, integral = lax.stop_gradient(mismatch(lax.stop_gradient(y)))
+    error = jnp.where(cold, _relative_error(on_shell) + _NARROW, _relative_error(integral))
+    finite = on_shell.ok & (integral.ok | (narrow < 0))
+    status = numerics.status(good, finite, error, converged=jnp.abs(residual) <= tolerance)
+    width, narrow = nan_where(status != 0, (narrow * jnp.exp(y), narrow))
+    return Damping(width, narrow, gas.field, error, jnp.abs(residual), iterations.astype(jnp.int32), status)
+
+
+def _secant(
+    f: Callable[[Array], Array], start: Array, tolerance: float, wanted: Array
+) -> tuple[Array, Array]:
+    """A root of a function whose slope is near −1, and the number of its evaluations."""
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        y, move, before, count = state
+        value = f(y)
+        slope = jnp.where(count == 0, -1, jnp.clip((value - before) / move, -10, -0.05))
+        move = jnp.clip(-value / slope, -3, 3)
+        return y + move, move, value, count + 1
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        return wanted & (jnp.abs(state[1]) > 10 * tolerance) & (state[3] < _MOST_ITERATIONS)
+
+    y, _, _, count = lax.while_loop(unfinished, step, (start, start + 1, start, start))
+    return y, count

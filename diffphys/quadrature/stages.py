@@ -1,0 +1,237 @@
+"""A traced function, cut into stages by the innermost variable on which each operation depends.
+
+Each stage then runs once at its own level of the nest. Numbers that the function closes over, Python floats
+too, become arguments, so new values are always seen and need no compilation.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..core import is_traced
+
+Values = dict[int, Any]
+"""What has been computed so far, by slot."""
+
+# A traced number that passes through one of these, or is combined with a variable, is taken to be finite,
+# since compiling for the other case takes long. If it is not, the integral is NaN.
+_CURVES = frozenset({"sqrt", "rsqrt", "integer_pow", "square", "pow", "exp", "sin", "cos", "tanh", "atan"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
+
+
+class _Step(NamedTuple):
+    equation: Any
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stages:
+    """Stage 0 needs no variable, and stage k + 1 needs the variables up to k, which has slot k.
+
+    Attributes:
+        outputs: The function's result, with a slot for each array.
+        sizes: The bytes that each stage makes, for one point.
+        varying: The slots that could carry a derivative.
+        unbounded: The slots that could carry an infinity that was given as such.
+    """
+
+    key: Hashable
+    steps: tuple[tuple[_Step, ...], ...]
+    constants: tuple[int, ...]
+    literals: Values
+    kept: tuple[frozenset[int], ...]
+    outputs: Any
+    sizes: tuple[int, ...]
+    varying: frozenset[int]
+    unbounded: frozenset[int]
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stages) and self.key == other.key
+
+    def start(self, constants: Sequence[Any]) -> Values:
+        return self._run(0, self.literals | dict(zip(self.constants, constants, strict=True)))
+
+    def enter(self, level: int, values: Values, x: Array) -> Values:
+        return self._run(level + 1, values | {level: x})
+
+    def _run(self, stage: int, values: Values) -> Values:
+        for equation, inputs, outputs in self.steps[stage]:
+            primitive = equation.primitive
+            with equation.ctx.manager:
+                made = primitive.bind(
+                    *(values[i] for i in inputs), **primitive.get_bind_params(equation.params)
+                )
+            values.update(zip(outputs, made if primitive.multiple_results else [made], strict=True))
+        return {slot: value for slot, value in values.items() if slot in self.kept[stage]}
+
+
+def read(slots: Any, values: Values) -> Any:
+    return jax.tree.map(values.__getitem__, slots)
+
+
+def staged(
+    function: Callable[..., Sequence[Any]], depth: int, dtype: np.dtype, differentiable: bool = False
+) -> tuple[Stages, list[Any]]:
+    """Trace a function of `depth` numbers whose k-th result depends only on the first k, and its constants.
+
+    `differentiable` says that its arguments may be differentiated even if no constant is.
+    """
+    trace, shapes = jax.make_jaxpr(function, return_shape=True)(*[jax.ShapeDtypeStruct((), dtype)] * depth)
+    flat = _Flattened(depth)
+    outputs = jax.tree.unflatten(jax.tree.structure(shapes), flat.add(trace, range(depth), outermost=True))
+    steps = _needed(flat.steps, jax.tree.leaves(outputs))
+    used = {slot for step in steps for slot in step.inputs} | set(jax.tree.leaves(outputs))
+    # XLA turns a power with a constant exponent into cheaper operations.
+    exponents = {step.inputs[1] for step in steps if step.equation.primitive.name == "pow"}
+    lifted = {slot: flat.literals.pop(slot) for slot in flat.floats if slot not in exponents}
+    constants = {slot: value for slot, value in (flat.constants | lifted).items() if slot in used}
+    literals = {slot: value for slot, value in flat.literals.items() if slot in used}
+
+    traced = {slot for slot, value in constants.items() if is_traced(value)}
+    varying = traced | set(range(depth) if traced else ())
+    infinite = {slot for slot, value in (constants | literals).items() if _has_infinity(value)}
+    unknown = set(traced)
+    stage_of, stages = {k: k + 1 for k in range(depth)}, [[] for _ in range(depth + 1)]
+    for step in steps:
+        stage = max((stage_of.get(slot, 0) for slot in step.inputs), default=0)
+        stage_of.update(dict.fromkeys(step.outputs, stage))
+        stages[stage].append(step)
+        if varying.intersection(step.inputs):
+            varying.update(step.outputs)
+        name = step.equation.primitive.name
+        if name == "cond" or infinite.intersection(step.inputs):
+            infinite.update(step.outputs)
+        if unknown.intersection(step.inputs) and not (name in _CURVES or (stage and name in _ARITHMETIC)):
+            unknown.update(step.outputs)
+    unbounded = infinite | unknown
+
+    kept, later = [], set()
+    for stage in reversed(range(depth + 1)):
+        later.update(jax.tree.leaves(outputs[stage]))
+        kept.insert(0, frozenset(later))
+        later.update(slot for step in stages[stage] for slot in step.inputs)
+    key = (
+        tuple(
+            (_describe(step.equation, differentiable or bool(traced)), step.inputs, step.outputs)
+            for step in steps
+        ),
+        tuple((slot, _literal(value)) for slot, value in literals.items()),
+        (tuple(constants), frozenset(traced), tuple(jax.tree.leaves(outputs)), jax.tree.structure(outputs)),
+        frozenset(unbounded),
+    )
+    sizes = tuple(sum(_size(step.equation) for step in stage) for stage in stages)
+    parts = tuple(map(tuple, stages)), tuple(constants), literals, tuple(kept), outputs, sizes
+    return Stages(key, *parts, frozenset(varying), frozenset(unbounded)), list(constants.values())
+
+
+class _Flattened:
+    """The operations of a trace and of the jitted functions in it, on numbered slots."""
+
+    def __init__(self, depth: int) -> None:
+        self.steps: list[_Step] = []
+        self.constants: Values = {}
+        self.literals: Values = {}
+        self.floats: list[int] = []  # the literals that the next call may well change
+        self._slots = itertools.count(depth)
+
+    def add(self, trace: Any, arguments: Iterable[int], outermost: bool = False) -> list[int]:
+        jaxpr = getattr(trace, "jaxpr", trace)
+        slots = dict(zip(jaxpr.invars, arguments, strict=True))
+        for variable, value in zip(jaxpr.constvars, trace.consts, strict=True):
+            slots[variable] = next(self._slots)
+            self.constants[slots[variable]] = value
+
+        def slot_of(atom: Any) -> int:
+            if not hasattr(atom, "val"):
+                return slots[atom]
+            slot = next(self._slots)
+            self.literals[slot] = value = np.asarray(atom.val, atom.aval.dtype)
+            if outermost and value.dtype.kind in "fc" and np.isfinite(value).all():
+                self.floats.append(slot)
+            return slot
+
+        for equation in jaxpr.eqns:
+            inputs = tuple(map(slot_of, equation.invars))
+            if equation.primitive.name == "jit":
+                outputs = self.add(equation.params["jaxpr"], inputs)
+            else:
+                outputs = [next(self._slots) for _ in equation.outvars]
+                self.steps.append(_Step(equation, inputs, tuple(outputs)))
+            slots.update(zip(equation.outvars, outputs, strict=True))
+        return list(map(slot_of, jaxpr.outvars))
+
+
+def _needed(steps: list[_Step], outputs: list[int]) -> list[_Step]:
+    """Without dead code, such as the error estimate of an integral inside the integrand."""
+    wanted, needed = set(outputs), []
+    for step in reversed(steps):
+        if step.equation.effects or wanted.intersection(step.outputs):
+            needed.append(step)
+            wanted.update(step.inputs)
+    return needed[::-1]
+
+
+def _has_infinity(value: Any) -> bool:
+    return not is_traced(value) and jnp.issubdtype(value.dtype, np.floating) and np.isinf(value).any()
+
+
+def _size(equation: Any) -> int:
+    """The bytes that an operation makes, with those that reverse mode would keep of its inner steps."""
+    made = sum(v.aval.size * v.aval.dtype.itemsize for v in equation.outvars if hasattr(v.aval, "dtype"))
+    traces = [p for p in jax.tree.leaves(equation.params) if hasattr(p, "eqns")]
+    inner = [step for trace in traces for step in trace.eqns]
+    repeats = equation.params.get("length", 1) if equation.primitive.name == "scan" else 1
+    return made + sum(_size(step) * (1 if "prevent_cse" in step.params else repeats) for step in inner)
+
+
+def _literal(value: Any) -> Hashable:
+    value = np.asarray(value)
+    return value.dtype, value.shape, value.tobytes()
+
+
+def _describe(equation: Any, differentiable: bool) -> Hashable:
+    """Equal for two operations only if they do the same.
+
+    Rules for derivatives are new objects in each trace. They are left out if nothing can be differentiated.
+    """
+
+    def parameter(value: Any) -> Hashable:
+        if hasattr(value, "eqns"):
+            return _describe_trace(value, differentiable)
+        if isinstance(value, tuple | list):
+            return tuple(map(parameter, value))
+        return value if isinstance(value, Hashable) else id(value)
+
+    items = equation.params.items()
+    if not differentiable and equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+        items = [("call_jaxpr", equation.params["call_jaxpr"])]
+    results = tuple(v.aval for v in equation.outvars)
+    return equation.primitive, tuple((name, parameter(value)) for name, value in items), results
+
+
+def _describe_trace(trace: Any, differentiable: bool) -> Hashable:
+    jaxpr, numbers = getattr(trace, "jaxpr", trace), {}
+
+    def name(atoms: Iterable[Any]) -> Hashable:
+        return tuple(
+            _literal(a.val) if hasattr(a, "val") else numbers.setdefault(a, len(numbers)) for a in atoms
+        )
+
+    return (
+        name([*jaxpr.constvars, *jaxpr.invars]),
+        tuple(map(id, getattr(trace, "consts", ()))),
+        tuple(
+            (_describe(step, differentiable), name(step.invars), name(step.outvars)) for step in jaxpr.eqns
+        ),
+        name(jaxpr.outvars),
+    )

@@ -1,0 +1,140 @@
+"""The sum over all nodes: `vmap` over the inner levels, and loops over as many outer ones as memory asks."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from .empty import cleaned, shielded
+from .panels import panels
+from .problem import Problem
+from .rules import Table
+from .stages import Values, read
+
+_OVERHEAD = 48  # bytes for a node, its weight and their derivatives
+_SMALL = 64  # entries of an array that can be copied for each outer point
+
+
+class Budget(NamedTuple):
+    """The most that one block may hold."""
+
+    memory: int
+    points: int
+
+
+def block_sizes(problem: Problem, nodes: Sequence[int], budget: Budget) -> list[int]:
+    """How many nodes of each level go through together."""
+    sizes, memory, points, split = [], 0, 1, False
+    for count, stage in zip(nodes[::-1], problem.stages.sizes[::-1], strict=False):
+        memory += 2 * stage + _OVERHEAD  # reverse mode holds each value and its cotangent
+        size = 1 if split else max(1, min(count, budget.memory // memory, budget.points // points))
+        sizes.insert(0, size)
+        memory, points, split = size * memory, size * points, split or size < count
+    return sizes
+
+
+def total(problem: Problem, tables: Sequence[Table], budget: Budget, magnitude: bool = False) -> Any:
+    """The integral by these rules, or with `magnitude` the pair of it and the integral of |f|."""
+    stages, levels = problem.stages, problem.levels
+    nodes = [level.panels * len(table.finite.nodes) for level, table in zip(levels, tables, strict=True)]
+    sizes = block_sizes(problem, nodes, budget)
+    looped = sum(any(s < n for s, n in zip(sizes[k:], nodes[k:], strict=True)) for k in range(len(levels)))
+
+    def weighted(weights: Array, tree: Any) -> Any:
+        """Each array times the weights, summed over their last axis."""
+
+        def contract(weights: Array, tree: Any) -> Any:
+            return jax.tree.map(lambda v: _contract(weights, v), tree)
+
+        if magnitude:
+            return contract(weights, tree[0]), contract(jnp.abs(weights), tree[1])
+        return contract(weights, tree)
+
+    def open_level(k: int, values: Values) -> tuple[Values, Array | None, tuple[Array, Array, Array]]:
+        bounds = read(stages.outputs[k], values)
+        x, weights, spans, _ = panels(levels[k], bounds, tables[k])
+        empty = bounds.lower == bounds.upper if levels[k].can_be_empty else None
+        if empty is not None and stages.varying:
+            x, weights = shielded(empty, x), shielded(empty, weights)
+            copied = max(looped, 1) <= k  # for each outer point, by `vmap`
+            values = values | {
+                slot: shielded(empty, value)
+                for slot, value in values.items()
+                if slot in stages.varying
+                and eqx.is_inexact_array(value)
+                and (value.size <= _SMALL or not copied)
+            }
+        return values, empty, (x, weights, spans)
+
+    def inside(k: int, values: Values) -> Any:
+        """The integral over the levels from k inwards, all at once."""
+        if k == len(levels):
+            f = read(stages.outputs[k], values)
+            return (f, jax.tree.map(jnp.abs, f)) if magnitude else f
+        return block(k, *open_level(k, values))
+
+    def block(k: int, values: Values, empty: Array | None, rows: tuple[Array, Array, Array]) -> Any:
+        x, weights, spans = rows
+        inner = jax.vmap(lambda x: inside(k + 1, stages.enter(k, values, x)))(x.ravel())
+        inner = jax.tree.map(lambda v: v.reshape(x.shape + v.shape[1:]), inner)
+        return weighted(spans, cleaned(empty, weighted(weights, inner)))
+
+    def loop(k: int, values: Values, outer_empty: Array | None, factor: Array) -> Any:
+        """The same by a loop, times `factor`. As that goes inwards, a gradient recomputes each block once."""
+        values, empty, (x, weights, spans) = open_level(k, values)
+        spans = factor * cleaned(outer_empty, spans)
+        if outer_empty is not None:
+            empty = outer_empty if empty is None else empty | outer_empty
+        if k == looped - 1:
+            return _accumulate(
+                functools.partial(block, k, values, empty), _blocks(x, weights, spans, sizes[k])
+            )
+        factors = spans[:, None] * cleaned(empty, weights)
+        return _accumulate(
+            lambda node: loop(k + 1, stages.enter(k, values, node[0]), empty, node[1]),
+            (x.ravel(), factors.ravel()),
+        )
+
+    values = stages.start(problem.constants)
+    return loop(0, values, None, jnp.ones((), problem.dtype)) if looped else inside(0, values)
+
+
+def _contract(weights: Array, values: Array) -> Array:
+    spread = weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim))
+    return jnp.sum(spread * values, axis=weights.ndim - 1)
+
+
+def _blocks(x: Array, weights: Array, spans: Array, size: int) -> tuple[Array, Array, Array]:
+    """Groups of whole panels, or equal parts of one. What fills the last has no weight."""
+    count, length = x.shape
+    if size < length:
+        parts = _parts(length, size)
+        padding = ((0, 0), (0, -length % parts))
+        x, weights = jnp.pad(x, padding, "edge"), jnp.pad(weights, padding)
+        steps, spans = count * parts, spans.repeat(parts)
+        x, weights = x.reshape(steps, -1), weights.reshape(steps, -1)
+    else:
+        steps = _parts(count, size // length)
+        padding = ((0, -count % steps), (0, 0))
+        x, weights = jnp.pad(x, padding, "edge"), jnp.pad(weights, padding)
+        spans = jnp.pad(spans, padding[0])
+    return x.reshape(steps, -1, x.shape[1]), weights.reshape(steps, -1, x.shape[1]), spans.reshape(steps, -1)
+
+
+def _parts(length: int, size: int) -> int:
+    """Into how many parts of at most `size` to cut, so that little padding is needed."""
+    fewest = math.ceil(length / size)
+    return min(range(fewest, 2 * fewest), key=lambda parts: (-length % parts > length / 32, parts))
+
+
+def _accumulate(term: Callable[[Any], Any], entries: Any) -> Any:
+    term = jax.checkpoint(term, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+    shapes = jax.eval_shape(term, jax.tree.map(lambda entry: entry[0], entries))
+    zero = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+    return lax.scan(lambda sum_, entry: (jax.tree.map(jnp.add, sum_, term(entry)), None), zero, entries)[0]

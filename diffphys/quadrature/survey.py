@@ -1,0 +1,198 @@
+"""A look along a few lines through the region, to choose the rule of each level that has no map.
+
+It finds how far infinite levels extend, and whether the ends have half powers. The choice is data, not code,
+so it works under `jit` and `vmap`, and the sum itself costs no more.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from ..core import any_member
+from . import rules
+from .maps import Tail
+from .panels import panels
+from .problem import Level, Problem
+from .rules import Rule, Table
+from .stages import Values, read
+from .summation import Budget
+
+_DISTANCES = 2.0 ** (np.arange(-200, 201) / 2)  # 1e-30 to 1e30
+_DECAYS = np.log([2, *10.0 ** np.arange(1, 64)])
+_LINES = 11
+_TRIAL, _REFERENCE = 16, 48
+# How much better than the plain rule a candidate must be. Those for half powers are poor for anything else.
+_HANDICAPS = np.array([1, 1e4, 1e4, 1e4, 30])
+
+
+class Survey(NamedTuple):
+    """For each level, the distances beyond which lie 1/2, 0.1, 0.01, … of ∫|f|, and the best candidate."""
+
+    reaches: Float[Array, "levels digits"]
+    ends: Int[Array, " levels"] | None
+
+
+def survey(problem: Problem, budget: Budget, choose_ends: bool) -> Survey:
+    levels = problem.levels
+    found = Survey(np.tile(np.expm1(_DECAYS), (len(levels), 1)), None)  # pyright: ignore[reportArgumentType]
+    tails = any(level.can_be_infinite and not isinstance(level.map, Tail) for level in levels)
+    choose_ends |= any(level.curved or level.is_infinite for level in levels)
+    choose_ends &= any(level.map is None for level in levels)
+    return _survey(problem, found, budget, tails, choose_ends) if tails or choose_ends else found
+
+
+def table(problem: Problem, found: Survey, k: int, points: int, off_centre: bool = False) -> Table:
+    """The rules of level k."""
+    level = problem.levels[k]
+    if level.map is None and found.ends is not None:
+        nodes, weights = (
+            jnp.stack(part)[found.ends[k]] for part in zip(*rules.candidates(points), strict=True)
+        )
+        rule = Rule(nodes, weights)
+    else:
+        rule = (
+            rules.clustered(points) if level.map is not None and level.map.clustered else rules.plain(points)
+        )
+    rule = rules.off_centre(rule) if off_centre else rule
+    chosen = Table(rule)
+    if level.can_be_infinite:
+        chosen = rules.with_tails(rule, *_extent(level, found.reaches[k], points), level.is_infinite)
+    return jax.tree.map(lambda x: jnp.asarray(x, problem.dtype), chosen)
+
+
+def _extent(level: Level, reaches: Array, points: int) -> tuple[Array, Array]:
+    """The median, and the distance beyond which less is left than a rule of this length can resolve."""
+    if isinstance(level.map, Tail):
+        return jnp.ones(()), jnp.asarray(level.map.reach)
+    digits = max(4, min(0.66 * points, 8 + 2 * np.log2(points)))
+    return reaches[0], reaches[round(digits)]
+
+
+def _reaches(mass: Float[Array, " distances"]) -> Float[Array, " digits"]:
+    beyond = (lax.cumsum(mass, reverse=True) - mass / 2) / mass.sum()
+    decay = -jnp.log(jnp.maximum(beyond, 1e-300))
+    passed = jnp.clip((_DECAYS[:, None] - decay[:-1]) / jnp.maximum(jnp.diff(decay), 1e-9), 0, 1)
+    endless = (decay[-1] < _DECAYS) & (np.arange(_DECAYS.size) > 0)
+    return jnp.where(endless, np.inf, _DISTANCES[0] + passed @ np.diff(_DISTANCES))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _survey(problem: Problem, found: Survey, budget: Budget, tails: bool, choose_ends: bool) -> Survey:
+    values = problem.stages.start(lax.stop_gradient(problem.constants))
+    if tails:
+        measure = functools.partial(_measure_tails, problem, values, budget)
+        if any(level.is_infinite for level in problem.levels):
+            found = found._replace(reaches=measure(found.reaches))
+        else:
+            limits = [v for slot, v in values.items() if slot in problem.stages.unbounded]
+            flags = [jnp.isinf(v).any() for v in limits if eqx.is_inexact_array(v)]
+            wanted = any_member(jnp.any(jnp.array(flags)))
+            found = found._replace(reaches=lax.cond(wanted, measure, lambda reaches: reaches, found.reaches))
+    return found._replace(ends=_choose_ends(problem, values, budget, found.reaches)) if choose_ends else found
+
+
+def _lines(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each line and level: which of the panels in use, where in it, and on which side of zero."""
+    depth = len(problem.levels)
+    count = _LINES if depth > 1 else min(problem.levels[0].panels + problem.levels[0].can_be_infinite, _LINES)
+    line, level = np.ogrid[:count, :depth]
+    panel, place = (
+        ((line * ((level + shift) % 9 + 1) + 3 * level) % count + 0.5) / count for shift in (0, 4)
+    )
+    return panel, np.sin(np.pi / 2 * (place + 0.01 / count)) ** 2, (-1.0) ** (line + level)
+
+
+def _along(
+    problem: Problem,
+    values: Values,
+    budget: Budget,
+    reaches: Array,
+    scanned: Bool[Array, " levels"],
+    scan: Table,
+) -> tuple[list[Array], Bool[Array, "lines n levels"]]:
+    """The weighted integrand on each line, with the `scanned` levels on the nodes of `scan`."""
+    stages, levels = problem.stages, problem.levels
+
+    def at(point: tuple[Any, Any, Any, Table]) -> tuple[list[Array], Array]:
+        (fraction, t, side, moving), known, weight, infinite = point, values, 1.0, []
+        for k, level in enumerate(levels):
+            median = _extent(level, reaches[k], _TRIAL)[0]
+            outward = Rule(median * t[k] / (1 - t[k]), median)
+            resting = Table(Rule(t[k], jnp.ones(())), outward, outward, outward)
+            node = jax.tree.map(lambda a, b, k=k: jnp.where(scanned[k], a, b)[None], moving, resting)
+            node = node._replace(whole_line=Rule(side[k] * node.upward.nodes, node.upward.weights))
+            node = node if level.can_be_infinite else Table(node.finite)
+            node = jax.tree.map(lambda x: x.astype(problem.dtype), node)
+            laid = panels(level, read(stages.outputs[k], known), node)
+            used = jnp.cumsum(laid.spans != 0)
+            chosen = jnp.argmax(used > fraction[k] * used[-1]) if level.panels > 1 else 0
+            known = stages.enter(k, known, laid.x[chosen, 0])
+            weight = weight * laid.spans[chosen] * laid.weights[chosen, 0].astype(float)
+            infinite.append(laid.infinite[chosen])
+        f = jax.tree.leaves(read(stages.outputs[-1], known))
+        return [weight * _thinned(leaf) for leaf in f], jnp.stack(infinite)
+
+    lines, length = _lines(problem), len(scan.finite.nodes)
+    count = len(lines[0]) * length
+    points = *(x.repeat(length, 0) for x in lines), jax.tree.map(lambda x: jnp.tile(x, len(lines[0])), scan)
+    size = max(1, budget.memory // (sum(stages.sizes[1:]) + 100 * sum(level.panels for level in levels)))
+    size = max(n for n in range(1, min(size, count) + 1) if count % n == 0)
+    found = jax.vmap(at)(points) if size == count else lax.map(at, points, batch_size=size)
+    return jax.tree.map(lambda x: x.reshape(-1, length, x.shape[1]), found)
+
+
+def _thinned(leaf: Array) -> Array:
+    """A few entries that stand for a large array."""
+    return (
+        leaf.ravel()[np.linspace(0, leaf.size - 1, min(leaf.size, 32)).astype(int)]
+        if leaf.ndim
+        else leaf[None]
+    )
+
+
+def _measure_tails(problem: Problem, values: Values, budget: Budget, reaches: Array) -> Array:
+    """First all infinite levels move out together, which finds the smallest scale, and then each in turn."""
+    depth = len(problem.levels)
+    singly = [np.arange(depth) == k for k, level in enumerate(problem.levels) if level.can_be_infinite]
+    sweeps = singly if len(singly) == 1 else [np.any(singly, axis=0), *singly, *singly]
+    outward = Rule(jnp.asarray(_DISTANCES), jnp.asarray(_DISTANCES))
+    scan = Table(
+        Rule(jnp.full(_DISTANCES.shape, 0.49), jnp.ones(_DISTANCES.shape)), outward, outward, outward
+    )
+
+    def sweep(reaches: Array, scanned: Array) -> tuple[Array, None]:
+        f, infinite = _along(problem, values, budget, reaches, scanned, scan)
+        mass = jnp.abs(jnp.concatenate(f, axis=2))
+        counted = jnp.isfinite(mass) & (infinite & scanned).any(axis=2, keepdims=True)
+        mass = jnp.where(counted, mass, 0).sum(axis=0)
+        whole = mass.sum(axis=0)
+        mass = (mass / jnp.where(whole > 0, whole, 1)).sum(axis=1)  # each component counts alike
+        return jnp.where(scanned[:, None] & (mass.sum() > 0), _reaches(mass), reaches), None
+
+    return lax.scan(sweep, reaches, jnp.array(sweeps))[0]
+
+
+def _choose_ends(problem: Problem, values: Values, budget: Budget, reaches: Array) -> Array:
+    """The candidate that comes closest to a much longer rule, along each level."""
+    trials = [*rules.candidates(_TRIAL), rules.clustered(_REFERENCE)]
+    joined = Rule(*map(jnp.concatenate, zip(*trials, strict=True)))
+    member = np.repeat(np.eye(len(trials)), [len(rule.nodes) for rule in trials], axis=1)
+    extents = jnp.array([_extent(level, reaches[k], _TRIAL) for k, level in enumerate(problem.levels)])
+
+    def choose(level: tuple[Array, Array]) -> Array:
+        scanned, extent = level
+        f = jnp.concatenate(
+            _along(problem, values, budget, reaches, scanned, rules.with_tails(joined, *extent))[0], 2
+        )
+        f = jnp.where(jnp.isfinite(f).all(axis=1, keepdims=True), f, 0)
+        sums, size = jnp.einsum("rn,lnc->rlc", member, f), jnp.abs(f).sum(axis=(0, 1))
+        errors = (jnp.abs(sums[:-1] - sums[-1]).sum(axis=1) / jnp.where(size > 0, size, 1)).sum(axis=1)
+        return jnp.argmin(_HANDICAPS * jnp.maximum(errors, jnp.finfo(problem.dtype).eps))
+
+    return lax.map(choose, (np.eye(len(problem.levels), dtype=bool), extents))
