@@ -68,20 +68,34 @@ def run(ring, design, seed, sides):
     errors = np.array([q.K * rng.normal(0, GRADIENT_ERROR) for q in design.select(at.Quadrupole)])
     machine = with_gradients(design, errors)
     measured = measure(machine, sides, rng)
-    start = time.perf_counter()
+    start = time.process_time()
     fit = tracking.fit_response(ring, measured)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     corrected = with_gradients(machine, -fit.changes)
     return errors, fit, seconds, beta_beat(machine, design), beta_beat(corrected, design)
 
 
+def compare_times(ring, design):
+    """Processor seconds for the whole matrix. Our first call of each kind compiles."""
+    methods = {
+        "derivative": lambda: np.asarray(tracking.response_matrix(ring)),
+        "one-sided": lambda: np.asarray(tracking.response_matrix(ring, kick=KICK, sides=1)),
+        "pyAT, two-sided": lambda: measure(design, 2, np.random.default_rng(0)),
+    }
+    for name in ["derivative", "derivative", "one-sided", "one-sided", "pyAT, two-sided"]:
+        start = time.process_time()
+        methods[name]()
+        print(f"Response matrix, {name}: {time.process_time() - start:.3g} s")
+
+
 def main(path, output=Path("output/alba_loco.png")):
     ring, design = instrumented(path)
+    compare_times(ring, design)
     s = design.get_s_pos(at.Monitor)
     figure, rows = plt.subplots(len(RUNS), 2, figsize=(15, 3 * len(RUNS)), layout="constrained")
     for (seed, sides), (left, right) in zip(RUNS, rows, strict=True):
         errors, fit, seconds, before, after = run(ring, design, seed, sides)
-        print(f"\nSeed {seed}, {sides}-sided, fitted in {seconds:.0f} s\n{fit}")
+        print(f"\nSeed {seed}, {sides}-sided, fitted in {seconds:.0f} processor seconds\n{fit}")
         for index, plane in enumerate("xy"):
             first, last = (100 * np.sqrt(np.mean(beat[:, index] ** 2)) for beat in (before, after))
             summary = f"{plane}: {first:.2f} % -> {last:.4f} % rms"

@@ -58,7 +58,7 @@ def main(path, output=Path("output/alba_orbit.png")):
         bottom.plot(kicks[:, index], orbits[:, index], "o-", label=plane)
         for count, kick, orbit in zip(COUNTS, kicks[:, index], orbits[:, index], strict=True):
             bottom.annotate(f" {count}", (kick, orbit), color=f"C{index}", va="bottom")
-    bottom.set(xlabel="rms kick [µrad]", ylabel="rms reading [µm]", xscale="log")
+    bottom.set(xlabel="rms kick [µrad]", ylabel="rms reading [µm]")
     bottom.set_title(f"Median of {MACHINES} machines, by the number of singular values")
     bottom.legend()
     output.parent.mkdir(exist_ok=True)

@@ -85,6 +85,7 @@ def test_all_four_blocks_are_derivatives_of_the_orbit(crooked):
     assert_allclose(response.dispersion, (up - down) / 2e-7, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixed", ["momentum", "path_length"])
 def test_finite_kicks_are_differences_of_orbits(crooked, fixed):
     kicks = np.linspace(1e-4, 3e-4, 32)
@@ -135,6 +136,7 @@ def test_a_target_is_reached_through_the_sextupoles(crooked):
         assert_allclose(respond(result.ring, fixed=fixed).orbit, result.after, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_filters_in_a_linear_ring_are_those_of_linear_algebra(steered):
     ring = kicked(steered.set({"sf->k2": 0.0, "sd->k2": 0.0}))
     response, weights = respond(ring), np.append(np.linspace(0.5, 2, 31), 0)
@@ -250,6 +252,12 @@ def test_derivatives_of_a_finite_measurement_with_the_rf_on(crooked):
 def test_mistakes(steered, solve, options, cause):
     with pytest.raises(InputError, match=cause):
         solve(steered, **options)
+
+
+def test_constants_are_checked_under_jit(steered):
+    options = {"target": jnp.ones(32), "singular_values": jnp.array(3), "delta": jnp.zeros(())}
+    with pytest.raises(InputError, match="in m"):
+        jax.jit(lambda ring: correct(ring, fixed="path_length", **options))(steered)
 
 
 def test_a_ring_without_monitors(fodo):

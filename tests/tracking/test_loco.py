@@ -39,6 +39,7 @@ def test_errors_are_found_and_corrected(steered, machine):
     assert "k1" in repr(result) and result.plot().containers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixed", ["momentum", "path_length"])
 @pytest.mark.parametrize("sides", [1, 2])
 def test_the_manner_of_measuring_is_used_or_found(steered, machine, sides, fixed):
@@ -106,6 +107,9 @@ def test_wrong_gains_are_fitted_unasked_or_else_warn(steered, machine):
     result = fit(steered, measured, kick=0)
     assert_allclose(result.changes, ERRORS, atol=1e-7)
     assert_allclose(np.outer(result.monitor_gains, result.corrector_gains)[:16, 3], gains[:16], atol=1e-7)
+    alone = fit(machine, measured, quadrupoles=[], gains="monitors", kick=0, fixed="momentum")
+    assert_allclose(alone.monitor_gains, gains, atol=1e-9)
+    assert "monitor gains" in repr(alone) and alone.plot().containers
     with pytest.warns(RuntimeWarning, match="not fitted"):
         fit(steered, measured, gains=False, sigma=1e-3, kick=0)
 

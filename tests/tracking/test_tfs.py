@@ -16,8 +16,8 @@ MATRIX = tracking.Tracker("matrix")
 RING = """
 beam, particle=proton, energy={energy};
 qf: quadrupole, l=0.3, k1=1.6; qd: quadrupole, l=0.3, k1=-1.7; b: sbend, l=1.5, angle=pi/8;
-sf: sextupole, l=0.1, k2=3; d: drift, l=0.4; skew: multipole, ksl={{0, 0.01}};
-cell: line=(qf, sf, d, b, d, qd, d, b, d); ring: line=(8*cell, skew);
+sf: sextupole, l=0.1, k2=3; d: drift, l=0.4;
+cell: line=(qf, sf, d, b, d, qd, d, b, d); ring: line=(8*cell);
 use, sequence=ring;
 """
 SEQUENCE = """
@@ -36,10 +36,11 @@ def load(folder, text):
 
 
 @pytest.fixture(scope="module")
-def slow_protons(tmp_path_factory):
-    """With β0 = 0.62, so that the two conventions for momentum differ."""
-    folder = tmp_path_factory.mktemp("tfs")
-    ring, madx = load(folder, RING.format(energy=1.2))
+def slow_beam(steered, tmp_path_factory):
+    """Coupled, and with β0 = 0.62 so that the two conventions for momentum differ."""
+    folder, ring = tmp_path_factory.mktemp("tfs"), steered.set({"beam->energy": 6.5e-4, "qd->k1s": 0.003})
+    tracking.write_madx(ring, folder / "written.madx")
+    _, madx = load(folder, (folder / "written.madx").read_text())
     return ring, madx, tracking.twiss(ring, MATRIX), folder
 
 
@@ -58,8 +59,8 @@ def compare(table, madx, folder, tolerance, delta=0.0, headers=None):
             assert_allclose(table.headers[name], peer.headers[name], tolerance, 1e-13, err_msg=name)
 
 
-def test_the_table_is_that_of_madx(slow_protons):
-    ring, madx, optics, folder = slow_protons
+def test_the_table_is_that_of_madx(slow_beam):
+    ring, madx, optics, folder = slow_beam
     table = tracking.optics_table(optics, ring)
     compare(table, madx, folder, 1e-8)
     assert_allclose(table.headers["DQ1"] * ring["beam->beta"], optics.chromaticity[0], rtol=1e-14)
@@ -74,7 +75,7 @@ def test_chromaticity_and_momentum_offsets_follow_madx(tmp_path, energy, delta, 
 
     The ring is not coupled, since TWISS's chromaticities would then be wrong.
     """
-    ring, madx = load(tmp_path, RING.format(energy=energy).replace(", skew)", ")"))
+    ring, madx = load(tmp_path, RING.format(energy=energy))
     table = tracking.optics_table(tracking.twiss(ring, delta=delta))
     compare(table, madx, tmp_path, 3 * tolerance, delta, ["Q1", "Q2", "DQ1", "DQ2", "DELTAP"])
 
@@ -87,8 +88,8 @@ def test_a_sequence_has_its_markers_once(tmp_path):
     )
 
 
-def test_every_digit_survives_three_readers(slow_protons):
-    ring, madx, optics, folder = slow_protons
+def test_every_digit_survives_three_readers(slow_beam):
+    ring, madx, optics, folder = slow_beam
     tracking.write_tfs(optics, folder / "ours.tfs", ring)
     table, back = tracking.optics_table(optics, ring), tracking.read_tfs(folder / "ours.tfs")
     library = tfs.read(folder / "ours.tfs", validate="madx")
@@ -103,15 +104,16 @@ def test_every_digit_survives_three_readers(slow_protons):
     assert madx.globals["beta"] == optics.beta[optics.names.index("qd"), 1]
 
 
-def test_the_command_writes_tfs_for_that_suffix(slow_protons):
-    _, _, optics, folder = slow_protons
+@pytest.mark.slow
+def test_the_command_writes_tfs_for_that_suffix(slow_beam):
+    _, _, optics, folder = slow_beam
     line = ["twiss", str(folder / "ring.madx"), "--model", "matrix", "--table", str(folder / "cli.TFS")]
     assert CliRunner().invoke(app, line).exit_code == 0
     table = tracking.read_tfs(folder / "cli.TFS")
-    assert table.headers["Q2"] == optics.tune[1] and table.K1L[1] == 1.6 * 0.3
+    assert abs(table.headers["Q2"] - optics.tune[1]) < 1e-12 and table.K1L.max() == 1.6 * 0.3
 
 
-def test_a_failed_write_keeps_the_old_file(slow_protons, tmp_path, monkeypatch):
+def test_a_failed_write_keeps_the_old_file(slow_beam, tmp_path, monkeypatch):
     def fill_the_disk(path, *_, **__):
         path.write_text("@ NAME")
         raise OSError(28, "No space left on device")
@@ -119,12 +121,12 @@ def test_a_failed_write_keeps_the_old_file(slow_protons, tmp_path, monkeypatch):
     (tmp_path / "old.tfs").write_text("old")
     monkeypatch.setattr(tfs, "write", fill_the_disk)
     with pytest.raises(InputError, match="No space"):
-        tracking.write_tfs(slow_protons[2], tmp_path / "old.tfs")
+        tracking.write_tfs(slow_beam[2], tmp_path / "old.tfs")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_mistakes(slow_protons, fodo, tmp_path):
-    ring, _, optics, _ = slow_protons
+def test_mistakes(slow_beam, fodo, tmp_path):
+    ring, _, optics, _ = slow_beam
     for arguments, cause in [
         ((ring, tmp_path / "a.tfs"), "result of tracking.twiss"),
         ((optics, tmp_path / "a.tfs", fodo), "whose optics"),

@@ -8,13 +8,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ...core import InputError, as_float, is_traced
+from ...core import InputError, as_constant, is_traced
 from ..catalogue import KICKERS
 from ..ring import Ring
 
 MONITORS = ("monitor", "hmonitor", "vmonitor")
 PLANES = ("x", "y")
 KICKS = ("hkick", "vkick")
+
+
+def checkable(name: str, value: Any) -> Any:
+    """An argument as a NumPy array unless it is traced, so that a constant is checked even under `jit`."""
+    array = as_constant(name, value)
+    return array if is_traced(array) else np.asarray(array)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Channels:
 
     def array(self, name: str, value: Any, missing: bool = False) -> Float[Array, " channels"]:
         """An argument with one number for all channels or one for each. If `missing`, NaN is allowed."""
-        array = as_float(name, value)
+        array = checkable(name, value)
         if array.shape not in ((), (len(self),)):
             counts = "{} horizontal and then {} vertical".format(*map(len, self.elements))
             raise InputError(f"{name} must have {len(self)} entries, {counts}, not the shape {array.shape}.")

@@ -1,5 +1,6 @@
 """The filtered inverse of a response matrix, by singular value decomposition."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ...core import InputError, as_float, is_traced, nan_where, require_single
-from .devices import Channels
+from ...core import InputError, is_traced, nan_where, require_single
+from .devices import Channels, checkable
 
 CUTOFF = 1e-6
 
@@ -24,10 +25,10 @@ class Filter(NamedTuple):
 
 
 def make_filter(monitors: Channels, counts: Any, cutoff: Any, regularisation: Any, weights: Any) -> Filter:
-    counts = as_float("singular_values", len(monitors) if counts is None else counts)
+    counts = checkable("singular_values", len(monitors) if counts is None else counts)
     if counts.shape not in ((), (2,)) or not (is_traced(counts) or np.all(counts == np.round(counts))):
         raise InputError("singular_values must be a whole number for each plane, or a pair of them.")
-    cutoff, regularisation = as_float("cutoff", cutoff), as_float("regularisation", regularisation)
+    cutoff, regularisation = checkable("cutoff", cutoff), checkable("regularisation", regularisation)
     require_single("cutoff", cutoff)
     require_single("regularisation", regularisation)
     result = Filter(counts + np.zeros(2), cutoff, regularisation, monitors.array("weights", weights))
@@ -77,12 +78,14 @@ def _filtered_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _filtered(*primals), vt.T @ ((divided * normal) @ rotated.T + f[:, None] * rotated_change.T)
 
 
+@functools.partial(jax.jit, static_argnames="monitors")
 def invert(response: Float[Array, "monitors correctors"], monitors: Channels, filter: Filter) -> Inverse:
     """The matrix that takes an orbit x to the kicks θ that minimise |w (Rθ − x)|² + regularisation² |θ|².
 
     Both planes are decomposed together. A singular value counts for the plane in which its orbit is larger.
     """
     weighted = filter.weights[:, None] * response
+    weighted = nan_where(~jnp.isfinite(weighted).all(), weighted)  # LAPACK refuses NaN, but not infinity
     u, s, vt = _decompose(lax.stop_gradient(weighted))
     vertical = (u[monitors.part(1)] ** 2).sum(0) > 0.5
     rank = jnp.where(vertical, jnp.cumsum(vertical), jnp.cumsum(~vertical))

@@ -17,7 +17,7 @@ from ..optics.chain import Chain, build_chain
 from ..ring import Ring
 from ..steps import Scheme
 from ..tracker import require_physical
-from .devices import MONITORS, Channels, with_kicks
+from .devices import MONITORS, Channels, checkable, with_kicks
 
 FIXED = ("momentum", "path_length", "frequency")
 
@@ -37,10 +37,10 @@ class Synchronism(NamedTuple):
 
 def synchronism(ring: Ring, fixed: str, delta: Any = 0.0) -> Synchronism:
     require_choice("fixed", fixed, FIXED)
-    if fixed != "momentum" and (is_traced(delta) or np.any(delta)):
-        raise InputError(f"With fixed={fixed!r} the RF sets the momentum: leave delta out.")
-    delta = as_float("delta", delta)
+    delta = checkable("delta", delta)
     require_single("delta", delta)
+    if fixed != "momentum" and (is_traced(delta) or delta):
+        raise InputError(f"With fixed={fixed!r} the RF sets the momentum: leave delta out.")
     require_physical({"delta": delta})
     speed_squared = 1.0
     if fixed == "frequency":

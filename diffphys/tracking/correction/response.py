@@ -198,8 +198,7 @@ def response_matrix(
 
 def as_kicks(correctors: Channels, kick: Any) -> Float[Array, " correctors"] | None:
     """The kick of each corrector, or None for the limit of small kicks."""
-    with jax.ensure_compile_time_eval():
-        kicks = correctors.array("kick", kick)
+    kicks = correctors.array("kick", kick)
     if is_traced(kicks):
         return kicks
     if not np.any(kicks):
