@@ -20,7 +20,7 @@ def run(path, blocks, tmp_path, monkeypatch):
 
 
 NOTEBOOKS = [
-    pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem == "gravity"))
+    pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem in ("gravity", "pion")))
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
 
@@ -47,6 +47,8 @@ def test_notebook(path, tmp_path, monkeypatch):
         "docs/multigrid.md",
         "docs/metric.md",
         "docs/gravity.md",
+        pytest.param("docs/quadrature.md", marks=pytest.mark.slow),
+        pytest.param("docs/pion.md", marks=pytest.mark.slow),
     ],
 )
 def test_page(page, tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ from .survey import Survey, survey, table
 _MOST_POINTS = 10**7
 _BRIEF = 3e7  # evaluations that take less time than their compilation
 # A CPU is fastest on blocks that stay in its cache, and a GPU on the largest.
-_CPU, _ACCELERATOR = Budget(memory=2**28, points=2**15), Budget(memory=2**33, points=2**26)
+_CPU, _ACCELERATOR = Budget(memory=2**28, points=2**15, shortest=8), Budget(memory=2**33, points=2**26)
 
 
 class Nested(eqx.Module):
@@ -143,7 +143,8 @@ def memory_share(memory: int | None, *arrays: Any) -> int:
 
 
 def _budget(memory: int, *arrays: Any) -> Budget:
-    return Budget(memory, max(_default_budget().points // batch_size(*arrays), 256))
+    default = _default_budget()
+    return default._replace(memory=memory, points=max(default.points // batch_size(*arrays), 256))
 
 
 def _tolerance(name: str, value: float | None, upper: float) -> float | None:

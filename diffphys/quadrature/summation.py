@@ -22,10 +22,11 @@ _SMALL = 64  # entries of an array that can be copied for each outer point
 
 
 class Budget(NamedTuple):
-    """The most that one block may hold."""
+    """The most that one block may hold. An innermost level of up to `shortest` nodes is a loop inside it."""
 
     memory: int
     points: int
+    shortest: int = 0
 
 
 def block_sizes(problem: Problem, nodes: Sequence[int], budget: Budget) -> list[int]:
@@ -81,6 +82,15 @@ def total(problem: Problem, tables: Sequence[Table], budget: Budget, magnitude: 
 
     def block(k: int, values: Values, empty: Array | None, rows: tuple[Array, Array, Array]) -> Any:
         x, weights, spans = rows
+        if k == len(levels) - 1 >= looped + 1 > 1 and x.size <= budget.shortest:
+            # A CPU vectorises along the last axis, which a loop here leaves to the longer level outside.
+            nodes = x.ravel(), (spans[:, None] * cleaned(empty, weights)).ravel()
+
+            def term(node: tuple[Array, Array]) -> Any:
+                f = cleaned(empty, inside(k + 1, stages.enter(k, values, node[0])))
+                return weighted(node[1][None], jax.tree.map(lambda v: v[None], f))
+
+            return _accumulate(term, nodes)
         inner = jax.vmap(lambda x: inside(k + 1, stages.enter(k, values, x)))(x.ravel())
         inner = jax.tree.map(lambda v: v.reshape(x.shape + v.shape[1:]), inner)
         return weighted(spans, cleaned(empty, weighted(weights, inner)))

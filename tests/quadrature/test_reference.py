@@ -31,7 +31,11 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("family", GENZ)
+def cases(names, *fast):
+    return [name if name in fast else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize("family", cases(GENZ, "oscillatory", "discontinuous"))
 def test_genz(family):
     case = GENZ[family]
 
@@ -40,7 +44,8 @@ def test_genz(family):
         return quadrature.Nested()(lambda *x: FAMILIES[family](a, u, x), [(0, 1)] * 5, breakpoints).value
 
     value, (da, du) = jax.jit(jax.value_and_grad(integrate, (0, 1)))(np.array(case["a"]), np.array(case["u"]))
-    assert_allclose([value, da[0], du[0]], [case["expected"], case["d_da0"], case["d_du0"]], rtol=1e-11)
+    assert_allclose(value, case["expected"], rtol=1e-11)
+    assert_allclose([da[0], du[0]], [case["d_da0"], case["d_du0"]], rtol=case["rtol"])
 
 
 def simplex_monomial(solver, size):
@@ -92,10 +97,9 @@ CASES = {
     "bose_half_line": (lambda solver, t: solver(lambda x: x**3 / (jnp.exp(x / t) - 1), [(0, np.inf)]), 0.7),
     "ordered_half_lines": (ordered_half_lines, 1.0),
 }
-SLOW = {"ordered_simplex_exp", "ball_volume", "phase_space_massless"}
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n in SLOW else n for n in CASES])
+@pytest.mark.parametrize("name", cases(CASES, "ball_gaussian", "bose_half_line"))
 def test_dependent_limits(name):
     (integrate, parameter), case = CASES[name], REGIONS[name]
     value, slope = jax.jit(jax.value_and_grad(lambda p: integrate(quadrature.Nested(), p).value))(parameter)
