@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ...core import AbstractResult, Status, as_float, require_count
 from ..optics import Optics, twiss
 from ..particles import Particles, Tracks, common_shape
-from ..ring import Ring
+from ..ring import Ring, require_ring
 from ..tracker import Tracker, require_physical, tracker_or_default
-from .arguments import as_momenta, fail_where, placeholder, quiet, row
+from .arguments import as_momenta, fail_where, placeholder, row
 from .spectrum import FEWEST_TURNS, WINDOW, hann
-from .tunes import Frame, seeded, transverse, tunes
+from .tunes import Frame, coordinates, seeded, tunes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,23 +74,33 @@ def tracked_detuning(
         x, y: The offsets in m, which broadcast. Zero is started at 0.1 µm, so that its plane has a tune.
         delta: One momentum offset.
     """
+    require_ring(ring)
     tracker, turns = tracker_or_default(tracker), require_count("turns", turns, FEWEST_TURNS)
+    if ring.is_stack:
+        return tracker._over_machines(
+            lambda ring, tracker: tracked_detuning(ring, x, y, delta, turns, tracker), ring
+        )
     offsets, delta = {"x": as_float("x", x), "y": as_float("y", y)}, as_momenta(delta, 0)
     require_physical(offsets)
-    x, y = (jnp.broadcast_to(offset, common_shape(offsets)) for offset in offsets.values())
-    optics = twiss(ring, quiet(tracker), delta=delta)
+    shape = common_shape(offsets)
+    x, y = jnp.broadcast_to(offsets["x"], shape), jnp.broadcast_to(offsets["y"], shape)
+    optics = twiss(ring, tracker._but(throw=False), delta=delta)
     orbit = jnp.where(optics.ok, optics.orbit[0], 0)
     starts = Particles(orbit[0] + seeded(x), orbit[1], orbit[2] + seeded(y), orbit[3], delta)
-    result = _summarise(ring, quiet(tracker)(ring, starts, turns, turn_by_turn=True), optics, x, y)
+    result = _summarise(
+        ring, tracker._but(throw=False)(ring, starts, turns, turn_by_turn=True), optics, x, y, delta
+    )
     return result.check() if tracker.throw else result
 
 
 @jax.jit
-def _summarise(ring: Ring, tracks: Tracks, optics: Optics, x: Array, y: Array) -> TrackedDetuning:
+def _summarise(
+    ring: Ring, tracks: Tracks, optics: Optics, x: Array, y: Array, delta: Array
+) -> TrackedDetuning:
     status = jnp.where(optics.ok, tracks.status, optics.status)
     status = jnp.where(jnp.isfinite(x + y).all(), status, Status.INVALID_INPUT.value)
-    frame, z, alive = Frame.of(optics), transverse(tracks.history), tracks.alive & (status == 0)
-    amplitudes = frame.amplitudes(jnp.where(alive[..., None], z, 0) - optics.orbit[0])
+    frame, z, alive = Frame.of(optics), coordinates(tracks.history), tracks.alive & (status == 0)
+    amplitudes = frame.amplitudes(jnp.where(alive[..., None], z, 0) - jnp.append(optics.orbit[0], delta))
     action = jnp.tensordot(hann(len(z), WINDOW), amplitudes.real**2 + amplitudes.imag**2, 1) / 2
     tune = tunes(z, frame)
     tune, action, shift = (

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ...core import AbstractResult, InputError, as_float, is_traced
 from ..ring import Ring
-from ..tracker import Tracker, require_physical
+from ..tracker import require_physical
 
 Tree = TypeVar("Tree")
 
@@ -22,13 +22,6 @@ def as_momenta(delta: ArrayLike, axes: int) -> Float[Array, "..."]:
         raise InputError(f"delta must be {expected}, not of shape {delta.shape}.")
     require_physical({"delta": delta})
     return delta
-
-
-def quiet(tracker: Tracker) -> Tracker:
-    """The same tracker with `throw=False`."""
-    copy = object.__new__(Tracker)
-    copy.__dict__.update(vars(tracker), throw=False)
-    return copy
 
 
 def fail_where(bad: Bool[Array, ""], tree: Tree, ring: Ring) -> Tree:

@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...core import AbstractResult, Status, is_traced, nan_where, require_count
 from ..optics import Optics, twiss
-from ..ring import Ring
-from ..tracker import Tracker, require_ring, tracker_or_default
-from .arguments import as_momenta, placeholder, quiet, row
+from ..ring import Ring, require_ring
+from ..tracker import Tracker, tracker_or_default
+from .arguments import as_momenta, placeholder, row
 from .batches import one_by_one
 
 if TYPE_CHECKING:
@@ -92,8 +92,12 @@ def nonlinear_chromaticity(
     """
     require_ring(ring)
     tracker, order = tracker_or_default(tracker), require_count("order", order, 1, MAX_ORDER)
+    if ring.is_stack:
+        return tracker._over_machines(
+            lambda ring, tracker: nonlinear_chromaticity(ring, tracker, order=order, delta=delta), ring
+        )
     delta = jnp.atleast_1d(as_momenta(np.linspace(-0.03, 0.03, 13) if delta is None else delta, 1))
-    tunes, statuses = _tunes(ring, jnp.concatenate([NODES, delta]), quiet(tracker))
+    tunes, statuses = _tunes(ring, jnp.concatenate([NODES, delta]), tracker._but(throw=False))
     result = _differentiate(tunes, statuses[CENTRE], delta, order)
     return result.check() if tracker.throw else result
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ...core import AbstractResult, Status, as_float, nan_where
+from ...core import AbstractResult, InputError, Status, as_float, nan_where
 from ..optics import Optics
 from ..particles import common_shape
-from ..ring import Ring
-from ..tracker import Tracker, require_ring, tracker_or_default
+from ..ring import Ring, require_ring
+from ..tracker import Tracker, tracker_or_default
 from .arguments import as_momenta, placeholder, row
 from .driving import as_action
 from .expansion import Expansion, expand, feed_up
@@ -53,6 +53,8 @@ class Detuning(AbstractResult):
 
     def action(self, x: ArrayLike = 0.0, y: ArrayLike = 0.0) -> Float[Array, "*particles 2"]:
         """The linear actions of particles displaced from the closed orbit at the start, without coupling."""
+        if self.status.ndim:
+            raise InputError("This is a batch of results: use jax.vmap, or one member.")
         offsets = {"x": as_float("x", x), "y": as_float("y", y)}
         common_shape(offsets)
         position = jnp.stack(jnp.broadcast_arrays(*offsets.values()), axis=-1)
@@ -92,6 +94,10 @@ def amplitude_detuning(ring: Ring, tracker: Tracker | None = None, *, delta: Arr
     """
     require_ring(ring)
     tracker = tracker_or_default(tracker)
+    if ring.is_stack:
+        return tracker._over_machines(
+            lambda ring, tracker: amplitude_detuning(ring, tracker, delta=delta), ring
+        )
     detuning = _normal_form(expand(ring, as_momenta(delta, 0), tracker._scheme))
     return detuning.check() if tracker.throw else detuning
 
@@ -104,8 +110,8 @@ def _normal_form(expansion: Expansion) -> Detuning:
     beats = harmonics(monomials(2)) - harmonics(monomials(1))[:, None]
     divisor = jnp.exp(2j * jnp.pi * (beats.astype(float) @ tune)) - 1
     resonant = jnp.abs(divisor) < ON_RESONANCE
-    distortion = values(2) @ (terms / jnp.where(resonant, 1, divisor)).T @ np.linalg.inv(TO_RESONANCE).T
-    cubic = jnp.tensordot(expansion.cubic + feed_up(turn[None], distortion.real[None]), fitting(3), 2)
+    distortion = (np.linalg.inv(TO_RESONANCE) @ (terms / jnp.where(resonant, 1, divisor)) @ values(2).T).T
+    cubic = jnp.tensordot(expansion.cubic + feed_up(turn[None], jnp.real(distortion)[None]), fitting(3), 2)
     columns = np.array([[monomials(3).index(term) for term in pair] for pair in _SHEARS])
     shear = cubic[np.array([[0], [2]]), columns] / jnp.pi
     error = jnp.maximum(jnp.abs(shear.real).max(), jnp.abs(shear.imag[0, 1] - shear.imag[1, 0]))

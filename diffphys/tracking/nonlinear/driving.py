@@ -10,8 +10,8 @@ from jaxtyping import Array, ArrayLike, Complex, Float, Int
 
 from ...core import AbstractResult, InputError, as_float, is_traced, nan_where, require_single
 from ..optics import Optics
-from ..ring import Ring
-from ..tracker import Tracker, require_ring, tracker_or_default
+from ..ring import Ring, require_ring
+from ..tracker import Tracker, tracker_or_default
 from .arguments import as_momenta, placeholder
 from .expansion import Expansion, expand, feed_up
 from .polynomials import TRANSVERSE, Exponents, generating, harmonics, monomials
@@ -137,6 +137,8 @@ def driving_terms(ring: Ring, tracker: Tracker | None = None, *, delta: ArrayLik
     """
     require_ring(ring)
     tracker = tracker_or_default(tracker)
+    if ring.is_stack:
+        return tracker._over_machines(lambda ring, tracker: driving_terms(ring, tracker, delta=delta), ring)
     terms = _driving_terms(expand(ring, as_momenta(delta, 0), tracker._scheme))
     return terms.check() if tracker.throw else terms
 

@@ -17,12 +17,12 @@ from jaxtyping import Array, Float, Int
 
 from ...core import Status
 from ..lowering import lower
-from ..models import Scheme
 from ..optics.chain import Chain, build_chain, linearise
 from ..optics.modes import beta_and_alpha, normal_modes, phase_advance
 from ..optics.orbit import TOLERANCE, closed_orbit
 from ..optics.symplectic import accumulate, conjugate, periodic_response, product, transform
 from ..ring import Ring
+from ..steps import Scheme
 from .polynomials import DIRECTIONS, TRANSVERSE, differentiating
 
 STEP = 2.0**-12  # m, rad or δ: the largest spacing of the differences anywhere in the ring
@@ -84,7 +84,7 @@ def _sample(
             scale = 1 + is_momentum * gain
             return chain((orbit[:-1] + offset * ray) * scale, delta + total * gain)[:, :4] / scale - orbit[1:]
 
-        second, third = jnp.tensordot(WEIGHTS, jax.vmap(image)(OFFSETS), 1)
+        second, third = jnp.tensordot(WEIGHTS, jax.vmap(image)(jnp.asarray(OFFSETS)), 1)
         return transform(inverse, second) / step**2, jnp.einsum("kij,kj->i", inverse, third) / step**3
 
     quadratic, cubic = lax.map(along, DIRECTIONS)

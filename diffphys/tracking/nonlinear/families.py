@@ -70,7 +70,12 @@ def _all_sextupoles(ring: Ring) -> list[str]:
     names, remaining = [], is_sextupole.copy()
     for variable in ring.variables:
         powered = ring.affected(variable)[0]
-        if powered.any() and is_sextupole[powered].all() and kick_per_unit(ring, variable, 1.0):
+        # One that reaches every sextupole is a switch or a common scale.
+        if (
+            0 < powered.sum() < is_sextupole.sum()
+            and is_sextupole[powered].all()
+            and kick_per_unit(ring, variable, 1.0)
+        ):
             names.append(variable)
             remaining &= ~powered
     families = {ring.names[i]: _ATTRIBUTES[ring.kinds[i]] for i in np.flatnonzero(remaining)}

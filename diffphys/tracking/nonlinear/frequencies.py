@@ -1,6 +1,6 @@
 """Frequency maps (Laskar 1993; Nadolski and Laskar 2003)."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,12 +13,12 @@ from ...core import AbstractResult, Status, require_count
 from ..aperture import _axis
 from ..optics import Optics, twiss
 from ..particles import Particles, Tracks
-from ..ring import Ring
-from ..tracker import Tracker, require_physical, require_ring, tracker_or_default
-from .arguments import as_momenta, fail_where, placeholder, quiet, row
+from ..ring import Ring, require_ring
+from ..tracker import Tracker, require_physical, tracker_or_default
+from .arguments import as_momenta, fail_where, placeholder, row
 from .batches import one_by_one
 from .spectrum import FEWEST_TURNS, wrap
-from .tunes import Frame, seeded, transverse, tunes
+from .tunes import Frame, coordinates, seeded, tunes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -103,11 +103,19 @@ def frequency_map(
     """
     require_ring(ring)
     tracker, turns = tracker_or_default(tracker), require_count("turns", turns, 2 * FEWEST_TURNS)
+    lenient = tracker._but(throw=False)
+    if ring.is_stack:  # one after the other, which keeps the bound on memory
+
+        def member(grid: Any, ring: Ring) -> FrequencyMap:
+            return frequency_map(ring, grid[0], grid[1], grid[2], turns, lenient, batch=batch)
+
+        maps = one_by_one(member, (x, y, delta), ring, progress)
+        return maps.check() if tracker.throw else maps
     x, y, delta = _axis("x", x), _axis("y", y), as_momenta(delta, 1)
     require_physical({"x": x, "y": y})
     if batch is None:
         batch = max(1, (CPU_SAMPLES if jax.default_backend() == "cpu" else GPU_SAMPLES) // turns)
-    shape, lenient = (*delta.shape, y.size, x.size), quiet(tracker)
+    shape = (*delta.shape, y.size, x.size)
     count = require_count("The number of points of the grid", delta.size * y.size * x.size, 1)
     batches = -(-count // require_count("batch", batch, 1))
     places = np.resize(np.arange(count), (batches, -(-count // batches)))
@@ -149,6 +157,6 @@ def _frames(ring: Ring, delta: Float[Array, " momenta"], tracker: Tracker) -> tu
 @jax.jit
 def _analyse(tracks: Tracks, frame: Frame) -> tuple[Array, ...]:
     half = (tracks.turns + 1) // 2
-    z = jnp.where(tracks.alive[:, None], transverse(tracks.history), jnp.nan)
+    z = jnp.where(tracks.alive[:, None], coordinates(tracks.history), jnp.nan)
     first, second = lax.map(lambda z: tunes(z, frame), jnp.stack([z[:half], z[-half:]]))
     return first, wrap(second - first), tracks.alive, tracks.turns_survived, tracks.status

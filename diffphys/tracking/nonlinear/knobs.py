@@ -10,9 +10,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ...core import InputError, SolverError, as_float, is_traced, require_between
 from ..optics import Optics, twiss
-from ..ring import Ring
-from ..tracker import Tracker, require_ring, tracker_or_default
-from .arguments import quiet
+from ..ring import Ring, require_ring
+from ..tracker import Tracker, tracker_or_default
 from .families import kick_per_unit, kicks, strength_names
 
 TOLERANCE = 1e-3  # of the chromaticity
@@ -68,7 +67,7 @@ class Constraints:
     """Brings strengths back to the chromaticity and within their bounds."""
 
     def __init__(self, knobs: SextupoleKnobs, tracker: Tracker, lower: Vector, upper: Vector) -> None:
-        self.knobs, self.tracker, self.lower, self.upper = knobs, quiet(tracker), lower, upper
+        self.knobs, self.tracker, self.lower, self.upper = knobs, tracker._but(throw=False), lower, upper
         units, response = np.asarray(knobs.units), np.asarray(knobs.response)
         rank = len(units) - knobs.start.size
         left, gains, right = np.linalg.svd(response, full_matrices=False)
@@ -84,6 +83,14 @@ class Constraints:
                 break
             values = bounded + self.inverse @ (level - self.response @ bounded)
         return np.clip(values, self.lower, self.upper)
+
+    def downhill(self, values: Vector, gradient: Vector) -> Float[np.ndarray, " knobs"]:
+        """The gradient by the knobs, of unit length and without the part that pushes against a bound."""
+        units, null_space = np.asarray(self.knobs.units), np.asarray(self.knobs.null_space)
+        slope = _unit((gradient * units) @ null_space)
+        allowed = self.project(values - PROBE * units * (null_space @ slope))
+        slope = ((values - allowed) / (PROBE * units)) @ null_space
+        return _unit(slope * (np.linalg.norm(slope) > 1e-6))
 
     def restore(self, values: Vector) -> tuple[Vector, Optics | None]:
         """Newton's method on the true chromaticity. The optics are None if it is out of reach."""
@@ -133,6 +140,8 @@ def sextupole_knobs(
         SolverError: If the ring is unstable, or the chromaticity is out of reach.
     """
     require_ring(ring)
+    if ring.is_stack:
+        raise InputError("Sextupoles are chosen for one ring, not for a stack of them.")
     if is_traced(ring, chromaticity):
         raise InputError("Sextupoles are chosen from concrete values: call this outside jit, vmap and grad.")
     tracker, radius = tracker_or_default(tracker), require_between("radius", radius, 0, np.inf)
@@ -172,6 +181,10 @@ def sextupole_knobs(
         values, _ = Constraints(knobs, tracker, -unbounded, unbounded).require(values)
         knobs = knobs_at(knobs.with_strengths(values), values)
     return knobs
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (np.linalg.norm(vector) or 1.0)
 
 
 def _leverage(ring: Ring, name: str, radius: float) -> float:

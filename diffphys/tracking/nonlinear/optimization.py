@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,19 +12,25 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from ...core import AbstractResult, InputError, SolverError, is_traced, require_between, require_count
 from ..aperture import Aperture, _axis, dynamic_aperture
+from ..optics import Optics
 from ..particles import Particles
 from ..ring import Ring
 from ..tracker import Tracker, require_physical, tracker_or_default
 from .arguments import as_momenta, row
 from .knobs import Constraints, SextupoleKnobs, Vector, sextupole_knobs
-from .smear import FEWEST_TURNS, THRESHOLD, TURNS, action_variance, saturated
+from .smear import FEWEST_TURNS, SMEAR, TUNE_SHIFT, TURNS, as_scales, distortion, saturated
 from .tunes import Frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-CPU_PARTICLES, GPU_PARTICLES = 256, 8192
-STEEPEST = 4.0  # a particle's penalty may change by this much across the aperture before its weight falls
+CPU_PARTICLES, GPU_PARTICLES = 256, 2048
+CPU_CHECKS, GPU_CHECKS = 20, 100
+# Whether smear or tune shift limits the aperture depends on the ring. So the descent has several legs, each
+# from the best ring so far, with these multiples of `tune_shift`.
+LEGS = (1.0, 0.5, 2.0, 1.0)
+LAST_RATE = 0.3  # of the first: the best aperture lies near the least penalty, not on it
+STEEPEST = 10.0  # a particle's penalty may change by this much across the aperture before its weight falls
 
 
 class OptimizedSextupoles(AbstractResult):
@@ -33,7 +39,7 @@ class OptimizedSextupoles(AbstractResult):
     Attributes:
         aperture, start_aperture: Of `ring`, and of the start after its chromaticity was set.
         steps, areas: When the aperture was tracked, and its area in m² at each momentum.
-        history: The objective at each step.
+        history: The objective at each step. It jumps where a leg of the descent changes the scales.
     """
 
     ring: Ring
@@ -77,6 +83,17 @@ class OptimizedSextupoles(AbstractResult):
         return plot_optimization(self, ax)
 
 
+class _Check(NamedTuple):
+    """A setting whose aperture was tracked."""
+
+    step: int
+    values: Vector
+    chromaticity: Float[Array, "2"]
+    frame: Frame
+    aperture: Aperture
+    area: float
+
+
 def optimize_sextupoles(
     ring: Ring,
     x: ArrayLike,
@@ -90,28 +107,29 @@ def optimize_sextupoles(
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     objective: Callable[[Ring], Array] | None = None,
     steps: int = 200,
-    checks: int = 20,
+    checks: int | None = None,
     rate: float = 0.03,
     particles: int | None = None,
     horizon: int = TURNS,
-    threshold: float = THRESHOLD,
+    smear: float = SMEAR,
+    tune_shift: float | None = TUNE_SHIFT,
     seed: int = 0,
     progress: bool = False,
 ) -> OptimizedSextupoles:
     """Enlarge the area of `dynamic_aperture(ring, x, y, delta, turns, tracker)`, summed over the momenta.
 
     Adam moves in the null space of the chromatic response. Its objective is `Smear.penalty` of particles
-    drawn anew at each step, from the cells of the grid that last a turn: a smooth stand-in for the area that
+    drawn anew at each step, from the part of the grid that lasts a while: a smooth stand-in for the area that
     is lost. The true aperture is tracked now and then, and the best one is returned. The search is local.
 
     Args:
         free, chromaticity: As in `sextupole_knobs`.
         bounds: `{name: (lower, upper)}`, with None for no bound.
         objective: A JAX function of the ring to minimise in place of the smear.
-        steps, checks: How many steps to take, and how many times to track the aperture on the way.
-        rate: The first step, over the typical strength of a sextupole. It falls to a tenth.
-        particles: For each step. The default is 256 on a CPU and 8192 on a GPU.
-        horizon, threshold: The turns of the smear, and the smear at which a particle counts as half lost.
+        checks: How many times to track the aperture on the way. The default is 20 on a CPU and 100 on a GPU.
+        rate: The first step, over the typical strength of a sextupole. Later ones are shorter.
+        particles: For each step. The default is 256 on a CPU and 2048 on a GPU.
+        horizon, smear, tune_shift: The turns of `action_smear`, and the scales of `Smear.penalty`.
         seed: Of the draws.
 
     Raises:
@@ -126,18 +144,13 @@ def optimize_sextupoles(
     require_physical({"x": x, "y": y})
     if objective is not None and not callable(objective):
         raise InputError(f"objective must be a function of a ring, not {objective!r}.")
-    steps, checks = require_count("steps", steps, 1), require_count("checks", checks, 1)
+    usual = (CPU_CHECKS, CPU_PARTICLES) if jax.default_backend() == "cpu" else (GPU_CHECKS, GPU_PARTICLES)
+    checks = require_count("checks", usual[0] if checks is None else checks, 1)
+    particles = require_count("particles", usual[1] if particles is None else particles, 1)
+    steps, random = require_count("steps", steps, 1), np.random.default_rng(require_count("seed", seed))
     turns, horizon = require_count("turns", turns, 1), require_count("horizon", horizon, FEWEST_TURNS)
-    rate, threshold = (
-        require_between("rate", rate, 0, np.inf),
-        require_between("threshold", threshold, 0, np.inf),
-    )
-    if particles is None:
-        particles = CPU_PARTICLES if jax.default_backend() == "cpu" else GPU_PARTICLES
-    particles, random = (
-        require_count("particles", particles, 1),
-        np.random.default_rng(require_count("seed", seed)),
-    )
+    rate = require_between("rate", rate, 0, np.inf)
+    scales = as_scales(smear, tune_shift)
 
     knobs = sextupole_knobs(ring, free, tracker, chromaticity=chromaticity, radius=float(np.abs(x).max()) / 2)
     if not knobs.start.size:
@@ -147,59 +160,54 @@ def optimize_sextupoles(
     constraints = Constraints(knobs, tracker, *_limits(knobs.names, bounds))
     directions = np.asarray(knobs.units)[:, None] * np.asarray(knobs.null_space)
 
-    def judge(values: Vector) -> Aperture:
-        return dynamic_aperture(knobs.with_strengths(values), x, y, delta, turns, tracker).check()
+    def judge(step: int, values: Vector, optics: Optics) -> _Check:
+        aperture = dynamic_aperture(knobs.with_strengths(values), x, y, delta, turns, tracker).check()
+        area = float(np.sum(np.asarray(aperture.area)))
+        return _Check(step, values, optics.chromaticity, Frame.of(optics), aperture, area)
 
-    start, optics = constraints.require(np.asarray(knobs.values))
-    values, aperture, frame = start, judge(start), Frame.of(optics)
-    tracked, history = [(0, start, optics, aperture)], []
-    adam = optax.adam(optax.cosine_decay_schedule(rate, steps, 0.1), b1=0.8, b2=0.95)
+    own = objective and jax.jit(jax.value_and_grad(lambda values: objective(knobs.with_strengths(values))))
+
+    def slope(values: Vector, near: _Check, leg: int) -> tuple[Array, Array]:
+        if own:
+            return own(values)
+        starts = _draw(near.aperture, particles, horizon, random)
+        return _smear_gradient(knobs, values, starts, near.frame, scales * [1, LEGS[leg]], tracker, horizon)
+
+    start = best = latest = judge(0, *constraints.require(np.asarray(knobs.values)))
+    values, areas, history = start.values, {0: start.aperture.area}, []
+    # A leg needs a few checks, or it would be thrown away unseen.
+    legs = 1 if own else min(len(LEGS), max(1, min(checks // 4, steps // 40)))
+    adam = optax.adam(optax.cosine_decay_schedule(rate, steps, LAST_RATE), b1=0.8, b2=0.95)
     state, update = adam.init(knobs.start), jax.jit(adam.update)
-    own = (
-        None
-        if objective is None
-        else jax.jit(jax.value_and_grad(lambda v: objective(knobs.with_strengths(v))))
-    )
     for step in tqdm(range(1, steps + 1), unit="step", disable=not progress, leave=False):
-        if own is None:
-            starts = _draw(aperture, particles, random)
-            loss, gradient = _smear_gradient(knobs, values, starts, frame, threshold, tracker, horizon)
-        else:
-            loss, gradient = own(values)
-        gradient = np.asarray(gradient) @ directions
+        loss, gradient = map(np.asarray, slope(values, latest, (step - 1) * legs // steps))
         if not np.isfinite(gradient).all():
-            raise SolverError(
-                f"The gradient is not finite at step {step}: check the objective, or lower the rate."
-            )
+            raise SolverError(f"The gradient of the objective is not finite at step {step}.")
         history.append(float(loss))
-        change, state = update(gradient / (np.linalg.norm(gradient) or 1.0), state)
+        change, state = update(constraints.downhill(values, gradient), state)
         values = constraints.project(values + directions @ np.asarray(change))
-        if step * checks // steps > (step - 1) * checks // steps:
+        ends_leg, is_due = (step * count % steps < count for count in (legs, checks))
+        if ends_leg or is_due:
             values, optics = constraints.restore(values)
-            if optics is None:  # feed-down has moved the optics too far
-                values = max(tracked, key=_area)[1]
-                continue
-            aperture, frame = judge(values), Frame.of(optics)
-            tracked.append((step, values, optics, aperture))
+            if optics is not None:  # else feed-down has moved the optics too far
+                latest = judge(step, values, optics)
+                areas[step], best = latest.aperture.area, max(best, latest, key=lambda check: check.area)
+            if ends_leg or optics is None:
+                values, latest = best.values, best
 
-    _, values, optics, aperture = max(tracked, key=_area)
     return OptimizedSextupoles(
-        ring=knobs.with_strengths(values),
+        ring=knobs.with_strengths(best.values),
         names=knobs.names,
-        values=jnp.asarray(values),
-        start_values=jnp.asarray(start),
-        chromaticity=optics.chromaticity,
-        aperture=aperture,
-        start_aperture=tracked[0][-1],
-        steps=jnp.array([entry[0] for entry in tracked]),
-        areas=jnp.asarray(np.array([np.ravel(entry[-1].area) for entry in tracked])),
-        history=jnp.array(history),
-        status=aperture.status,
+        values=jnp.asarray(best.values),
+        start_values=jnp.asarray(start.values),
+        chromaticity=best.chromaticity,
+        aperture=best.aperture,
+        start_aperture=start.aperture,
+        steps=jnp.asarray(np.array(list(areas))),
+        areas=jnp.asarray(np.array([np.ravel(area) for area in areas.values()])),
+        history=jnp.asarray(np.array(history)),
+        status=best.aperture.status,
     )
-
-
-def _area(entry: tuple[Any, ...]) -> float:
-    return float(np.sum(np.asarray(entry[-1].area)))
 
 
 def _limits(names: tuple[str, ...], bounds: Any) -> tuple[Vector, Vector]:
@@ -221,12 +229,17 @@ def _limits(names: tuple[str, ...], bounds: Any) -> tuple[Vector, Vector]:
     return limits[:, 0], limits[:, 1]
 
 
-def _draw(aperture: Aperture, count: int, random: np.random.Generator) -> Float[np.ndarray, "3 particles"]:
-    """x, y and δ, spread evenly over the cells in which a particle lasts a turn at any of the momenta."""
+def _draw(
+    aperture: Aperture, count: int, horizon: int, random: np.random.Generator
+) -> Float[np.ndarray, "3 particles"]:
+    """x, y and δ, spread evenly over the cells that last the horizon at any δ, and their neighbours."""
+    from scipy.ndimage import binary_dilation
+
     x, y, delta = np.asarray(aperture.x), np.asarray(aperture.y), np.ravel(np.asarray(aperture.delta))
-    rows, columns = np.nonzero(np.asarray(aperture.turns_survived).reshape(-1, y.size, x.size).any(0))
-    if not rows.size:
-        raise InputError("No particle of the grid lasts a turn: make x and y smaller.")
+    survived = np.asarray(aperture.turns_survived).reshape(-1, y.size, x.size).max(0)
+    if not survived.any():
+        raise InputError("No particle of the grid lasts a turn: make x and y smaller or finer.")
+    rows, columns = np.nonzero(binary_dilation(survived >= min(horizon, survived.max())))
     width, height = np.abs(np.gradient(x))[columns], np.abs(np.gradient(y))[rows]
     edges = np.cumsum(np.tile(width * height, delta.size))
     strata = (np.arange(count) + random.uniform(size=count)) / count
@@ -243,7 +256,7 @@ def _smear_gradient(
     values: Float[Array, " strengths"],
     starts: Float[Array, "3 particles"],
     frame: Frame,
-    threshold: Float[Array, ""],
+    scales: Float[Array, "2"],
     tracker: Tracker,
     turns: int,
 ) -> tuple[Float[Array, ""], Float[Array, " strengths"]]:
@@ -256,7 +269,7 @@ def _smear_gradient(
     def penalties(values: Array, position: Array) -> Array:
         particles = Particles(x=position[0], y=position[1], delta=starts[2])
         tracks = tracker(knobs.with_strengths(values), particles, turns, turn_by_turn=True)
-        return saturated(action_variance(tracks, frame), tracks.alive, threshold)
+        return saturated(*distortion(tracks, frame), tracks.alive, scales)
 
     each, pull_back = jax.vjp(penalties, values, starts[:2])
     size = jnp.abs(starts[:2]).max(1, keepdims=True)

@@ -11,17 +11,17 @@ from jaxtyping import Array, Bool, Float, Int
 from ...core import AbstractResult, Status, require_between, require_count
 from ..optics import Optics, twiss
 from ..particles import Particles, Tracks
-from ..ring import Ring
+from ..ring import Ring, require_ring
 from ..tracker import Tracker, tracker_or_default
-from .arguments import fail_where, placeholder, quiet
+from .arguments import fail_where, placeholder
 from .spectrum import hann
-from .tunes import Frame, transverse
+from .tunes import Frame, coordinates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-TURNS, FEWEST_TURNS = 16, 4
-THRESHOLD = 0.3
+TURNS, FEWEST_TURNS = 10, 4
+SMEAR, TUNE_SHIFT = 0.3, 0.14  # at either, a particle counts as half lost
 LEAST_ACTION = 1e-18  # m·rad: a particle on the closed orbit has no smear
 
 
@@ -30,10 +30,13 @@ class Smear(AbstractResult):
 
     Attributes:
         variance: (var Jx + var Jy)/⟨Jx + Jy⟩², the square of the smear; NaN for a lost particle.
+        shift: The mean phase advance over 2π, less the linear tunes at δ = 0: a rough tune shift. It is zero
+            in a plane that does not move.
     """
 
     start: Particles
     variance: Float[Array, "*particles"]
+    shift: Float[Array, "*particles 2"]
     alive: Bool[Array, "*particles"]
     status: Int[Array, ""]
     turns: int = eqx.field(static=True)
@@ -45,11 +48,14 @@ class Smear(AbstractResult):
         """The relative rms variation of the actions."""
         return jnp.sqrt(self.variance + LEAST_ACTION**2)
 
-    def penalty(self, threshold: float = THRESHOLD) -> Float[Array, ""]:
-        """A smooth objective: the mean of smear²/(smear² + threshold²), with 1 for a lost particle."""
-        threshold = require_between("threshold", threshold, 0, np.inf)
+    def penalty(self, smear: float = SMEAR, tune_shift: float | None = TUNE_SHIFT) -> Float[Array, ""]:
+        """A smooth objective: the mean of u/(1 + u), with 1 for a lost particle.
+
+        u is the squared smear over `smear`² plus the squared `shift` over `tune_shift`², if that is not None.
+        """
         alive = self.alive | ~self.ok.reshape(self.ok.shape + (1,) * (self.alive.ndim - self.ok.ndim))
-        return saturated(self.variance, alive, threshold).reshape(*self.ok.shape, -1).mean(-1)
+        each = saturated(self.variance, self.shift, alive, as_scales(smear, tune_shift))
+        return each.reshape(*self.ok.shape, -1).mean(-1)
 
     def __repr__(self) -> str:
         if text := placeholder(self):
@@ -66,26 +72,39 @@ class Smear(AbstractResult):
         return plot_smear(self, ax)
 
 
+def as_scales(smear: float, tune_shift: float | None) -> Float[np.ndarray, "2"]:
+    shift = np.inf if tune_shift is None else require_between("tune_shift", tune_shift, 0, np.inf)
+    return np.array([require_between("smear", smear, 0, np.inf), shift])
+
+
 def saturated(
-    variance: Float[Array, "*particles"], alive: Bool[Array, "*particles"], threshold: float | Array
+    variance: Float[Array, "*particles"],
+    shift: Float[Array, "*particles 2"],
+    alive: Bool[Array, "*particles"],
+    scales: Float[Array | np.ndarray, "2"],
 ) -> Float[Array, "*particles"]:
     """Rises from 0 for linear motion to 1 for a lost particle."""
-    variance = jnp.where(alive, variance, 0)
-    return jnp.where(alive, variance / (variance + threshold**2), 1)
+    variance, shift = jnp.where(alive, variance, 0), jnp.where(alive[..., None], shift, 0)
+    u = variance / scales[0] ** 2 + (shift**2).sum(-1) / scales[1] ** 2
+    return jnp.where(alive, u / (1 + u), 1)
 
 
-def action_variance(tracks: Tracks, frame: Frame) -> Float[Array, "*particles"]:
-    """`Smear.variance`, but zero for lost particles.
+def distortion(
+    tracks: Tracks, frame: Frame
+) -> tuple[Float[Array, "*particles"], Float[Array, "*particles 2"]]:
+    """`Smear.variance` and `Smear.shift`, but zero for lost particles.
 
     The centre of each track is the fixed point of the rotation that best continues it. That needs no closed
     orbit, which a poor setting of the sextupoles may not have off momentum.
     """
-    amplitudes = frame.amplitudes(jnp.where(tracks.alive[..., None], transverse(tracks.history), 0))
+    amplitudes = frame.amplitudes(jnp.where(tracks.alive[..., None], coordinates(tracks.history), 0))
     rotation = jnp.exp(2j * jnp.pi * frame.tune)
     residuals = amplitudes[1:] - rotation * amplitudes[:-1]
     amplitudes -= jnp.tensordot(hann(tracks.turns, 1), residuals, 1) / (1 - rotation)
     actions = (amplitudes.real**2 + amplitudes.imag**2) / 2
-    return actions.var(0).sum(-1) / (actions.mean(0).sum(-1) + LEAST_ACTION) ** 2
+    advance = (amplitudes[1:] * amplitudes[:-1].conj()).mean(0) / rotation + LEAST_ACTION
+    variance = actions.var(0).sum(-1) / (actions.mean(0).sum(-1) + LEAST_ACTION) ** 2
+    return variance, jnp.arctan2(advance.imag, advance.real) / (2 * jnp.pi)
 
 
 def action_smear(
@@ -96,9 +115,14 @@ def action_smear(
     The actions are those of the normal modes at δ = 0, so off momentum the chromatic beat of β counts as
     smear. Lost particles leave the values and derivatives of the others as they are.
     """
+    require_ring(ring)
     tracker, turns = tracker_or_default(tracker), require_count("turns", turns, FEWEST_TURNS)
-    tracks = quiet(tracker)(ring, particles, turns, turn_by_turn=True)
-    result = _summarise(ring, particles, tracks, twiss(ring, quiet(tracker)))
+    if ring.is_stack:
+        return tracker._over_machines(
+            lambda ring, tracker: action_smear(ring, particles, turns, tracker), ring
+        )
+    tracks = tracker._but(throw=False)(ring, particles, turns, turn_by_turn=True)
+    result = _summarise(ring, particles, tracks, twiss(ring, tracker._but(throw=False)))
     return result.check() if tracker.throw else result
 
 
@@ -107,7 +131,8 @@ def _summarise(ring: Ring, start: Particles, tracks: Tracks, optics: Optics) -> 
     status = jnp.where(optics.ok, tracks.status, optics.status)
     possible = jnp.isfinite(jnp.stack(jax.tree.leaves(start))).all() & (start.delta > -1).all()
     status = jnp.where(possible, status, Status.INVALID_INPUT.value)
-    variance = jnp.where(tracks.alive, action_variance(tracks, Frame.of(optics)), jnp.nan)
-    return Smear(
-        start, fail_where(status != 0, variance, ring), tracks.alive & (status == 0), status, tracks.turns
-    )
+    variance, shift = distortion(tracks, Frame.of(optics))
+    measures = jnp.where(tracks.alive, variance, jnp.nan), jnp.where(tracks.alive[..., None], shift, jnp.nan)
+    variance, shift = fail_where(status != 0, measures, ring)
+    alive = tracks.alive & (status == 0)
+    return Smear(start=start, variance=variance, shift=shift, alive=alive, status=status, turns=tracks.turns)

@@ -25,37 +25,39 @@ class Frame(NamedTuple):
     """The normal modes at the start of a ring.
 
     Attributes:
-        modes: Takes (x, px, y, py) to the amplitudes √(2J) exp(iφ).
+        modes: Takes (x, px, y, py, δ) to the amplitudes √(2J) exp(iφ) about the dispersive orbit.
     """
 
-    modes: Complex[Array, "... 2 4"]
+    modes: Complex[Array, "... 2 5"]
     tune: Float[Array, "... 2"]
 
     @classmethod
     def of(cls, optics: Optics) -> "Frame":
-        return cls(_modes(optics.one_turn_matrix), optics.tune)
+        return cls(_modes(optics.one_turn_matrix, optics.dispersion), optics.tune)
 
-    def amplitudes(self, z: Float[Array, "turns *particles 4"]) -> Complex[Array, "turns *particles 2"]:
-        return sum(self.modes[..., k] * z[..., k, None] for k in range(4))  # pyright: ignore[reportReturnType]
+    def amplitudes(self, z: Float[Array, "turns *particles 5"]) -> Complex[Array, "turns *particles 2"]:
+        return sum(self.modes[..., k] * z[..., k, None] for k in range(5))  # pyright: ignore[reportReturnType]
 
 
 @jax.jit
-def _modes(turn: Float[Array, "4 4"]) -> Complex[Array, "2 4"]:
-    return jnp.matmul(TO_RESONANCE[::2], conjugate(normal_modes(turn).basis))
+def _modes(turn: Float[Array, "4 4"], dispersion: Float[Array, "points 4"]) -> Complex[Array, "2 5"]:
+    inverse = conjugate(normal_modes(turn).basis)
+    return jnp.matmul(TO_RESONANCE[::2], jnp.column_stack([inverse, -inverse @ dispersion[0]]))
 
 
-def transverse(history: Particles | None) -> Float[Array, "turns *particles 4"]:
+def coordinates(history: Particles | None) -> Float[Array, "turns *particles 5"]:
     assert history is not None
-    return jnp.stack([history.x, history.px, history.y, history.py], axis=-1).astype(float)
+    return jnp.stack([history.x, history.px, history.y, history.py, history.delta], axis=-1).astype(float)
 
 
 def seeded(offset: Float[Array, "..."]) -> Float[Array, "..."]:
     return offset + jnp.where(jnp.abs(offset) < SEED / 2, SEED, 0.0)
 
 
-def tunes(z: Float[Array, "turns *particles 4"], frame: Frame) -> Float[Array, "*particles 2"]:
+def tunes(z: Float[Array, "turns *particles 5"], frame: Frame) -> Float[Array, "*particles 2"]:
     """The tunes within a half of the frame's; NaN for a lost track, which harms no other's gradient."""
     frame, weights = lax.stop_gradient(frame), hann(len(z), WINDOW)
+    z = z.at[..., 4].add(-z[0, ..., 4])  # a constant δ must not add rounding to a faint signal
     signal, usable = oscillation(jnp.moveaxis(frame.amplitudes(z), 0, -1), weights)
     frequency = refine(signal * weights, _free_lines(power(signal * weights), frame.tune, len(z)))
     return nan_where(~usable, frame.tune + wrap(frequency - frame.tune))

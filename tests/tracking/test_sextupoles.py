@@ -1,0 +1,145 @@
+"""Sextupole settings at a fixed chromaticity."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import diffphys as dp
+from diffphys import tracking
+from diffphys.tracking.nonlinear.families import strength_names
+
+MATRIX = tracking.Tracker("matrix")
+X, Y = np.linspace(-0.09, 0.09, 19), np.linspace(0.004, 0.06, 8)
+SINGLES = ["sf[1]->k2", "sf[4]->k2", "sd[2]->k2", "sd[7]->k2"]
+
+
+@pytest.fixture(scope="module")
+def spoilt(fodo):
+    """Two pairs of sextupoles are pulled apart, which keeps the chromaticity and breaks the symmetry."""
+    return fodo.set(dict(zip(SINGLES, [23.0, -17.0, 15.0, -25.0], strict=True)))
+
+
+def chromaticity(ring):
+    return tracking.twiss(ring, MATRIX).chromaticity
+
+
+def test_knobs_hold_the_chromaticity(fodo):
+    knobs = tracking.sextupole_knobs(fodo, SINGLES, MATRIX, chromaticity=[1.0, 2.0])
+    moved = knobs(np.array([0.7, -0.4]))
+    assert_allclose([chromaticity(knobs.ring), chromaticity(moved)], [[1, 2], [1, 2]], atol=1e-6)
+    assert max(abs(moved[name] - knobs.ring[name]) for name in SINGLES) > 1
+    assert repr(knobs).startswith("2 knobs of 4 strengths")
+    with pytest.raises(dp.SolverError, match="cannot give the chromaticity"):
+        tracking.sextupole_knobs(fodo, "sf", MATRIX, chromaticity=[1.0, 2.0])
+
+
+def test_which_strengths_are_free(fodo, tmp_path):
+    assert strength_names(fodo, None) == strength_names(fodo, "s*") == ["sf->k2", "sd->k2"]
+    assert strength_names(fodo.set({"sd[2]->k2": 1.0}), None) == ["sf->k2", "sd->k2", "sd[2]->k2"]
+    assert strength_names(fodo, ["SF[3]", "sd->k2", "sd"]) == ["sf[3]->k2", "sd->k2"]
+    (path := tmp_path / "ring.madx").write_text(
+        "kq = 1; ks = 2; ls = 0.1; q: quadrupole, l=0.3, k1:=kq; a: sextupole, l:=ls, k2:=ks;"
+        "b: sextupole, l=0.1, k2:=-2*ks; c: sextupole, l=0.1, k2=0; m: multipole, knl={0, 0, 0.2};"
+        "ring: line=(q, a, b, c, m);"
+    )
+    assert strength_names(tracking.read_madx(path), None) == ["ks", "c->k2", "m->knl[2]"]
+
+
+def test_descent_restores_the_aperture_of_a_spoilt_ring(fodo, spoilt):
+    result = tracking.optimize_sextupoles(
+        spoilt,
+        X,
+        Y,
+        [0.0, 0.01],
+        100,
+        MATRIX,
+        free=SINGLES,
+        steps=40,
+        checks=4,
+        rate=0.15,
+        particles=64,
+        horizon=8,
+    )
+    start, symmetric, found = (
+        tracking.dynamic_aperture(ring, X, Y, [0.0, 0.01], 100, MATRIX).area
+        for ring in (spoilt, fodo, spoilt.set(result.strengths))
+    )
+    assert_allclose([result.start_aperture.area, result.aperture.area], [start, found])
+    assert start.sum() < 0.5 * symmetric.sum() and found.sum() > 0.9 * symmetric.sum()
+    assert_allclose([chromaticity(result.ring), result.chromaticity], [chromaticity(fodo)] * 2, atol=1e-6)
+    assert result.steps.tolist() == [0, 10, 20, 30, 40] and result.history.shape == (40,)
+    assert "sf[1]->k2" in repr(result) and result.plot().lines
+
+
+def test_an_objective_of_ones_own_within_bounds(spoilt):
+    def spread(ring):
+        return sum(ring[name] ** 2 for name in SINGLES)
+
+    result = tracking.optimize_sextupoles(
+        *(spoilt, X, Y, [0.0, 0.01], 100, MATRIX),
+        **{
+            "free": SINGLES,
+            "objective": spread,
+            "bounds": {"SF[1]->k2": (8, None)},
+            "checks": 1,
+            "rate": 0.1,
+        },
+    )
+    assert_allclose(result.values, [8, -2, -5, -5], atol=0.2)
+    assert result.values[0] >= 8
+    assert_allclose(result.chromaticity, chromaticity(spoilt), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"free": None}, "no freedom"),
+        ({"free": ["qf->k1"]}, "changes more than"),
+        ({"free": ["sf->l"]}, "changes more than"),
+        ({"free": "q*"}, "selects no sextupole"),
+        ({"free": []}, "no strength"),
+        ({"free": 3}, "list of names"),
+        ({"chromaticity": 1.0}, "two finite numbers"),
+        ({"bounds": {"sf->k2": (0, 1)}}, "not among the free"),
+        ({"bounds": {"sf[1]->k2": (1, 0)}}, "in order"),
+        ({"bounds": {"sf[1]->k2": 1}}, "pair"),
+        ({"objective": "smear"}, "function of a ring"),
+        ({"rate": 0}, "rate"),
+        ({"y": 1e-3}, "two or more points"),
+        ({"x": X + 1}, "lasts a turn"),
+    ],
+)
+def test_bad_input(fodo, arguments, cause):
+    defaults = {"x": X, "y": Y, "delta": [0.0, 0.01], "turns": 100, "tracker": MATRIX, "free": SINGLES}
+    with pytest.raises(dp.InputError, match=cause):
+        tracking.optimize_sextupoles(fodo, **defaults | arguments)
+
+
+def test_a_traced_ring_is_refused(fodo):
+    with pytest.raises(dp.InputError, match="outside jit"):
+        jax.jit(tracking.sextupole_knobs)(fodo)
+
+
+@pytest.mark.slow
+def test_minimize_finds_the_least_driving_terms_with_the_knobs(spoilt):
+    knobs = tracking.sextupole_knobs(spoilt, SINGLES, MATRIX)
+
+    def penalty(u):
+        return tracking.driving_terms(knobs(u), MATRIX).penalty([1e-5, 1e-5])
+
+    # The terms are linear in the strengths, so three settings give the least squares.
+    terms = [tracking.driving_terms(knobs(u), MATRIX) for u in np.array([[0.0, 0], [1, 0], [0, 1]])]
+    base, *moved = (np.array([each[name] for name in each.GEOMETRIC]).view(float) for each in terms)
+    expected = np.linalg.lstsq((moved - base).T, -base)[0]
+    assert_allclose(dp.minimize(penalty, knobs.start).params, expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_chromaticity_is_held_with_an_orbit_in_the_sextupoles(spoilt):
+    ring = spoilt.insert(tracking.Kicker("c", hkick=5e-4, vkick=3e-4), index=3)
+    result = tracking.optimize_sextupoles(
+        ring, X, Y, 0.0, 100, MATRIX, free=SINGLES, chromaticity=[0.5, 0.5], steps=30, rate=0.15, particles=64
+    )
+    assert_allclose(chromaticity(result.ring), 0.5, atol=1e-3)
+    assert result.aperture.area > 1.5 * result.start_aperture.area
