@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffphys as dp
-from diffphys import bk, gravity, multigrid, nlse, tracking
+from diffphys import bk, gravity, multigrid, nlse, pion, quadrature, tracking
 
 
 class Case(NamedTuple):
@@ -117,6 +117,16 @@ def curve(half_width, throw):
     return gravity.CFC(9, half_width, rtol=1e-12, throw=throw)(matter)
 
 
+def integrate(c, throw):
+    """The limits and the integrand vary. A negative parameter makes the integrand NaN."""
+    limits = [(0, 1 + c**2), (0, lambda x: c * x)]
+    return quadrature.Nested(6, throw=throw)(lambda x, y: jnp.sqrt(c + x + y**2), limits, [[0.3 * c], []])
+
+
+def damp(temperature, throw):
+    return pion.Width((10, 6, 6, 6, 4), max_error=None, throw=throw)(pion.NJL(), temperature)
+
+
 RING = ("fodo",)
 CASES = {
     "tracker": Case(track, lambda tracks: tracks.particles.x.sum(), 1.6, 500.0, RING),
@@ -137,9 +147,12 @@ CASES = {
     "split_step": Case(functools.partial(propagate, nlse.SplitStep), observe_run, -1.0, 20.0),
     "poisson": Case(screen, lambda solution: solution.u[3, 4, 5], 2.0, -30.0),
     "cfc": Case(curve, lambda metric: metric.central_lapse + metric.adm_mass, 8.0, 80.0),
+    "nested": Case(integrate, lambda integral: integral.value, 0.8, -0.5),
+    "pion": Case(damp, lambda state: state.width + state.narrow_width, 160.0, 205.0),
     "ground_state": Case(condense, lambda state: state.chemical_potential + state.psi[24].real, -5.0, 50.0),
 }
 SLOW = {
+    "pion",
     "response_matrix",
     "correct_orbit",
     "twiss",
