@@ -38,7 +38,7 @@ def fodo():
 
 @pytest.fixture(scope="session")
 def steered(fodo):
-    """`fodo` with 16 monitors and 16 thick correctors, and room for rolls, so that all share compiled code."""
+    """`fodo` with 16 monitors and 16 thick correctors, and room for coupling: one layout to compile."""
     ring = fodo.insert(tracking.Monitor("bpm"), before="quadrupole")
     ring = ring.insert(tracking.Kicker("cor", l=0.1, tilt=0.0), after="sextupole")
     return ring.set({"qf->k1s": 0.0, "qd->k1s": 0.0})

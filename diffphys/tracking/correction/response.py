@@ -180,12 +180,12 @@ def response_matrix(
     linear = linear_response(ring, synchronism(ring, fixed, delta), tracker._scheme, monitors, correctors)
     signed = [] if kicks is None else [kicks, -kicks][:sides]
     one_sided = [one_sided_response(linear.machine, linear.point, each) for each in signed]
-    (matrix, dispersion, orbit, delta), status = _observed(linear, one_sided)
+    (matrix, dispersion, orbit, offset), status = _observed(linear, one_sided)
     result = ResponseMatrix(
         matrix=matrix,
         dispersion=dispersion,
         orbit=orbit,
-        delta=delta,
+        delta=offset,
         kick=kicks,
         status=status,
         sides=sides,
