@@ -49,6 +49,27 @@ def steer(ring, k1, throw):
     return tracking.correct_orbit(with_strength(ring, k1), tracker=tracker, **options)
 
 
+def trajectory(ring, k1, throw):
+    return tracking.trajectory(
+        with_strength(ring, k1), tracking.Particles(1e-3), tracking.Tracker("matrix", throw=throw)
+    )
+
+
+def with_cavity(ring, k1, throw):
+    ring = ring.insert(tracking.RFCavity("rf", volt=0.3, lag=0.5, harmon=60), 0)
+    return with_strength(ring, k1), tracking.Tracker("matrix", cavities=True, radiation=True, throw=throw)
+
+
+def synchrotron_motion(ring, k1, throw):
+    return tracking.synchrotron_motion(*with_cavity(ring, k1, throw))
+
+
+def momentum_aperture(ring, k1, throw):
+    return tracking.momentum_aperture(
+        with_strength(ring, k1), 3, 3, tracking.Tracker("matrix", throw=throw), resolution=0.02
+    )
+
+
 def with_strength(ring, k1):
     """Set under `jit`, so that the magnet is not divided anew and can outgrow its steps."""
     return jax.jit(lambda k1: ring.set({"qf->k1": k1}))(k1)
@@ -138,6 +159,15 @@ CASES = {
     "correct_orbit": Case(
         steer, lambda result: 1e3 * (result.kicks[3] + result.after[20]), 1.6, 9.0, ("steered",)
     ),
+    "trajectory": Case(trajectory, lambda trajectory: trajectory.particles.x.sum(), 1.6, 500.0, RING),
+    "synchrotron_motion": Case(
+        synchrotron_motion,
+        lambda motion: motion.tune.sum() + 10 * motion.damping_times[0] + motion.orbit[3, 0],
+        1.6,
+        0.5,
+        RING,
+    ),
+    "momentum_aperture": Case(momentum_aperture, lambda aperture: aperture.delta[0, 1], 1.6, 9.0, RING),
     "tov": Case(static_star, observe_star, 2.0, 1.1),
     "star_of_mass": Case(star_of_mass, observe_star, 100.0, 50.0),
     "heaviest_star": Case(heaviest_star, observe_star, 2.0, 1.3),
@@ -153,6 +183,9 @@ CASES = {
 }
 SLOW = {
     "pion",
+    "trajectory",
+    "synchrotron_motion",
+    "momentum_aperture",
     "response_matrix",
     "correct_orbit",
     "twiss",

@@ -1,5 +1,6 @@
 """Storage rings: lattices, symplectic tracking, optics and dynamic aperture."""
 
+from .acceptance import MomentumAperture, momentum_aperture
 from .aperture import Aperture, dynamic_aperture
 from .beam import Beam
 from .chamber import with_aperture
@@ -56,8 +57,10 @@ from .nonlinear import (
 from .optics import Optics, twiss
 from .particles import Particles, Tracks
 from .ring import Ring
+from .synchrotron import SynchrotronMotion, synchrotron_motion
 from .tfs import optics_table, read_tfs, write_tfs
 from .tracker import Tracker
+from .trajectories import Trajectory, trajectory
 
 __all__ = [
     "Aperture",
@@ -73,6 +76,7 @@ __all__ = [
     "HKicker",
     "Kicker",
     "Marker",
+    "MomentumAperture",
     "Monitor",
     "Multipole",
     "Octupole",
@@ -94,8 +98,10 @@ __all__ = [
     "Solenoid",
     "Spectrum",
     "TrackedDetuning",
+    "SynchrotronMotion",
     "Tracker",
     "Tracks",
+    "Trajectory",
     "VKicker",
     "action_smear",
     "amplitude_detuning",
@@ -114,6 +120,9 @@ __all__ = [
     "response_matrix",
     "sextupole_knobs",
     "tracked_detuning",
+    "momentum_aperture",
+    "synchrotron_motion",
+    "trajectory",
     "twiss",
     "with_aperture",
     "with_errors",

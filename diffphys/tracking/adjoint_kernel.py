@@ -17,11 +17,12 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from . import mosaic
-from .kernel import Index, Tables, load, one_pass, stacked, store
+from .kernel import Index, Tables, load, one_pass, store
 from .maps.state import Momentum, Real, State
 from .program import Program, Routine
 from .turns import in_blocks, joined, padded, select
 
+AHEAD = 10  # parameters that are loaded a stage early: the tape keeps pushing the table out of the cache
 SCRATCH_BYTES = 2**30  # for the tapes and sums of one launch; more particles take several
 
 
@@ -50,45 +51,48 @@ def _pull(routine: Routine, z: State, momentum: Momentum, row: list[Real], weigh
     return jax.vjp(functools.partial(routine, walls=False), z, momentum, row)[1](weights)
 
 
-def _body(routines: tuple[Routine, ...], mine: Any, inputs: Any, outputs: Any) -> None:
+def _body(routines: tuple[Routine, ...], block: Index, inputs: Any, outputs: Any) -> None:
     (tables, firsts, passage, final_weights, turn_weights), (start, momenta, sums, tape) = inputs, outputs
+    mine = mosaic.particles_of(block)
     delta, completed = passage.delta[mine], passage.completed[mine]
     momentum, zero = mosaic.plain_call(Momentum.of, delta), (completed * np.int32(0)).astype(delta.dtype)
-    first, last = np.int32(0), np.int32(tables.stages - 1)
+    first: Any = np.int32(0)
+    last, turns = np.int32(tables.stages - 1), jnp.max(completed)
     if sums is not None:
-        lax.fori_loop(first, np.int32(sums.shape[0]), lambda row, _: store(sums, zero, row, mine), None)
-    turns = jnp.max(completed)
+        lax.fori_loop(first, np.int32(sums.shape[1]), lambda row, _: store(sums, zero, block, row), None)
+
+    def write(stage: Index, z: State) -> None:
+        for place, q in enumerate(jax.tree.leaves(z)):
+            tape[block, stage, place] = q
+
+    def fetch(stage: Any) -> tuple[Index, Index, list[Real], State]:
+        z = jax.tree.structure(start).unflatten(tape[block, stage, place] for place in range(tape.shape[2]))
+        return tables.codes[stage], firsts[stage], tables.head(stage, AHEAD), z
 
     def one_turn(done: Index, carry: tuple[State, Momentum]) -> tuple[State, Momentum]:
         (weights, by_momentum), turn = carry, turns - 1 - done
         active = completed > turn  # the others compute rubbish, which is never added
         if turn_weights is not None:
             weights = select(active, _added(weights, load(turn_weights, turn, mine)), weights)
-        z = load(passage.history, turn, mine)
-        one_pass(routines, tables, mine, momentum, z, lambda stage, z: store(tape, z, stage, mine))
+        one_pass(routines, tables, mine, momentum, load(passage.history, turn, mine), write, AHEAD)
 
-        def pull(routine: Routine, stage: Index, z: State, weights: State, total: Momentum) -> Any:
-            rows = [] if sums is None else [firsts[stage] + column for column in range(routine.width)]
-            before = [sums[row, mine] for row in rows]
+        def pull(routine: Routine, stage: Index, fetched: Any, weights: State, total: Momentum) -> Any:
+            first_sum, head, z = fetched
+            row = tables.row(routine, stage, mine, head)
             weights, share, by_row = mosaic.plain_call(
-                functools.partial(_pull, routine), z, momentum, tables.row(routine, stage, mine), weights
+                functools.partial(_pull, routine), z, momentum, row, weights
             )
-            for row, old, new in zip(rows, before, by_row, strict=False):
-                sums[row, mine] = old + jnp.where(active, new, zero)
+            for column, cotangent in enumerate(by_row if sums is not None else []):
+                mosaic.accumulate(sums, (block, first_sum + column), jnp.where(active, cotangent, zero))
             return weights, _added(total, share)
 
         branches = [functools.partial(pull, routine) for routine in routines]
 
         def one_stage(done: Index, carry: Any) -> Any:
-            (code, z, pulled), stage = carry, last - done
-            earlier = jnp.maximum(
-                stage - 1, first
-            )  # asked for early, so that the wait overlaps the arithmetic
-            ahead = tables.codes[earlier], load(tape, earlier, mine)
-            return *ahead, lax.switch(code, branches, stage, z, *pulled)
+            ((code, *fetched), pulled), stage = carry, last - done
+            return fetch(jnp.maximum(stage - 1, first)), lax.switch(code, branches, stage, fetched, *pulled)
 
-        begin = tables.codes[last], load(tape, last, mine), (weights, by_momentum)
-        pulled = lax.fori_loop(first, last + 1, one_stage, begin)[2]
+        _, pulled = lax.fori_loop(first, last + 1, one_stage, (fetch(last), (weights, by_momentum)))
         return select(active, pulled, (weights, by_momentum))
 
     carry = load(final_weights, mine), Momentum(zero, zero, zero)
@@ -101,15 +105,19 @@ def _launch(
     count, (stages, width) = passage.delta.size, program.table.shape
     particles = padded((passage, final_weights, turn_weights), mosaic.BLOCK)
     delta, z = particles[0].delta, particles[1]
+
+    def scratch(*shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((delta.size // mosaic.BLOCK, *shape, mosaic.BLOCK), delta.dtype)
+
     # The sums of the parameters that differ between particles come first, in the order of `program.lanes`.
     own = 0 if program.lanes is None else len(program.lanes)
     widths = jnp.array([r.width * (not r.varied) for r in program.routines], jnp.int32)[program.codes]
     firsts = jnp.where(widths > 0, own + jnp.cumsum(widths) - widths, program.offsets).astype(jnp.int32)
-    sums = jax.ShapeDtypeStruct((program.entries, delta.size), delta.dtype) if parameters else None
+    sums, tape = scratch(program.entries) if parameters else None, scratch(stages, len(jax.tree.leaves(z)))
     start, momenta, sums, _ = mosaic.launch(
         functools.partial(_body, program.routines),
         (Tables.of(program), firsts, *particles),
-        (z, Momentum(delta, delta, delta), sums, stacked(z, stages)),
+        (z, Momentum(delta, delta, delta), sums, tape),
         delta.size,
     )
     start, momenta = jax.tree.map(lambda array: array[:count], (start, momenta))
@@ -118,8 +126,8 @@ def _launch(
     if not parameters:
         return Cotangents(None, None, start, by_delta)
     columns = np.arange(width)
-    table = jnp.where(columns < widths[:, None], sums.sum(1)[firsts[:, None] + columns], 0)
-    return Cotangents(table, sums[:own, :count] if own else None, start, by_delta)
+    table = jnp.where(columns < widths[:, None], sums.sum((0, 2))[firsts[:, None] + columns], 0)
+    return Cotangents(table, joined(sums[:, :own], count) if own else None, start, by_delta)
 
 
 def pull_back(

@@ -9,21 +9,27 @@ from jaxtyping import Array, Float, Int
 
 from ..core.backends import Backend
 from . import xla
-from .maps import exact
+from .maps import linear
 from .maps.state import State
 from .program import Program, Routine
 from .turns import Bunch
 
 
 def lower_trial_kernel() -> None:
-    """Lower, without compiling or running it, the kernel of a ring that is one drift."""
-    from . import kernel
+    """Lower, without compiling or running them, the two kernels of a ring that is one drift."""
+    from . import adjoint_kernel, kernel
 
-    real, whole = (functools.partial(jax.ShapeDtypeStruct, dtype=dtype) for dtype in (jnp.float64, jnp.int32))
-    drift: Any = (Routine(((exact.drift, (0, 1)),)),), whole((1,)), real((1, 2)), whole((1,)), None
-    bunch: Any = State(*[real((1,))] * 4), whole((1,)), whole((1,))  # pyright: ignore[reportArgumentType]
-    traced = jax.jit(kernel.advance).trace(Program(*drift), Bunch(*bunch), real((1,)), real(()), whole(()))
-    traced.lower(lowering_platforms=("cuda",))
+    def there_and_back() -> Any:
+        real, whole = jnp.zeros(1), jnp.zeros(1, jnp.int32)
+        program = Program((Routine(((linear.drift, (0,)),)),), whole, real[None], whole, None, entries=1)
+        out, history = kernel.advance(
+            program, Bunch(State(*[real] * 4), whole, whole), real, real[0], whole[0], 2
+        )
+        assert history is not None
+        passage = adjoint_kernel.Passage(history, real, out.survived)
+        return adjoint_kernel.pull_back(program, passage, out.z, None, parameters=True)
+
+    jax.jit(there_and_back).trace().lower(lowering_platforms=("cuda",))
 
 
 @functools.partial(jax.jit, static_argnames="backend")

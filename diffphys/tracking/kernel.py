@@ -36,7 +36,7 @@ def stacked(z: State, rows: int) -> State:
 
 
 class Tables(NamedTuple):
-    """The arrays of a program as a kernel reads them. `codes` has a spare entry at the end."""
+    """The arrays of a program as a kernel reads them. `codes` and `table` end in a spare stage."""
 
     codes: Any
     table: Any
@@ -45,19 +45,28 @@ class Tables(NamedTuple):
 
     @classmethod
     def of(cls, program: Program) -> "Tables":
-        lanes = padded(program.lanes, mosaic.BLOCK)
-        return cls(jnp.pad(program.codes, (0, 1)), program.table.ravel(), program.offsets, lanes)
+        codes, table = jnp.pad(program.codes, (0, 1)), jnp.pad(program.table, ((0, 1), (0, 0)))
+        return cls(codes, table.ravel(), program.offsets, padded(program.lanes, mosaic.BLOCK))
 
     @property
     def stages(self) -> int:
         return self.offsets.shape[0]
 
-    def row(self, routine: Routine, stage: Index, mine: Any) -> list[Real]:
+    @property
+    def width(self) -> int:
+        return self.table.shape[0] // self.codes.shape[0]
+
+    def head(self, stage: Index, count: int) -> list[Real]:
+        """The first shared parameters of a stage, up to `count` of them."""
+        return [self.table[stage * self.width + column] for column in range(min(count, self.width))]
+
+    def row(self, routine: Routine, stage: Index, mine: Any, head: list[Real]) -> list[Real]:
+        """The parameters of a stage, of which those in `head` are loaded already."""
+        columns = range(routine.width)
         if routine.varied:
             first = self.offsets[stage]
-            return [self.lanes[first + column, mine] for column in range(routine.width)]
-        width = self.table.shape[0] // self.stages
-        return [self.table[stage * width + column] for column in range(routine.width)]
+            return [self.lanes[first + column, mine] for column in columns]
+        return head[: routine.width] + [self.table[stage * self.width + c] for c in columns[len(head) :]]
 
 
 def one_pass(
@@ -67,22 +76,29 @@ def one_pass(
     momentum: Momentum,
     z: State,
     record: Callable[[Index, State], None] | None = None,
+    ahead: int = 0,
 ) -> State:
-    """One turn inside a kernel. `record` gets the state before each stage."""
+    """One turn inside a kernel. `record` gets the state before each stage.
 
-    def run(routine: Routine, z: State, stage: Index) -> State:
-        return mosaic.plain_call(routine, z, momentum, tables.row(routine, stage, mine))
+    A stage's code and its first `ahead` parameters are asked for a stage early, so that the wait overlaps the
+    arithmetic.
+    """
+
+    def run(routine: Routine, z: State, stage: Index, head: list[Real]) -> State:
+        return mosaic.plain_call(routine, z, momentum, tables.row(routine, stage, mine, head))
 
     branches = [functools.partial(run, routine) for routine in routines]
 
-    def one_stage(stage: Index, carry: tuple[State, Array]) -> tuple[State, Array]:
-        z, code = carry
-        following = tables.codes[stage + 1]  # asked for early, so that the wait overlaps the arithmetic
+    def one_stage(stage: Index, carry: Any) -> Any:
+        z, code, head = carry
+        following = tables.codes[stage + 1], tables.head(stage + 1, ahead)
         if record:
             record(stage, z)
-        return lax.switch(code, branches, z, stage), following
+        return lax.switch(code, branches, z, stage, head), *following
 
-    return lax.fori_loop(np.int32(0), np.int32(tables.stages), one_stage, (z, tables.codes[0]))[0]
+    first: Any = np.int32(0)
+    begin = z, tables.codes[0], tables.head(first, ahead)
+    return lax.fori_loop(first, np.int32(tables.stages), one_stage, begin)[0]
 
 
 def advance(
@@ -100,8 +116,9 @@ def advance(
     """
     routines = program.routines
 
-    def body(mine: Any, inputs: Any, outputs: Any) -> None:
+    def body(block: Index, inputs: Any, outputs: Any) -> None:
         (tables, limit, turns, particles), (final, history) = inputs, outputs
+        mine = mosaic.particles_of(block)
         bunch, delta = load(particles, mine)
         go_round = functools.partial(one_pass, routines, tables, mine, mosaic.plain_call(Momentum.of, delta))
 

@@ -6,14 +6,17 @@ from typing import Any
 import jax
 from jax import lax
 from jax.experimental import pallas as pl
+from jax.experimental.mosaic.gpu import utils
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.extend.core import Literal
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import llvm, vector
 
 BLOCK = 128  # one particle a thread; more gain a tenth in the matrix model and lose as much in the exact one
 
 
 def launch(body: Callable[[Any, Any, Any], None], inputs: Any, outputs: Any, particles: int) -> Any:
-    """Run `body(slice of its particles, inputs, outputs)` on each block, with references for the arrays.
+    """Run `body(number of the block, inputs, outputs)` on each block, with references for the arrays.
 
     A thread may read back only what it wrote itself, since the stores carry no barriers.
 
@@ -24,8 +27,11 @@ def launch(body: Callable[[Any, Any, Any], None], inputs: Any, outputs: Any, par
     (arrays, input_tree), (shapes, output_tree) = jax.tree.flatten(inputs), jax.tree.flatten(outputs)
 
     def kernel(*refs: Any) -> None:
-        mine = pl.ds(lax.axis_index("block") * BLOCK, BLOCK)
-        body(mine, input_tree.unflatten(refs[: len(arrays)]), output_tree.unflatten(refs[len(arrays) :]))
+        inputs, outputs = (
+            input_tree.unflatten(refs[: len(arrays)]),
+            output_tree.unflatten(refs[len(arrays) :]),
+        )
+        body(lax.axis_index("block"), inputs, outputs)
 
     call = plgpu.kernel(  # pyright: ignore[reportCallIssue]
         kernel,
@@ -37,6 +43,29 @@ def launch(body: Callable[[Any, Any, Any], None], inputs: Any, outputs: Any, par
         ),
     )
     return output_tree.unflatten(call(*arrays))
+
+
+def particles_of(block: Any) -> Any:
+    return pl.ds(block * BLOCK, BLOCK)
+
+
+def accumulate(ref: Any, index: tuple[Any, ...], values: Any) -> None:
+    """`ref[index] += values` for one row of a block, without waiting for the old row.
+
+    That wait would add a fifth to a gradient, and `plgpu.atomic_add` does not take float64.
+    """
+    kind, register = {8: ("f64", "d"), 4: ("f32", "f")}[values.dtype.itemsize]
+
+    @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), plgpu.Layout.WG_STRIDED((BLOCK,), vec_size=1)))
+    def add(_: Any, row: Any, values: Any) -> None:
+        address = utils.getelementptr(utils.memref_ptr(row), [utils.thread_idx()], values.mlir_dtype)
+        operands = [address, vector.extract(values.registers.flat[0], [], [0])]
+        instruction = f"red.global.add.{kind} [$0], $1;"
+        llvm.inline_asm(
+            ir.Type.parse("!llvm.void"), operands, instruction, f"l,{register}", has_side_effects=True
+        )
+
+    add(ref.at[index], values)
 
 
 def _replay(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:

@@ -2,25 +2,28 @@
 
 from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from ..core import AbstractResult, InputError, require_choice
+from ..core.plots import axes, require_member
 
 if TYPE_CHECKING:
+    from .acceptance import MomentumAperture
     from .aperture import Aperture
     from .optics import Optics
     from .particles import Tracks
+    from .synchrotron import SynchrotronMotion
+    from .trajectories import Trajectory
 
+PLANES = {"x": ("px", "px [mrad]"), "y": ("py", "py [mrad]"), "path": ("delta", "δ [‰]")}
 MAGNET_COLOURS = {"sbend": "tab:blue", "rbend": "tab:blue", "quadrupole": "tab:red", "sextupole": "tab:green"}
 
 
 def _axes(result: AbstractResult, ax: Axes | None, size: tuple[float, float]) -> Axes:
-    if result.check().status.ndim:
-        raise InputError("Plot one member of a batch: jax.tree.map(lambda leaf: leaf[0], result).plot().")
-    return ax or plt.subplots(figsize=size, layout="constrained")[1]
+    require_member(result.check())
+    return axes(ax, size)
 
 
 def plot_optics(optics: "Optics", ax: Axes | None) -> Axes:
@@ -55,6 +58,8 @@ def _smooth_beta(s: np.ndarray, beta: np.ndarray, alpha: np.ndarray) -> tuple[np
 
 
 def plot_aperture(aperture: "Aperture", ax: Axes | None) -> Axes:
+    if aperture.check().status.ndim == 1 and aperture.delta.size == aperture.status.size:
+        return _plot_survival(aperture, axes(ax, (7, 5)))
     ax = _axes(aperture, ax, (7, 5))
     x, y, deltas = 1e3 * np.asarray(aperture.x), 1e3 * np.asarray(aperture.y), np.ravel(aperture.delta)
     if min(x.size, y.size) < 2:
@@ -75,16 +80,66 @@ def plot_aperture(aperture: "Aperture", ax: Axes | None) -> Axes:
     return ax
 
 
-def plot_phase_space(tracks: "Tracks", ax: Axes | None, plane: str) -> Axes:
+def _plot_survival(machines: "Aperture", ax: Axes) -> Axes:
+    x, y = 1e3 * np.asarray(machines.x[0]), 1e3 * np.asarray(machines.y[0])
+    share = np.mean(np.asarray(machines.alive), axis=0).reshape(y.size, x.size)
+    image = ax.pcolormesh(x, y, share, vmin=0, vmax=1, shading="nearest")
+    ax.figure.colorbar(image, ax=ax, label="share of the machines")
+    title = f"Survival in {machines.status.size} machines, {machines.turns} turns"
+    ax.set(xlabel="x [mm]", ylabel="y [mm]", title=title)
+    return ax
+
+
+def plot_momentum_aperture(aperture: "MomentumAperture", ax: Axes | None) -> Axes:
+    ax = _axes(aperture, ax, (10, 4))
+    s, delta, limited = np.asarray(aperture.s), 100 * np.asarray(aperture.delta), np.asarray(aperture.limited)
+    ax.fill_between(s, delta[:, 0], delta[:, 1], alpha=0.15)
+    ax.plot(s, delta, ".-", color="C0", linewidth=1, markersize=3)
+    if not limited.all():
+        ax.plot(s[np.nonzero(~limited)[0]], delta[~limited], "x", color="C3", label="end of the scan")
+        ax.legend()
+    ax.set(xlabel="s [m]", ylabel="δ [%]", title=f"Local momentum aperture, {aperture.turns} turns")
+    return ax
+
+
+def plot_synchrotron_motion(motion: "SynchrotronMotion", ax: Axes | None) -> Axes:
+    ax = _axes(motion, ax, (10, 4))
+    s, orbit = np.asarray(motion.s), 1e3 * np.asarray(motion.orbit)
+    lines = ax.plot(s, orbit[:, [0, 2]], label=["x", "y"], linewidth=1)
+    right = ax.twinx()
+    right.legend(handles=[*lines, *right.plot(s, orbit[:, 4], color="0.35", linewidth=1, label="δ")], ncols=3)
+    right.set_ylabel("δ [‰]")
+    ax.set(xlabel="s [m]", ylabel="closed orbit [mm]", title=f"Qs = {motion.synchrotron_tune:.5f}")
+    return ax
+
+
+def plot_trajectory(trajectory: "Trajectory", ax: Axes | None, plane: str) -> Axes:
     require_choice("plane", plane, ("x", "y"))
+    ax = _axes(trajectory, ax, (10, 4))
+    s, lost_in = np.asarray(trajectory.s), np.ravel(trajectory.lost_in)
+    q, lost = (
+        1e3 * np.reshape(getattr(trajectory.particles, plane), (s.size, -1)),
+        np.flatnonzero(lost_in >= 0),
+    )
+    ax.plot(s, q, linewidth=0.8)
+    ax.plot(s[lost_in[lost]], q[lost_in[lost], lost], "kx")
+    ax.set(xlabel="s [m]", ylabel=f"{plane} [mm]")
+    return ax
+
+
+def plot_phase_space(tracks: "Tracks", ax: Axes | None, plane: str) -> Axes:
+    require_choice("plane", plane, PLANES)
+    if plane == "path" and tracks.particles.path is None:
+        raise InputError("These tracks have no path: use Tracker(cavities=True), or give Particles(path=0).")
     ax = _axes(tracks, ax, (6, 5))
     shown = tracks.particles if tracks.history is None else tracks.history
-    q, p = (1e3 * np.asarray(getattr(shown, name)) for name in (plane, f"p{plane}"))
+    momentum, label = PLANES[plane]
+    q, p = (1e3 * np.asarray(getattr(shown, name)) for name in (plane, momentum))
     if tracks.history is None:
         alive = np.asarray(tracks.alive)
         ax.plot(q[alive], p[alive], ".", markersize=2)
     else:
         particle = np.broadcast_to(np.arange(tracks.alive.size).reshape(tracks.alive.shape), q.shape)
         ax.scatter(q.ravel(), p.ravel(), c=particle.ravel(), s=2, linewidths=0)
-    ax.set(xlabel=f"{plane} [mm]", ylabel=f"p{plane} [mrad]")
+    ax.set(xlabel=f"{plane} [mm]", ylabel=label)
     return ax

@@ -147,6 +147,13 @@ class Ring(eqx.Module):
         return as_leaf(columns["l"].sum() + columns["gap"].sum())
 
     @property
+    def positions(self) -> Float[Array, " n+1"]:
+        """The distance along the reference orbit in m: of the start, then of the exit of each element."""
+        columns, xp = self._columns(), self._arrays()[0]
+        ends = xp.cumsum(columns["l"] + columns["gap"][:-1])
+        return as_leaf(xp.concatenate([xp.zeros(1), ends[:-1], ends[-1:] + columns["gap"][-1:]]))
+
+    @property
     def beam(self) -> Beam:
         """The reference particle. Its energy is None unless one was given."""
         beam = object.__new__(Beam)  # unchecked, since the holder of a fit's errors has no valid beam

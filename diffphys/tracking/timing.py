@@ -106,9 +106,8 @@ def longitudinal_columns(
     """
     columns, beam = ring.attributes(), ring.beam
     assert beam.energy is not None and beam.beta is not None and beam.gamma is not None
-    ends = jnp.cumsum(columns["l"] + columns["gap"][:-1])
-    since = jnp.diff(ends.at[-1].add(columns["gap"][-1])[keepers], prepend=0.0)
-    since = jnp.zeros_like(ends).at[keepers].set(since)
+    ends = ring.positions[1:]
+    since = jnp.zeros_like(ends).at[keepers].set(jnp.diff(ends[keepers], prepend=0.0))
     after_centre = (columns["l"] / 2).at[-1].add(columns["gap"][-1])
     coast_out = jnp.where((np.array(ring.kinds) == "rfcavity") & scheme.cavities, after_centre, since)
     extra = {

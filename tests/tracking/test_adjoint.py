@@ -18,14 +18,17 @@ COUNT = 150
 
 
 def launch_on_cpu(body, inputs, outputs, particles):
-    def one_block(block, outputs):
-        mine = pl.ds(block * mosaic.BLOCK, mosaic.BLOCK)
-        return pl.run_state(lambda refs: body(mine, *refs))((inputs, outputs))[1]
+    @jax.custom_batching.sequential_vmap
+    def run(inputs):
+        def one_block(block, outputs):
+            return pl.run_state(lambda refs: body(block, *refs))((inputs, outputs))[1]
 
-    rubbish = jax.tree.map(
-        lambda x: jnp.full(x.shape, jnp.nan if x.dtype.kind == "f" else -7, x.dtype), outputs
-    )
-    return jax.lax.fori_loop(0, particles // mosaic.BLOCK, one_block, rubbish)
+        rubbish = jax.tree.map(
+            lambda x: jnp.full(x.shape, jnp.nan if x.dtype.kind == "f" else -7, x.dtype), outputs
+        )
+        return jax.lax.fori_loop(0, particles // mosaic.BLOCK, one_block, rubbish)
+
+    return run(inputs)
 
 
 def choose_as_asked(monkeypatch):
@@ -39,6 +42,7 @@ def choose_as_asked(monkeypatch):
 def kernel(monkeypatch):
     if not HAS_KERNEL:
         monkeypatch.setattr(mosaic, "launch", launch_on_cpu)
+        monkeypatch.setattr(mosaic, "accumulate", jax.ref.addupdate)
         choose_as_asked(monkeypatch)
 
 
@@ -138,7 +142,6 @@ def in_two_strengths(transform):
 TRANSFORMS = {
     "forward": in_two_strengths(jax.jacfwd),
     "hessian": in_two_strengths(jax.hessian),
-    "reverse twice": in_two_strengths(lambda f: jax.jacrev(jax.grad(f))),
     "batched": in_two_strengths(lambda f: lambda pair: jax.vmap(jax.grad(f))(jnp.stack([pair, 1.01 * pair]))),
     "jacobian": in_two_strengths(lambda f: jax.jacrev(lambda pair: jnp.stack([f(pair), f(pair) ** 2]))),
     "coordinates alone": lambda f: lambda *arguments: ravel_pytree(jax.grad(f)(*arguments))[0],
@@ -151,11 +154,19 @@ def test_other_transformations(fodo, kernel, name):
     assert_same(*both(fodo, TRANSFORMS[name], turns=3, slices=1))
 
 
+@pytest.mark.slow
+def test_reverse_mode_twice(fodo, kernel):
+    function = loss(fodo, Tracker("matrix", slices=1, backend="kernel"), 3)
+    transforms = jax.hessian, lambda f: jax.jacrev(jax.grad(f))
+    assert_same(*(jax.jit(in_two_strengths(transform)(function))(*inputs(fodo)) for transform in transforms))
+
+
 @pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="the kernel needs JAX 0.11")
 @pytest.mark.parametrize("model", ["exact", "expanded"])
 def test_adjoint_kernel_lowers(everything, model, monkeypatch):
     choose_as_asked(monkeypatch)
     six = dict.fromkeys(["cavities", "radiation", "apertures"], model == "expanded")
     function = gradient(loss(everything, Tracker(model, backend="kernel", **six), 5, True, True))
-    text = jax.jit(function).trace(*inputs(everything)).lower(lowering_platforms=("cuda",)).as_text()
+    batch = jax.tree.map(lambda x: jnp.stack([x, x]), inputs(everything))
+    text = jax.jit(jax.vmap(function)).trace(*batch).lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("custom_call @mosaic_gpu") == 2

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.spatial.transform import Rotation
 
-from diffphys.tracking.maps import exact, kicks, linear, series
+from diffphys.tracking.maps import energy, exact, kicks, linear, series
 from diffphys.tracking.maps.state import Momentum, State
 
 COS, SIN = np.cos(0.3), np.sin(0.3)
@@ -22,6 +23,22 @@ MAPS = {
     "exact solenoid": (linear.exact_solenoid, 1.2, 0.8),
     "multipole": (kicks.MultipoleKick(((0, True), (1, False), (3, True), (5, False))), 1e-3, 0.3, 40.0, 2e3),
     "corrected kick": (kicks.MultipoleKick(((2, False), (2, True)), corrected=True), 9.0, -4.0, 0.2),
+    "kick with a dipole": (
+        kicks.MultipoleKick(((0, False), (1, True), (2, False)), True),
+        1e-3,
+        0.2,
+        9.0,
+        0.2,
+    ),
+    "displacement": (
+        exact.displacement,
+        *Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix().flat,
+        0.01,
+        0.02,
+        0.3,
+    ),
+    "coast": (energy.coast, 0.1, 5.0, 0.3),
+    "cavity": (energy.cavity, 0.01, 2.5, 9.0, 0.3),
     "cubic edge": (kicks.cubic_edge, 5.0),
     "exact drift": (exact.drift, 1.3, 0.4),
     "curved field": (exact.curved_field, 0.4, 0.9, -1.2, 7.0),
@@ -37,7 +54,7 @@ MAPS = {
 def apply(map, parameters, u):
     """The map on (x, px, y, py, δ, path), in which each pair is canonical."""
     out = map(State(*u[:4], u[5]), Momentum.of(u[4]), *parameters)
-    return jnp.stack([*out[:4], u[4], out.path])
+    return jnp.stack([*out[:4], u[4] if out.delta is None else out.delta, out.path])
 
 
 @pytest.mark.parametrize("name", MAPS)

@@ -3,19 +3,19 @@
 import math
 import os
 import textwrap
-import uuid
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ...core import InputError, is_traced
+from ...core.files import replacing
 from ..beam import DERIVED, PARTICLES
 from ..catalogue import ARRAYS, KINDS, THIN, default, stem
 from ..expressions import ZERO, Expression, is_number, references
 from ..lattice import FILL, GAP_TOLERANCE, Definition, Lattice, Space, unused_name
 from ..ring import Ring, to_lattice
 from . import commands
+from .imperfections import error_commands, without_errors
 from .printing import LinearForm, expression_text
 
 _KEYWORDS = {
@@ -34,24 +34,17 @@ def write_madx(ring: Ring, path: str | os.PathLike[str]) -> None:
     """Write a ring as a MAD-X script that ends in its USE. The file is replaced whole or not at all.
 
     Expressions stay deferred. A magnet that was set singly becomes an element of its own, `qf.3` for `qf[3]`.
+    Errors follow the USE, as EALIGN and EFCOMP.
     """
     if not isinstance(ring, Ring) or not isinstance(path, str | os.PathLike):
         raise InputError("write_madx takes a ring and then the name of a file.")
     if is_traced(ring):
         raise InputError("A ring cannot be written inside jit, vmap or grad.")
     columns = {name: np.asarray(column) for name, column in ring.attributes().items()}
-    statements = _Script(to_lattice(ring), columns).statements()
+    statements = _Script(without_errors(to_lattice(ring)), columns).statements(ring.kinds)
     text = "".join(f"{_wrapped(statement)};\n" for statement in statements)
-    target = Path(os.path.realpath(path))
-    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        try:
-            temporary.write_text(text, encoding="utf-8")
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as fault:
-        raise InputError(f"Cannot write {str(path)!r}: {fault.strerror}.") from None
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def _wrapped(statement: str) -> str:
@@ -120,7 +113,7 @@ class _Script:
             f"{name} {'=' if is_number(expression) else ':='} {expression_text(expression, self._reference)}"
         )
 
-    def statements(self) -> Iterator[str]:
+    def statements(self, kinds: Sequence[str]) -> Iterator[str]:
         """The whole script."""
         beamline = list(self._sequence() if self._gaps or self._fills else self._line())
         if not self._rbarc:
@@ -133,6 +126,9 @@ class _Script:
         yield from (self._family(name, family) for name, family in self._families.items())
         yield from beamline
         yield f"use, sequence = {self._name}"
+        yield from error_commands(
+            kinds, [self._written.get(name, name) for name in self._members], self._columns
+        )
 
     def _beam(self) -> Iterator[str]:
         numbers = {

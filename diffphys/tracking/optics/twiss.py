@@ -65,7 +65,6 @@ def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
         [Status.INVALID_INPUT.value, status, Status.UNSTABLE.value, Status.NOT_CONVERGED.value],
     )
     attributes = lowered.attributes
-    ends = jnp.cumsum(attributes["l"] + attributes["gap"][:-1])
     points = jnp.concatenate([np.array([0]), chain.exits[:-1], np.array([len(chain.order)])])
     phase = phase_advance(basis, chain.roll(), points)
     beta, alpha = beta_and_alpha(basis[points])
@@ -73,7 +72,7 @@ def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
         tune=phase[-1],
         chromaticity=_tune_shift(chromatic, basis),
         momentum_compaction=lengthening / ring.length,
-        s=jnp.concatenate([jnp.zeros(1), ends[:-1], ring.length[None]]),
+        s=ring.positions,
         beta=beta,
         alpha=alpha,
         phase=phase,

@@ -1,0 +1,104 @@
+"""One pass along the ring, with the coordinates after every element and the place of each loss."""
+
+import functools
+from typing import TYPE_CHECKING, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..core import AbstractResult, is_traced, nan_where
+from .lowering import RING_ADVICE
+from .maps.state import Real, State
+from .particles import Particles, as_particles
+from .program import Program, build_program
+from .ring import Ring, require_ring
+from .tracker import Tracker, inject, shape_of_bunch, tracker_or_default
+from .turns import filled, is_inside, select
+from .xla import stage_by_stage
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Trajectory(AbstractResult):
+    """The particles along the ring, in the rows of `Optics`: the start, then the exit of each element.
+
+    Attributes:
+        particles: NaN from a loss on.
+        lost_in: The index of the element in which each particle was lost, or −1.
+    """
+
+    s: Float[Array, " points"]
+    particles: Particles
+    lost_in: Int[Array, "*particles"]
+    status: Int[Array, ""]
+    _names: tuple[str, ...] = eqx.field(static=True)
+
+    advice: ClassVar = RING_ADVICE
+
+    @property
+    def alive(self) -> Bool[Array, "*particles"]:
+        return jnp.isfinite(self.particles.x.take(-1, axis=self.status.ndim))
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Trajectory(traced)"
+        if self.status.ndim or not self.ok:
+            return f"Trajectory{list(self.status.shape) or ''}: {self.message}"
+        lost_in = np.ravel(self.lost_in)
+        places, counts = np.unique(lost_in[lost_in >= 0], return_counts=True)
+        lines = [f"Trajectory of {lost_in.size} particles through {len(self._names)} elements"]
+        lines.append(f"  {np.count_nonzero(lost_in < 0)} arrive")
+        for count, place in sorted(zip(counts, places, strict=True), reverse=True)[:5]:
+            lines.append(f"  {count} lost in {self._names[place]}, which ends at {self.s[place + 1]:.3f} m")
+        return "\n".join(lines)
+
+    def plot(self, ax: "Axes | None" = None, plane: str = "x") -> "Axes":
+        """The position in plane "x" or "y" along the ring. A cross marks where a particle is lost."""
+        from .plots import plot_trajectory
+
+        return plot_trajectory(self, ax, plane)
+
+
+def trajectory(ring: Ring, particles: Particles, tracker: Tracker | None = None) -> Trajectory:
+    """Track through the ring once. The tracker's `limit` applies after every element.
+
+    To find where the particles of a longer run were lost, pass `tracks.particles`.
+    """
+    require_ring(ring)
+    tracker = tracker_or_default(tracker)
+    if ring.is_stack:
+        return tracker._over_machines(lambda ring, tracker: trajectory(ring, particles, tracker), ring)
+    shape = shape_of_bunch(particles, {})
+    scheme = tracker._scheme_for(ring, timed=particles.path is not None, everywhere=True)
+    bunch, delta, lowest = inject(particles, shape, scheme, tracker.dtype)
+    program, status = build_program(ring, {}, lowest, scheme, tracker.dtype)
+    rows, lost_in = _follow(program, bunch.z, delta, tracker.limit, shape, is_traced(program, bunch))
+    result = Trajectory(ring.positions, nan_where(status != 0, rows), lost_in, status, ring.names)
+    return result.check() if tracker.throw else result
+
+
+def at_exits(program: Program, start: State, after_stages: State) -> State:
+    """The start, and the state after each element."""
+    assert program.exits is not None
+    last = program.exits - 1
+    return jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest[last]]), start, after_stages)
+
+
+@functools.partial(jax.jit, static_argnames=("shape", "smooth"))
+def _follow(
+    program: Program, z: State, delta: Real, limit: Real, shape: tuple[int, ...], smooth: bool
+) -> tuple[Particles, Array]:
+    """With `smooth`, a second pass takes each particle only as far as it got, for the derivatives."""
+    assert program.exits is not None
+    rows = at_exits(program, z, stage_by_stage(*jax.lax.stop_gradient((program, z, delta)))[1])
+    finished = jnp.cumprod(is_inside(rows, limit)[1:], axis=0).sum(0)
+    if smooth:
+        last = jnp.pad(program.exits, (1, 0))[finished]
+        rows = at_exits(program, z, stage_by_stage(program, z, jnp.where(last > 0, delta, 0), last=last)[1])
+    rows = select(np.arange(len(rows.x))[:, None] <= finished, rows, filled(rows, jnp.nan))
+    lost_in = jnp.where(finished < len(program.exits), finished, -1)
+    return as_particles(rows, delta, shape), lost_in.reshape(shape)
