@@ -38,6 +38,20 @@ def gradients(ring, model):
     print_row(model, 1e3 * forward, 1e3 * reverse, reverse / forward, peak / 1e9, first)
 
 
+def difference_from_xla(ring, model):
+    """The largest difference of the two back ends' gradients, over the largest entry, in 512 particles."""
+    strengths = {kind: ring.values(kind, attribute) for kind, attribute in MAGNETS.items()}
+    ours, plain = (
+        jax.jit(
+            jax.grad(functools.partial(beam_size, ring, tracking.Tracker(model, backend=name), 10), (0, 1))
+        )(strengths, tracking.Particles(**bunch(512)))
+        for name in ("kernel", "xla")
+    )
+    return max(
+        jax.tree.leaves(jax.tree.map(lambda a, b: float(abs(a - b).max() / abs(b).max()), ours, plain))
+    )
+
+
 def seeds(ring):
     errors = tracking.Errors(list(MAGNETS), dx=10e-6, dy=10e-6, dpsi=1e-4, dk=1e-3)
     machines = tracking.with_errors(
@@ -57,6 +71,8 @@ def main(path):
     for model in ("matrix", "exact"):
         gradients(ring, model)
     seeds(ring)
+    for model in ("matrix", "exact"):
+        print(f"{model}: the adjoint kernel differs from XLA by {difference_from_xla(ring, model):.1e}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def ring(fodo):
 
 
 def in_pyat(ring, steps=1000):
-    """The same ring with pyAT's integrators of the expanded Hamiltonian, which radiate to first order in `steps`."""
+    """The same ring with pyAT's integrators, whose radiation is right to first order in 1/`steps`."""
     a, energy = {k: np.asarray(v) for k, v in ring.attributes().items()}, 1e9 * float(ring.beam.energy)
 
     def element(i, name, kind):
@@ -51,7 +51,7 @@ def in_pyat(ring, steps=1000):
 
 def assert_as_in_pyat(motion, lattice, damping, faces=0.0):
     """`faces` is what turned pole faces add to I4/I2: they do not radiate in pyAT."""
-    _, data, rows = lattice.linopt6(range(len(lattice) + 1))
+    _, data, rows = lattice.linopt6(range(len(lattice) + 1), XYStep=1e-6)
     scale = np.abs(rows.closed_orbit).max(0) + 1e-9
     assert_allclose((motion.orbit - rows.closed_orbit) / scale, 0, atol=1e-3)
     assert_allclose(motion.tune, data.tune, rtol=2e-5)
@@ -70,7 +70,9 @@ def test_tracks_against_pyat(ring):
     start = np.random.default_rng(0).normal(size=(6, 8)) * np.c_[[2e-3, 2e-4, 1e-3, 2e-4, 3e-3, 0.03]]
     expected, *_ = in_pyat(ring).track(np.asfortranarray(start), 100)
     tracker = Tracker("expanded", slices=2, cavities=True, radiation=True)
-    tracks = tracker(ring, Particles(*start), 100, turn_by_turn=True)
+    # In pyAT all particles move at the speed of light. This one nearly does, and radiates as an electron.
+    light = ring.set({"beam->mass": ring.beam.mass / 10, "beam->charge": -0.01, "rf->volt": 30})
+    tracks = tracker(light, Particles(*start), 100, turn_by_turn=True)
     assert_allclose(
         np.array(jax.tree.leaves(tracks.history))[:, 1:].swapaxes(1, 2), expected[:, :, 0], atol=1e-6
     )
