@@ -11,13 +11,13 @@ import numpy as np
 
 from diffphys import pion
 
-MODEL, TEMPERATURES, POINTS = pion.NJL(), np.arange(40.0, 191.0, 10.0), (6, 8, 12, 16)
+MODEL, TEMPERATURES, POINTS = pion.NJL(), np.arange(40.0, 191.0, 10.0), (4, 6, 8, 12)
 
 
 def convergence(ax):
     """R at two temperatures, each at about its own width."""
     cases = np.array([80.0, 160.0]), np.array([1.25, 50.0])
-    finest = pion.Width((32, 20, 20, 20, 14)).rates(MODEL, *cases).net
+    finest = pion.Width((32, 16, 16, 16, 12)).rates(MODEL, *cases).net
     found = [pion.Width((2 * n, n, n, n, n), max_error=None).rates(MODEL, *cases) for n in POINTS]
     true, estimated = np.abs([r.net / finest - 1 for r in found]), np.array([r.error for r in found])
     for i, temperature in enumerate(cases[0]):

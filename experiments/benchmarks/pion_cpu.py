@@ -1,10 +1,11 @@
 """The pion's collision integral beside quadax on one CPU core, and the width.
 
-python experiments/benchmarks/pion_cpu.py [DEGREE ...]
+python experiments/benchmarks/pion_cpu.py [DEGREE [VARIANT ...]]
 
 R is at T = 160 MeV and Γ = 50 MeV. The peer gets the same integrand, with our variables, maps and panels laid
-out on a box, and is asked for 1e-3. The errors are against an independent code. Our
-shortest rule is also within 1e-4 at T = 80, 100 and 180 MeV.
+out on a box, and is asked for 1e-3. It also runs without the maps, and with our clustering at the ends of
+panels as well. The errors are against an independent code. Our first rule is chosen for this temperature, and
+the second is also within 1e-4 at T = 80, 100 and 180 MeV.
 """
 
 import os
@@ -23,6 +24,7 @@ from measure import first_and_warm, print_machine, print_row
 
 from diffphys import pion
 from diffphys.pion import collisions
+from diffphys.quadrature import Linear
 from diffphys.quadrature.panels import panels
 from diffphys.quadrature.problem import Problem
 from diffphys.quadrature.rules import Rule, Table
@@ -35,7 +37,7 @@ def ours(points, max_error, field, width):
     return pion.Width(points, max_error=max_error).rates(field, field.temperature, width).net, None
 
 
-def peer(degree, clustered, field, width):
+def peer(degree, variant, field, width):
     gas = collisions.Gas(field, field.temperature, functools.partial(pion.njl_amplitude, field))
     problem = collisions.off_shell(functools.partial(Problem, dtype=np.dtype(float), finite=True), gas, width)
     stages, start = problem.stages, problem.stages.start(problem.constants)
@@ -46,8 +48,15 @@ def peer(degree, clustered, field, width):
         for k, level in enumerate(problem.levels):
             i = jnp.clip(point[k].astype(int), 0, level.panels - 1)
             v = (point[k] - i)[None]
-            rule = Rule(v**2 * (3 - 2 * v), 6 * v * (1 - v)) if clustered and k < 4 else Rule(v, jnp.ones(1))
-            laid = panels(level, read(stages.outputs[k], values), Table(rule))
+            rule = (
+                Rule(v**2 * (3 - 2 * v), 6 * v * (1 - v))
+                if variant == "clustered" and k < 4
+                else Rule(v, jnp.ones(1))
+            )
+            bounds = read(stages.outputs[k], values)
+            laid = panels(
+                level, bounds._replace(map=Linear()) if variant == "unmapped" else bounds, Table(rule)
+            )
             values, weight = (
                 stages.enter(k, values, laid.x[i, 0]),
                 weight * laid.spans[i] * laid.weights[i, 0],
@@ -61,30 +70,27 @@ def peer(degree, clustered, field, width):
 
 def report(label, case):
     run = functools.partial(jax.jit(case), MODEL.mean_field(160.0), 50.0)
-    times, (value, claim) = first_and_warm(run), run()
+    times, (value, claim) = first_and_warm(run, 7), run()
     claim = f"estimate {claim[0]:.1e} after {claim[1]} evaluations" if claim else ""
     print_row(label, *times, f"{abs(value / RATE - 1):.0e}", claim)
 
 
-def main(degrees):
+def main(degree=9, *variants):
     print_machine("quadax")
     print_row("case", "first call, s", "later, s", "error", "")
     for points, max_error in (
+        ((12, 7, 5, 6, 5), None),
         ((12, 8, 7, 8, 5), None),
         (pion.Width().points, None),
         (pion.Width().points, 1e-4),
     ):
         label = f"R, {points} points" + (f", certified to {max_error:g}" if max_error else "")
         report(label, functools.partial(ours, points, max_error))
-    for degree in degrees:
-        for clustered in (False, True):
-            report(
-                f"quadax, degree {degree}" + ", clustered" * clustered,
-                functools.partial(peer, degree, clustered),
-            )
+    for variant in variants or ("mapped", "unmapped", "clustered"):
+        report(f"quadax, degree {degree}, {variant}", functools.partial(peer, int(degree), variant))
     width = functools.partial(pion.Width(), MODEL, 160.0)
     print_row("the width", *first_and_warm(width), f"{abs(width().width / WIDTH - 1):.0e}", "")
 
 
 if __name__ == "__main__":
-    main([int(word) for word in sys.argv[1:]] or [7, 9])
+    main(*sys.argv[1:])

@@ -49,6 +49,7 @@ def test_the_estimate_is_honest_on_hard_integrands(points):
     assert np.median(excess) < 40 and excess.max() < 500
 
 
+@pytest.mark.slow
 def test_divergent_integrals_have_no_certain_digit():
     ends = Nested()(lambda x: jnp.array([1 / x, x**-1.5, 1 / (x - 0.5) ** 2]), [(0, 1)])
     assert np.all(ends.error > np.abs(ends.value)) and "divergent" in repr(ends)

@@ -42,7 +42,7 @@ def test_float32_stays_float32():
     assert abs(integral.value - (np.e - 1) ** 2 / 2) < integral.error < 1e-4
 
 
-@pytest.mark.parametrize("count", [3, 6])
+@pytest.mark.parametrize("count", [3, pytest.param(6, marks=pytest.mark.slow)])
 def test_breakpoints_anywhere_in_any_order_with_limits_either_way(count):
     def integrate(a, b, c):
         def f(x):
