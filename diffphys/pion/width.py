@@ -263,7 +263,15 @@ def _damping(numerics: _Numerics, gas: collisions.Gas, good: Array) -> Damping:
     finite = on_shell.ok & (integral.ok | (narrow < 0))
     status = numerics.status(good, finite, error, converged=jnp.abs(residual) <= tolerance)
     width, narrow = nan_where(status != 0, (narrow * jnp.exp(y), narrow))
-    return Damping(width, narrow, gas.field, error, jnp.abs(residual), iterations.astype(jnp.int32), status)
+    return Damping(
+        width=width,
+        narrow_width=narrow,
+        mean_field=gas.field,
+        error=error,
+        residual=jnp.abs(residual),
+        iterations=iterations.astype(jnp.int32),
+        status=status,
+    )
 
 
 def _secant(

@@ -178,7 +178,8 @@ def _attempt(
         rtol, atol = tolerance
         reached = _everywhere(lambda e, s: e <= jnp.maximum(atol, rtol * jnp.abs(s[0])), error, sums)
         failures[Status.NOT_CONVERGED] = ~reached
-    return Integral(value, error, first_failure(failures), sums, jnp.array([points, *others], jnp.int32))
+    used = jnp.array([points, *others], jnp.int32)
+    return Integral(value=value, error=error, status=first_failure(failures), sums=sums, points=used)
 
 
 def _compare(problem: Problem, rules: list[list[Table]], budget: Budget, together: bool) -> tuple[Any, Any]:

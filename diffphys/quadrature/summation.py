@@ -82,7 +82,7 @@ def total(problem: Problem, tables: Sequence[Table], budget: Budget, magnitude: 
 
     def block(k: int, values: Values, empty: Array | None, rows: tuple[Array, Array, Array]) -> Any:
         x, weights, spans = rows
-        if k == len(levels) - 1 >= looped + 1 > 1 and x.size <= budget.shortest:
+        if k == len(levels) - 1 and 0 < looped < k and x.size <= budget.shortest:
             # A CPU vectorises along the last axis, which a loop here leaves to the longer level outside.
             nodes = x.ravel(), (spans[:, None] * cleaned(empty, weights)).ravel()
 

@@ -119,7 +119,7 @@ def _along(
     """The weighted integrand on each line, with the `scanned` levels on the nodes of `scan`."""
     stages, levels = problem.stages, problem.levels
 
-    def at(point: tuple[Any, Any, Any, Table]) -> tuple[list[Array], Array]:
+    def at(point: tuple[Any, ...]) -> tuple[list[Array], Array]:
         (fraction, t, side, moving), known, weight, infinite = point, values, 1.0, []
         for k, level in enumerate(levels):
             median = _extent(level, reaches[k], _TRIAL)[0]
