@@ -70,6 +70,13 @@ def momentum_aperture(ring, k1, throw):
     )
 
 
+def of_ring(analyse, **options):
+    def solve(ring, k1, throw):
+        return analyse(with_strength(ring, k1), tracker=tracking.Tracker("matrix", throw=throw), **options)
+
+    return solve
+
+
 def with_strength(ring, k1):
     """Set under `jit`, so that the magnet is not divided anew and can outgrow its steps."""
     return jax.jit(lambda k1: ring.set({"qf->k1": k1}))(k1)
@@ -168,6 +175,40 @@ CASES = {
         RING,
     ),
     "momentum_aperture": Case(momentum_aperture, lambda aperture: aperture.delta[0, 1], 1.6, 9.0, RING),
+    "driving_terms": Case(
+        of_ring(tracking.driving_terms), lambda terms: terms["h10200"].real, 1.6, 9.0, RING
+    ),
+    "amplitude_detuning": Case(
+        of_ring(tracking.amplitude_detuning), lambda result: result.coefficients[0, 1], 1.6, 9.0, RING
+    ),
+    "tracked_detuning": Case(
+        of_ring(tracking.tracked_detuning, x=0.01, y=2e-3),
+        lambda result: result.tune[0] + 1e4 * result.action[0],
+        1.6,
+        9.0,
+        RING,
+    ),
+    "nonlinear_chromaticity": Case(
+        of_ring(tracking.nonlinear_chromaticity, delta=[0.0, 0.01]),
+        lambda result: result.derivatives[1, 0] + result.tune[1, 0],
+        1.6,
+        9.0,
+        RING,
+    ),
+    "frequency_map": Case(
+        of_ring(tracking.frequency_map, x=[4e-3, 8e-3], y=[1e-3, 2e-3], turns=512),
+        lambda result: result.tune[1, 1, 0],
+        1.6,
+        9.0,
+        RING,
+    ),
+    "action_smear": Case(
+        of_ring(tracking.action_smear, particles=tracking.Particles(x=0.01, y=2e-3)),
+        lambda result: result.penalty(),
+        1.6,
+        9.0,
+        RING,
+    ),
     "tov": Case(static_star, observe_star, 2.0, 1.1),
     "star_of_mass": Case(star_of_mass, observe_star, 100.0, 50.0),
     "heaviest_star": Case(heaviest_star, observe_star, 2.0, 1.3),
@@ -182,6 +223,12 @@ CASES = {
     "ground_state": Case(condense, lambda state: state.chemical_potential + state.psi[24].real, -5.0, 50.0),
 }
 SLOW = {
+    "driving_terms",
+    "amplitude_detuning",
+    "tracked_detuning",
+    "nonlinear_chromaticity",
+    "frequency_map",
+    "action_smear",
     "pion",
     "trajectory",
     "synchrotron_motion",

@@ -42,6 +42,7 @@ def test_notebook(path, tmp_path, monkeypatch):
         "README.md",
         "docs/tracking.md",
         pytest.param("docs/correction.md", marks=pytest.mark.slow),
+        pytest.param("docs/nonlinear.md", marks=pytest.mark.slow),
         "docs/bk.md",
         "docs/nlse.md",
         "docs/multigrid.md",

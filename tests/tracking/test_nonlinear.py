@@ -128,7 +128,7 @@ def test_smear_is_zero_without_nonlinearity_and_grows_with_it(fodo):
     off = fodo.set({"sf->k2": 0, "sd->k2": 0})
     linear = tracking.action_smear(off, particles, tracker=MATRIX)
     slower = tracking.action_smear(
-        off, tracking.Particles(particles.x, y=particles.y, delta=-1e-3), tracker=MATRIX
+        off, tracking.Particles(particles.x, y=particles.y, delta=-1e-3), 60, MATRIX
     )
     assert_allclose(slower.shift[2], -1e-3 * tracking.twiss(off, MATRIX).chromaticity, rtol=0.05)
     assert_allclose(linear.smear, [0, 0, 0, np.nan], atol=1e-12)

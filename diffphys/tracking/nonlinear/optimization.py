@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 
 CPU_PARTICLES, GPU_PARTICLES = 256, 2048
 CPU_CHECKS, GPU_CHECKS = 20, 100
-# Whether smear or tune shift limits the aperture depends on the ring. So the descent has several legs, each
-# from the best ring so far, with these multiples of `tune_shift`.
-LEGS = (1.0, 0.5, 2.0, 1.0)
+# What limits the aperture depends on the ring. So the descent has several legs, each from the best ring so
+# far, with these multiples of the amplitudes and of `tune_shift`. Small amplitudes are for rings whose tunes
+# move so much across the aperture that the shift from turn to turn wraps round.
+LEGS = ((1.0, 1.0), (0.4, 0.2), (1.0, 2.0), (1.0, 1.0))
 LAST_RATE = 0.3  # of the first: the best aperture lies near the least penalty, not on it
 STEEPEST = 10.0  # a particle's penalty may change by this much across the aperture before its weight falls
 
@@ -170,13 +171,14 @@ def optimize_sextupoles(
     def slope(values: Vector, near: _Check, leg: int) -> tuple[Array, Array]:
         if own:
             return own(values)
-        starts = _draw(near.aperture, particles, horizon, random)
-        return _smear_gradient(knobs, values, starts, near.frame, scales * [1, LEGS[leg]], tracker, horizon)
+        size, shift = LEGS[leg]
+        starts = _draw(near.aperture, particles, horizon, random) * np.array([[size], [size], [1]])
+        return _smear_gradient(knobs, values, starts, near.frame, scales * [1, shift], tracker, horizon)
 
     start = best = latest = judge(0, *constraints.require(np.asarray(knobs.values)))
     values, areas, history = start.values, {0: start.aperture.area}, []
     # A leg needs a few checks, or it would be thrown away unseen.
-    legs = 1 if own else min(len(LEGS), max(1, min(checks // 4, steps // 40)))
+    legs = 1 if own else min(len(LEGS), max(1, min(checks // 3, steps // 25)))
     adam = optax.adam(optax.cosine_decay_schedule(rate, steps, LAST_RATE), b1=0.8, b2=0.95)
     state, update = adam.init(knobs.start), jax.jit(adam.update)
     for step in tqdm(range(1, steps + 1), unit="step", disable=not progress, leave=False):
