@@ -15,12 +15,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from ...core import Status
 from ..lowering import lower
 from ..optics.chain import Chain, build_chain, linearise
-from ..optics.modes import beta_and_alpha, normal_modes, phase_advance
-from ..optics.orbit import TOLERANCE, closed_orbit
-from ..optics.symplectic import accumulate, conjugate, periodic_response, product, transform
+from ..optics.modes import beta_and_alpha, phase_advance
+from ..optics.orbit import closed_orbit, periodic_basis
+from ..optics.symplectic import accumulate, conjugate, periodic_response, transform
 from ..ring import Ring
 from ..steps import Scheme
 from .polynomials import DIRECTIONS, TRANSVERSE, differentiating
@@ -93,25 +92,17 @@ def _sample(
 
 @functools.partial(jax.jit, static_argnames="scheme")
 def expand(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Expansion:
-    lowered = lower(ring, scheme)
-    chain, status = build_chain(lowered, scheme, ring.layout.has_gap, delta)
-    orbit, correction, design_matrix = closed_orbit(chain, delta)
-    about = linearise(chain, orbit[:-1], delta)
-    transfer, converged = accumulate(about.matrices), correction <= TOLERANCE
-    modes = normal_modes(jnp.where(converged, transfer[-1], design_matrix))
-    basis = product(transfer, modes.basis)
-    status = jnp.select(
-        [~(delta > -1), status != 0, ~modes.stable, ~converged],
-        [Status.INVALID_INPUT.value, status, Status.UNSTABLE.value, Status.NOT_CONVERGED.value],
-    )
+    chain, status = build_chain(lower(ring, scheme), scheme, ring.layout.has_gap, delta)
+    closed = closed_orbit(chain, delta)
+    about = linearise(chain, closed.orbit[:-1], delta)
+    transfer = accumulate(about.matrices)
+    basis, status = periodic_basis(closed, transfer, delta, status)
 
-    steps, cubic, unit = _sample(chain, orbit, basis, periodic_response(transfer, about.dispersion), delta)
+    dispersion = periodic_response(transfer, about.dispersion)
+    steps, cubic, unit = _sample(chain, closed.orbit, basis, dispersion, delta)
     before = jnp.cumsum(jnp.pad(steps, ((1, 0), (0, 0), (0, 0))), axis=0)
     cubic += feed_up(steps[:, : len(TRANSVERSE)], before[:-1, : len(TRANSVERSE)])
 
-    ends = jnp.cumsum(lowered.attributes["l"] + lowered.attributes["gap"][:-1])
-    s = jnp.concatenate([jnp.zeros(1), ends[:-1], ring.length[None]])
-    points = jnp.concatenate([np.array([0]), chain.exits[:-1], np.array([len(chain.order)])])
     beta, alpha = beta_and_alpha(basis[:1])
-    phase = phase_advance(basis, chain.roll(), points)
-    return Expansion(before[points], cubic, unit, s, phase, beta[0], alpha[0], status.astype(jnp.int32))
+    phase = phase_advance(basis, chain.roll(), chain.points)
+    return Expansion(before[chain.points], cubic, unit, ring.positions, phase, beta[0], alpha[0], status)

@@ -51,6 +51,11 @@ class Chain(eqx.Module):
         images = lax.map(lambda tile: lax.switch(tile[0], branches, delta, *tile[1:]), tiles)
         return images.swapaxes(1, 2).reshape(-1, 5)[self.order]
 
+    @property
+    def points(self) -> Int[Array, " elements+1"]:
+        """The steps before which optics are reported: at the start, then after each element."""
+        return jnp.concatenate([np.array([0]), self.exits[:-1], np.array([len(self.order)])])
+
     def roll(self) -> Float[Array, " steps+1"]:
         """The angle of the rolls about the beam that a later one undoes, before each step and after the last.
 

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from ...core import Status
 from .chain import Chain, linearise
-from .symplectic import accumulate, periodic_response
+from .modes import normal_modes
+from .symplectic import accumulate, periodic_response, product
 
 MAX_ITERATIONS = 40
 TOLERANCE = 1e-10  # m and rad, on the last correction; the error after it is about its square
@@ -54,3 +56,19 @@ def _closed_orbit_jvp(primals: Any, tangents: Any) -> tuple[ClosedOrbit, ClosedO
     transfer = accumulate(linearise(primals[0], out.orbit[:-1], primals[1]).matrices)
     response = periodic_response(transfer, kicks)
     return out, ClosedOrbit(response, jnp.zeros(()), jnp.zeros((4, 4)))
+
+
+def periodic_basis(
+    closed: ClosedOrbit,
+    transfer: Float[Array, "steps+1 4 4"],
+    delta: Float[Array, ""],
+    status: Int[Array, ""],
+) -> tuple[Float[Array, "steps+1 4 4"], Int[Array, ""]]:
+    """The normal modes before each step, and the chain's `status` with the failures of orbit and modes."""
+    converged = closed.correction <= TOLERANCE
+    modes = normal_modes(jnp.where(converged, transfer[-1], closed.design_matrix))
+    status = jnp.select(
+        [~(delta > -1), status != 0, ~modes.stable, ~converged],
+        [Status.INVALID_INPUT.value, status, Status.UNSTABLE.value, Status.NOT_CONVERGED.value],
+    )
+    return product(transfer, modes.basis), status.astype(jnp.int32)

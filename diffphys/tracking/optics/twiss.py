@@ -4,18 +4,17 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ...core import InputError, Status, as_float, nan_where
+from ...core import InputError, as_float, nan_where
 from ..lowering import lower
 from ..ring import Ring, require_ring
 from ..steps import Scheme
 from ..tracker import Tracker, require_physical, tracker_or_default
 from .chain import build_chain
 from .chromatic import momentum_dependence
-from .modes import beta_and_alpha, normal_modes, phase_advance
-from .orbit import TOLERANCE, closed_orbit
+from .modes import beta_and_alpha, phase_advance
+from .orbit import closed_orbit, periodic_basis
 from .radiation import radiation_integrals
 from .result import Optics
 from .symplectic import conjugate, product
@@ -54,18 +53,10 @@ def _tune_shift(change: Float[Array, "steps 4 4"], basis: Float[Array, "steps+1 
 def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
     lowered = lower(ring, scheme)
     chain, status = build_chain(lowered, scheme, ring.layout.has_gap, delta)
-    orbit, correction, design_matrix = closed_orbit(chain, delta)
+    orbit, correction, _ = closed = closed_orbit(chain, delta)
     transfer, dispersion, chromatic, lengthening = momentum_dependence(chain, orbit, delta)
-    converged = correction <= TOLERANCE
-    modes = normal_modes(jnp.where(converged, transfer[-1], design_matrix))
-    basis = product(transfer, modes.basis)
-
-    status = jnp.select(
-        [~(delta > -1), status != 0, ~modes.stable, ~converged],
-        [Status.INVALID_INPUT.value, status, Status.UNSTABLE.value, Status.NOT_CONVERGED.value],
-    )
-    attributes = lowered.attributes
-    points = jnp.concatenate([np.array([0]), chain.exits[:-1], np.array([len(chain.order)])])
+    basis, status = periodic_basis(closed, transfer, delta, status)
+    attributes, points = lowered.attributes, chain.points
     phase = phase_advance(basis, chain.roll(), points)
     beta, alpha = beta_and_alpha(basis[points])
     optics = Optics(
@@ -81,7 +72,7 @@ def _twiss(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Optics:
         one_turn_matrix=transfer[-1],
         delta=delta,
         orbit_residual=correction,
-        status=status.astype(jnp.int32),
+        status=status,
         _lengths=attributes["l"],
         _integrals=radiation_integrals(
             ring.layout, attributes, basis[chain.entrances], dispersion[chain.entrances]
