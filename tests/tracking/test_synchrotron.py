@@ -51,7 +51,7 @@ def in_pyat(ring, steps=1000):
 
 def assert_as_in_pyat(motion, lattice, damping, faces=0.0):
     """`faces` is what turned pole faces add to I4/I2: they do not radiate in pyAT."""
-    _, data, rows = lattice.linopt6(range(len(lattice) + 1), XYStep=1e-6)
+    _, data, rows = lattice.linopt6(range(len(lattice) + 1), XYStep=1e-5)
     scale = np.abs(rows.closed_orbit).max(0) + 1e-9
     assert_allclose((motion.orbit - rows.closed_orbit) / scale, 0, atol=1e-3)
     assert_allclose(motion.tune, data.tune, rtol=2e-5)
@@ -68,7 +68,8 @@ def test_closed_orbit_tunes_and_damping(ring):
 
 def test_tracks_against_pyat(ring):
     start = np.random.default_rng(0).normal(size=(6, 8)) * np.c_[[2e-3, 2e-4, 1e-3, 2e-4, 3e-3, 0.03]]
-    expected, *_ = in_pyat(ring).track(np.asfortranarray(start), 100)
+    coarse, fine = (in_pyat(ring, steps).track(np.asfortranarray(start), 100)[0] for steps in (200, 400))
+    expected = 2 * fine - coarse
     tracker = Tracker("expanded", slices=2, cavities=True, radiation=True)
     # In pyAT all particles move at the speed of light. This one nearly does, and radiates as an electron.
     light = ring.set({"beam->mass": ring.beam.mass / 10, "beam->charge": -0.01, "rf->volt": 30})
