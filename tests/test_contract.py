@@ -77,6 +77,11 @@ def of_ring(analyse, **options):
     return solve
 
 
+def detune(ring, k1, throw):
+    """Strong sextupoles, beside which the rounding of third differences does not disturb the test's slope."""
+    return of_ring(tracking.amplitude_detuning)(ring.set({"sf->k2": 3000.0}), k1, throw)
+
+
 def with_strength(ring, k1):
     """Set under `jit`, so that the magnet is not divided anew and can outgrow its steps."""
     return jax.jit(lambda k1: ring.set({"qf->k1": k1}))(k1)
@@ -178,9 +183,7 @@ CASES = {
     "driving_terms": Case(
         of_ring(tracking.driving_terms), lambda terms: terms["h10200"].real, 1.6, 9.0, RING
     ),
-    "amplitude_detuning": Case(
-        of_ring(tracking.amplitude_detuning), lambda result: result.coefficients[0, 1], 1.6, 9.0, RING
-    ),
+    "amplitude_detuning": Case(detune, lambda result: result.coefficients[0, 1], 1.6, 9.0, RING),
     "tracked_detuning": Case(
         of_ring(tracking.tracked_detuning, x=0.01, y=2e-3),
         lambda result: result.tune[0] + 1e4 * result.action[0],
@@ -203,7 +206,7 @@ CASES = {
         RING,
     ),
     "action_smear": Case(
-        of_ring(tracking.action_smear, particles=tracking.Particles(x=0.01, y=2e-3)),
+        of_ring(tracking.action_smear, particles=tracking.Particles(x=0.01, y=2e-3), turns=4),
         lambda result: result.penalty(),
         1.6,
         9.0,

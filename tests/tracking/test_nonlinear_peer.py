@@ -1,4 +1,4 @@
-"""The nonlinear analysis against pyAT."""
+"""The nonlinear analysis against pyAT and PTC."""
 
 import math
 
@@ -98,3 +98,27 @@ def test_frequency_map(ring):
     peer = [at.get_tunes_harmonic(z[k] - z[k].mean(1, keepdims=True)) for k in (0, 2)]
     folded = np.abs(found.tune - np.round(found.tune)).reshape(-1, 2).T
     assert_allclose(folded, np.minimum(peer, 1 - np.array(peer)), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_alba_in_the_exact_model(data, tmp_path, monkeypatch):
+    """Against PTC's normal form, which has the gradient bends and soft faces too. Its actions are 2J."""
+    monkeypatch.chdir(tmp_path)
+    path = data / "tracking" / "alba.madx"
+    with pytest.importorskip("cpymad.madx").Madx(stdout=False) as madx:
+        madx.call(str(path))
+        madx.input(
+            "beam, particle=electron, energy=3; use, sequence=ring; ptc_create_universe;"
+            "ptc_create_layout, model=1, method=6, nst=10, exact=true, time=false;"
+            + "".join(f"select_ptc_normal, anh{q}={j}, 0;" for q in "xy" for j in ("1, 0", "0, 1"))
+            + "".join(f"select_ptc_normal, dq{q}={n};" for n in (1, 2, 3) for q in (1, 2))
+            + "ptc_normal, closed_orbit, normal, icase=5, no=4; ptc_end;"
+        )
+        peer = np.array(madx.table.normal_results.value)
+    ring, tracker = tracking.read_madx(path), tracking.Tracker(fringe="ptc", slices=4)
+    found = (
+        tracking.amplitude_detuning(ring, tracker),
+        tracking.nonlinear_chromaticity(ring, tracker, delta=0),
+    )
+    assert_allclose(found[0].coefficients.ravel(), 2 * peer[:4], rtol=1e-4)
+    assert_allclose(found[1].derivatives[1:].ravel(), peer[4:], rtol=1e-4)

@@ -44,7 +44,10 @@ class Spectrum(AbstractResult):
         if text := placeholder(self):
             return text
         lines = zip(self.frequencies, np.abs(self.amplitudes), np.angle(self.amplitudes), strict=True)
-        rows = [row(f"line {number}", line, ".9g") for number, line in enumerate(lines, 1)]
+        rows = [
+            row(f"line {n}", [q], ".9f") + f"{a:14.5e}{phase:14.6f}"
+            for n, (q, a, phase) in enumerate(lines, 1)
+        ]
         return "\n".join(["Spectrum", row("", ("frequency", "amplitude", "phase"), ""), *rows])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
