@@ -20,7 +20,9 @@ def run(path, blocks, tmp_path, monkeypatch):
 
 
 NOTEBOOKS = [
-    pytest.param(path, id=path.name, marks=[pytest.mark.slow] * (path.stem in ("gravity", "pion")))
+    pytest.param(
+        path, id=path.name, marks=[pytest.mark.slow] * (path.stem in ("gravity", "pion", "ring_design"))
+    )
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
 
@@ -41,6 +43,8 @@ def test_notebook(path, tmp_path, monkeypatch):
     [
         "README.md",
         "docs/tracking.md",
+        pytest.param("docs/errors.md", marks=pytest.mark.slow),
+        pytest.param("docs/synchrotron.md", marks=pytest.mark.slow),
         pytest.param("docs/correction.md", marks=pytest.mark.slow),
         pytest.param("docs/nonlinear.md", marks=pytest.mark.slow),
         "docs/bk.md",

@@ -58,7 +58,7 @@ def _jvp(arrays: Any, tangents: Any, *, forth: _Direction, back: _Direction, fix
     moving = {i: t for i, t in enumerate(tangents) if type(t) is not ad.Zero}
 
     def plain(changed: dict[int, Array]) -> list[Array]:
-        everything = [changed.get(i, x) for i, x in enumerate(arrays)]
+        everything: list[Any] = [changed.get(i, x) for i, x in enumerate(arrays)]
         return forth.plain(everything[:fixed], everything[fixed:])
 
     return jax.jvp(plain, ({i: arrays[i] for i in moving},), (moving,))

@@ -1,6 +1,5 @@
 """The dynamic aperture: which starting points on a grid survive."""
 
-import functools
 from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
@@ -10,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where
-from .lowering import RING_ADVICE
 from .particles import Particles, Tracks
-from .ring import Ring
+from .ring import Ring, require_ring
+from .synchrotron import SynchrotronMotion, synchrotron_motion
 from .tracker import Tracker, tracker_or_default
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class Aperture(AbstractResult):
     turns: int = eqx.field(static=True)
     backend: str = eqx.field(static=True)
 
-    advice: ClassVar = RING_ADVICE
+    advice: ClassVar = SynchrotronMotion.advice
 
     def __repr__(self) -> str:
         if is_traced(self):
@@ -92,17 +91,26 @@ def dynamic_aperture(
         ring: One ring, or a stack of them, which adds a first axis to every array of the result.
         x, y: The axes of the grid in m, each in order. They are measured from the design orbit, not from the
             closed orbit. An axis of one point has no width, so the area is then zero.
-        delta: One momentum offset or a list of them.
+        delta: One momentum offset or a list of them. With cavities it is measured from the closed orbit's δ,
+            and the particles start at the synchronous phase.
         tracker: The default is `Tracker()`, the exact model.
     """
     x, y, delta = _axis("x", x), _axis("y", y), as_float("delta", delta)
     if delta.ndim > 1:
         raise InputError(f"delta must be one number or a list of them, not of shape {delta.shape}.")
-    tracks = tracker_or_default(tracker)(ring, _grid(x, y, delta), turns, progress=progress)
-    summarise = functools.partial(_summarise, x=x, y=y, delta=delta)
-    for _ in range(tracks.status.ndim):
-        summarise = jax.vmap(summarise)
-    return summarise(tracks)
+    require_ring(ring)
+    tracker = tracker_or_default(tracker)
+    if ring.is_stack:
+        return tracker._over_machines(
+            lambda ring, tracker: dynamic_aperture(ring, x, y, delta, turns, tracker, progress=progress), ring
+        )
+    particles, status = _grid(x, y, delta), jnp.int32(0)
+    if tracker.cavities:
+        motion = synchrotron_motion(ring, tracker)
+        *_, offset, path = jnp.nan_to_num(motion.orbit[0])
+        particles = Particles(x=particles.x, y=particles.y, delta=particles.delta + offset, path=path)
+        status = motion.status
+    return _summarise(tracker(ring, particles, turns, progress=progress), status, x, y, delta)
 
 
 def _axis(name: str, values: ArrayLike) -> Float[Array, " points"]:
@@ -127,12 +135,12 @@ def _grid(x: Array, y: Array, delta: Array) -> Particles:
 
 
 @jax.jit
-def _summarise(tracks: Tracks, x: Array, y: Array, delta: Array) -> Aperture:
+def _summarise(tracks: Tracks, status: Array, x: Array, y: Array, delta: Array) -> Aperture:
     width, height = (jnp.abs(jnp.asarray(jnp.gradient(a))) if a.size > 1 else jnp.zeros(1) for a in (x, y))
     possible = (delta > -1).all() & jnp.isfinite(x.sum() + y.sum() + delta.sum())
-    status = jnp.where(possible, tracks.status, Status.INVALID_INPUT.value)
+    status = jnp.where(possible, jnp.where(status != 0, status, tracks.status), Status.INVALID_INPUT.value)
     # Through the coordinates, so that the derivative of a failure is NaN and not a plausible zero.
     survives = tracks.alive + 0 * jnp.where(tracks.alive | (status != 0), tracks.particles.x, 0)
     area = nan_where(status != 0, (survives * width * height[:, None]).sum((-2, -1)))
-    alive = tracks.alive & possible
+    alive = tracks.alive & (status == 0)
     return Aperture(x, y, delta, alive, tracks.turns_survived, area, status, tracks.turns, tracks.backend)

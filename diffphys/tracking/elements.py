@@ -42,7 +42,8 @@ class Element:
     """A named element. Elements of one name in a ring are a family and must have equal attributes.
 
     An attribute that is left out is zero. Values may be traced. Every element also takes `apertype`
-    and the arrays `aperture` and `aper_offset` (m), which are kept but do not stop particles.
+    and the arrays `aperture` and `aper_offset` (m), for `Tracker(apertures=True)`. Errors such as `dx`
+    and `dk` have the meanings that `Errors` gives them.
     """
 
     kind: ClassVar[str]

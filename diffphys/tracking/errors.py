@@ -127,7 +127,7 @@ def with_errors(ring: Ring, key: Any, *errors: Errors, count: int | None = None)
 
 def _as_key(key: Any) -> Array:
     try:
-        if np.ndim(key) == 0 and not jax.dtypes.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
+        if np.ndim(key) == 0 and not jnp.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
             return jax.random.key(key)
         return jax.random.wrap_key_data(jax.random.key_data(key).reshape(2)) if np.ndim(key) else key
     except (TypeError, ValueError) as error:

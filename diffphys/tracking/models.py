@@ -180,7 +180,7 @@ class Composer:
             if term not in dipoles or kl is not dipoles[term]
         }
         stage = [step(kicks.MultipoleKick(tuple(rest)), *_coefficients(rest))] if rest else []
-        angles = [dipoles.get((0, skew), self.part(0.0)) for skew in (False, True)]
+        angles = [dipoles[term] if term in dipoles else self.part(0.0) for term in ((0, False), (0, True))]
         if dipoles:
             stage.insert(0, step(linear.reference_bend, *angles, reciprocal(length)))
         # Half of the radiation comes before the kick, and half after.

@@ -65,7 +65,7 @@ def accumulate(ref: Any, index: tuple[Any, ...], values: Any) -> None:
             ir.Type.parse("!llvm.void"), operands, instruction, f"l,{register}", has_side_effects=True
         )
 
-    add(ref.at[index], values)
+    add(ref.at[index], values)  # pyright: ignore[reportCallIssue]
 
 
 def _replay(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:

@@ -90,9 +90,13 @@ def _why_not(kind: str, attribute: str) -> str:
     return f"a {kind} has {', '.join(tracked) or 'no strengths'}.{suggestion(attribute, tracked)}"
 
 
+def _is_list_of_names(selection: Any) -> bool:
+    return isinstance(selection, list | tuple) and {type(part) for part in selection} == {str}
+
+
 def select(layout: Layout, selection: Any) -> Int[np.ndarray, " selected"]:
     """The indices of the elements meant by a name, a class, a kind, a pattern, `name[n]` or indices."""
-    if isinstance(selection, list | tuple) and selection and all(isinstance(s, str) for s in selection):
+    if _is_list_of_names(selection):
         return np.unique(np.concatenate([select(layout, part) for part in selection]))
     if not isinstance(selection, str):
         try:

@@ -137,7 +137,7 @@ class Tracker(eqx.Module):
         """
         quiet = self._but(throw=False)
         leaf = rings._numbers.values
-        if is_traced(rings) or device_of(leaf).platform != "cpu":
+        if is_traced(rings, jnp.zeros(())) or device_of(leaf).platform != "cpu":
             result = jax.vmap(lambda ring: solve(ring, quiet))(rings)
         else:
             members = (jax.tree.map(lambda x, i=i: x[i], rings) for i in range(len(leaf)))

@@ -99,6 +99,6 @@ def _follow(
     if smooth:
         last = jnp.pad(program.exits, (1, 0))[finished]
         rows = at_exits(program, z, stage_by_stage(program, z, jnp.where(last > 0, delta, 0), last=last)[1])
-    rows = select(np.arange(len(rows.x))[:, None] <= finished, rows, filled(rows, jnp.nan))
+    rows = select(jnp.arange(len(rows.x))[:, None] <= finished, rows, filled(rows, jnp.nan))
     lost_in = jnp.where(finished < len(program.exits), finished, -1)
     return as_particles(rows, delta, shape), lost_in.reshape(shape)

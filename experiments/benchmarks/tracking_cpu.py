@@ -7,6 +7,7 @@ os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before any library st
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import at
+import jax
 import numpy as np
 from alba_bunch import bunch, one_turn_error, own_error
 from measure import first_and_warm, print_machine, print_row
@@ -35,6 +36,21 @@ def pyat_tracker(path, linear):
     return track
 
 
+def six_dimensions(path, ring, particles):
+    lattice = at.load_madx(path, use="ring", energy=3e9)
+    lattice.insert(0, at.RFCavity("rf", 0.0, 3.6e6, 448 * 299792458.0 / lattice.circumference, 448, 3e9))
+    lattice.enable_6d()
+    start = np.stack([*jax.tree.leaves(particles), np.zeros(PARTICLES)])[:, :256]
+    _, peer = first_and_warm(lambda: lattice.track(np.asfortranarray(start), TURNS, refpts=None))
+    peer = 1e6 * peer / 256 / TURNS
+    print_row("pyAT, default, cavity and radiation", peer, "", "", "")
+    ring = ring.set({"beam->energy": 3.0}).insert(tracking.RFCavity("rf", volt=3.6, lag=0.5, harmon=448), 0)
+    tracker = tracking.Tracker(cavities=True, radiation=True)
+    first, own = first_and_warm(lambda: tracker(ring, particles, TURNS))
+    own = 1e6 * own / PARTICLES / TURNS
+    print_row("diffphys exact, cavity and radiation", own, first, "", peer / own)
+
+
 def main(path):
     print_machine("accelerator-toolbox")
     ring, particles = tracking.read_madx(path), tracking.Particles(**bunch(PARTICLES))
@@ -54,6 +70,7 @@ def main(path):
         print_row(
             f"diffphys {model}", 1e6 * own / PARTICLES / TURNS, first, own_error(ring, tracker), peer / own
         )
+    six_dimensions(path, ring, particles)
 
 
 if __name__ == "__main__":

@@ -224,3 +224,15 @@ def test_bad_input(ring, run, message):
 def test_a_frequency_that_harmon_overrides_warns(ring):
     with pytest.warns(UserWarning, match="harmon counts"):
         synchrotron_motion(ring.set({"rf->freq": 500.0}), RADIATING)
+
+
+@pytest.mark.slow
+def test_an_aperture_starts_at_the_synchronous_phase(ring):
+    axis = np.linspace(-0.004, 0.004, 2)
+    aperture = tracking.dynamic_aperture(
+        ring.set({"rf->lag": 0.0}), axis, axis, [-2e-3, 2e-3, 6e-3], 1000, RADIATING
+    )
+    assert aperture.alive.all((1, 2)).tolist() == [True, True, False]
+    quiet = Tracker("matrix", cavities=True, radiation=True, throw=False)
+    failed = tracking.dynamic_aperture(ring.set({"rf->volt": 0.01}), axis, axis, [0, 0, 0], 10, quiet)
+    assert np.isnan(failed.area).all() and "below the energy loss" in failed.message

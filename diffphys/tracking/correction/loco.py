@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ...core import InputError, Status, as_float, is_traced, require_count, require_single
-from ..ring import Ring
-from ..tracker import Tracker, require_ring, tracker_or_default
+from ..ring import Ring, require_ring
+from ..tracker import Tracker, tracker_or_default
 from .calibration import Calibration, Vector
 from .devices import Channels, chosen
 from .measurement import make_measurement

@@ -12,9 +12,9 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from ...core import AbstractResult, InputError, Status, is_traced, nan_where, require_choice, require_count
 from ..optics import Optics
-from ..ring import Ring
+from ..ring import Ring, require_ring
 from ..steps import Scheme
-from ..tracker import Tracker, require_ring, tracker_or_default
+from ..tracker import Tracker, tracker_or_default
 from .closure import Feedback, Point, free_orbit, settle, tangent_at
 from .devices import PLANES, Channels, select_correctors, select_monitors
 from .inversion import CUTOFF, invert, make_filter
