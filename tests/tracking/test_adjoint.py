@@ -129,6 +129,15 @@ def test_gradient_in_legs_and_blocks(fodo, kernel, monkeypatch):
     assert_same(*both(fodo, gradient, turns=7, varied=True))
 
 
+@pytest.mark.slow
+def test_gradient_in_float32(fodo, kernel):
+    rough, fine = (
+        jax.jit(jax.grad(loss(fodo, Tracker("matrix", backend="kernel", dtype=dtype), 3), 1))(*inputs(fodo))
+        for dtype in ("float32", "float64")
+    )
+    assert_allclose(rough, fine, rtol=0, atol=1e-3 * np.abs(fine).max())
+
+
 def in_two_strengths(transform):
     def transformed(function):
         def of_two(pair, particles, k1, k2, own):
