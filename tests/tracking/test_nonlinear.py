@@ -12,7 +12,6 @@ from diffphys.tracking.nonlinear import plots
 from diffphys.tracking.nonlinear.tunes import Frame, tunes
 
 MATRIX = tracking.Tracker("matrix")
-QUIET = tracking.Tracker("matrix", throw=False)
 TURN = np.arange(256)
 
 
@@ -36,6 +35,7 @@ def test_naff_finds_the_lines_of_real_and_complex_signals():
     assert "0.287654321" in repr(real) and real.plot().lines
 
 
+@pytest.mark.slow
 def test_naff_is_differentiable_beside_signals_that_have_no_frequency():
     def tune(frequency):
         wave = jnp.cos(2 * np.pi * frequency * TURN + 0.3)
@@ -101,18 +101,30 @@ def test_detuning_fails_on_a_driven_resonance_only(bare):
 def test_frequency_map(fodo):
     x, y, delta = np.array([0.0, 2e-3, 0.09]), np.array([0.0, 1e-3]), np.array([0.0, 0.01])
     result = tracking.frequency_map(fodo, x, y, delta, 2048, MATRIX, batch=5)
-    aperture = tracking.dynamic_aperture(fodo, x, y, delta, 2048, MATRIX)
-    assert (result.alive == aperture.alive).all() and not result.alive[..., 2].any()
+    assert result.alive[..., :2].all() and not result.alive[..., 2].any()
     assert (np.isnan(result.tune).all(-1) == ~result.alive).all()
     assert_allclose(result.tune[0, 0, 0], tracking.twiss(fodo, MATRIX).tune, atol=1e-9)
     assert_allclose(result.tune[1, 0, 1], tracking.twiss(fodo, MATRIX, delta=0.01).tune, atol=2e-3)
     assert np.nanmax(result.diffusion) < -7
-    one = tracking.frequency_map(fodo, x[:2], y[1], delta, 2048, MATRIX)
-    assert_allclose(one.tune, result.tune[:, 1:, :2], atol=1e-12)
-    assert one.plot().get_xlabel() == "δ [%]" and result.plot(space="tune").collections
+    assert result.plot(space="tune").collections
     assert "8 of 12" in repr(result)
     with pytest.raises(dp.InputError, match="two of x, y and delta"):
         result.plot()
+
+
+@pytest.mark.slow
+def test_an_x_delta_map_in_batches_and_in_single_precision(fodo):
+    x, delta = np.linspace(-0.09, 0.01, 5), np.array([-0.01, 0.0, 0.01])
+    whole = tracking.frequency_map(fodo, x, 1e-3, delta, 512, MATRIX)
+    assert (whole.alive == tracking.dynamic_aperture(fodo, x, 1e-3, delta, 512, MATRIX).alive).all()
+    assert_allclose(
+        tracking.frequency_map(fodo, x, 1e-3, delta, 512, MATRIX, batch=4).tune, whole.tune, atol=1e-9
+    )
+    single = tracking.frequency_map(fodo, x, 1e-3, delta, 512, tracking.Tracker("matrix", dtype="float32"))
+    assert_allclose(single.tune[..., -1, :], whole.tune[..., -1, :], atol=1e-6)
+    assert whole.plot().get_xlabel() == "δ [%]"
+    lost = tracking.frequency_map(fodo, x + 1, 1e-3, delta, 512, MATRIX)
+    assert "0 of 15" in repr(lost) and lost.plot(space="tune").lines
 
 
 def test_resonance_lines():
@@ -123,6 +135,7 @@ def test_resonance_lines():
     assert set(plots.resonances(window, 4, 4)) == {(2, -1, 28), (2, -2, 20)}
 
 
+@pytest.mark.slow
 def test_smear_is_zero_without_nonlinearity_and_grows_with_it(fodo):
     particles = tracking.Particles(x=np.array([0.0, 1e-3, 2e-3, 0.2]), y=np.array([0, 1e-3, 2e-3, 0]))
     off = fodo.set({"sf->k2": 0, "sd->k2": 0})

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from diffphys import tracking
 
 at = pytest.importorskip("at")
+pytestmark = pytest.mark.slow
 
 MATRIX = tracking.Tracker("matrix", slicing="gauss", slices=3)
 
@@ -65,7 +66,6 @@ def test_chromatic_terms(ring):
         assert_allclose(terms[name], peer[name], rtol=1e-4)
 
 
-@pytest.mark.slow
 def test_fourth_order_terms(ring):
     terms, peer = tracking.driving_terms(ring, MATRIX), peer_terms(ring, 24, [at.RDTType.GEOMETRIC2])
     for name in terms.FOURTH_ORDER:
@@ -80,7 +80,6 @@ def test_detuning(ring):
     assert detuning.error < 1e-5
 
 
-@pytest.mark.slow
 def test_chromaticity(ring):
     peer, delta, tunes = at.physics.chromaticity(to_pyat(ring), dpm=0.005, npoints=13, order=7)
     found = tracking.nonlinear_chromaticity(ring, MATRIX, delta=delta)
@@ -88,7 +87,6 @@ def test_chromaticity(ring):
     assert_allclose(found.derivatives[1:], peer.T[1:4], rtol=1e-4)
 
 
-@pytest.mark.slow
 def test_frequency_map(ring):
     x, y, turns = np.array([-8e-3, 2e-3, 9e-3]), np.array([1e-3, 5e-3]), 512
     found = tracking.frequency_map(ring, x, y, 0.01, 2 * turns, MATRIX)
@@ -100,7 +98,6 @@ def test_frequency_map(ring):
     assert_allclose(folded, np.minimum(peer, 1 - np.array(peer)), atol=1e-6)
 
 
-@pytest.mark.slow
 def test_alba_in_the_exact_model(data, tmp_path, monkeypatch):
     """Against PTC's normal form, which has the gradient bends and soft faces too. Its actions are 2J."""
     monkeypatch.chdir(tmp_path)
