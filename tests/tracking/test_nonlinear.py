@@ -98,6 +98,7 @@ def test_detuning_fails_on_a_driven_resonance_only(bare):
         tracking.amplitude_detuning(ring.set({"m->knl[2]": 1.0}), MATRIX)
 
 
+@pytest.mark.slow
 def test_frequency_map(fodo):
     x, y, delta = np.array([0.0, 2e-3, 0.09]), np.array([0.0, 1e-3]), np.array([0.0, 0.01])
     result = tracking.frequency_map(fodo, x, y, delta, 2048, MATRIX, batch=5)
