@@ -1,7 +1,16 @@
 """Differentiable, GPU-fast physics solvers. Importing the package switches JAX to float64."""
 
 from .core import InputError, SolverError, Status
-from .inference import FitResult, MinimizeResult, SensitivityResult, fit, minimize, sensitivity
+from .inference import (
+    FitResult,
+    MinimizeResult,
+    Posterior,
+    SensitivityResult,
+    fit,
+    minimize,
+    sample,
+    sensitivity,
+)
 
 __version__ = "0.1.0"
 
@@ -9,10 +18,12 @@ __all__ = [
     "FitResult",
     "InputError",
     "MinimizeResult",
+    "Posterior",
     "SensitivityResult",
     "SolverError",
     "Status",
     "fit",
     "minimize",
+    "sample",
     "sensitivity",
 ]

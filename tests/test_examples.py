@@ -43,6 +43,7 @@ def test_notebook(path, tmp_path, monkeypatch):
     [
         "README.md",
         "docs/tracking.md",
+        pytest.param("docs/posteriors.md", marks=pytest.mark.slow),
         pytest.param("docs/errors.md", marks=pytest.mark.slow),
         pytest.param("docs/synchrotron.md", marks=pytest.mark.slow),
         pytest.param("docs/correction.md", marks=pytest.mark.slow),

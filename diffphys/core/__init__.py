@@ -5,6 +5,7 @@ import jax
 from .arguments import (
     as_constant,
     as_float,
+    as_key,
     bounded,
     is_traced,
     require_between,
@@ -32,6 +33,7 @@ __all__ = [
     "any_member",
     "as_constant",
     "as_float",
+    "as_key",
     "batch_size",
     "bounded",
     "bracketed_root",

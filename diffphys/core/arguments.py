@@ -35,6 +35,16 @@ def as_constant(name: str, value: Any) -> Float[Array, "..."]:
         return as_float(name, value)
 
 
+def as_key(key: Any) -> Array:
+    """One random key, from a key of either style or from an integer."""
+    try:
+        if np.ndim(key) == 0 and not jnp.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
+            return jax.random.key(key)
+        return jax.random.wrap_key_data(jax.random.key_data(key).reshape(2)) if np.ndim(key) else key
+    except (TypeError, ValueError) as error:
+        raise InputError(f"key must be one jax.random.key or an integer, not {key!r}.") from error
+
+
 def require_single(name: str, tree: Any) -> None:
     for leaf in jax.tree.leaves(tree):
         if np.ndim(leaf):

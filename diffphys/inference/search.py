@@ -89,7 +89,7 @@ def search(
     state, verdict = State(first, first.value, np.abs(first.x), first.x), None
     history = [objective.reported(first)]
     try:
-        with _progress_bar(progress) as bar:
+        with progress_bar(progress) as bar:
             while verdict is None:
                 state, verdict = advance(objective, stepper, state, limit)
                 history[state.steps :] = [objective.reported(state.point)]
@@ -158,10 +158,12 @@ def _stepper(objective: AbstractObjective, method: Any) -> Method:
 
 
 @contextmanager
-def _progress_bar(progress: bool | None) -> Iterator[Any]:
+def progress_bar(progress: bool | None, total: int | None = None) -> Iterator[Any]:
     from tqdm import tqdm
 
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     shown = watched if progress is None else progress
-    with tqdm(unit=" steps", disable=not shown, delay=0 if progress else 1, leave=bool(progress)) as bar:
+    with tqdm(
+        total=total, unit=" steps", disable=not shown, delay=0 if progress else 1, leave=bool(progress)
+    ) as bar:
         yield bar

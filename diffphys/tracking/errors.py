@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, as_constant, is_traced, require_between, require_count, require_single
+from ..core import InputError, as_constant, as_key, is_traced, require_between, require_count, require_single
 from .catalogue import ARRAYS, BENDS
 from .ring import Ring, require_ring
 
@@ -111,7 +111,7 @@ def with_errors(ring: Ring, key: Any, *errors: Errors, count: int | None = None)
         raise InputError(
             'with_errors takes a ring, a key, and one or more tracking.Errors("quadrupole", dx=...).'
         )
-    key = _as_key(key)
+    key = as_key(key)
 
     def machine(key: Array) -> Ring:
         drawn = ring
@@ -123,12 +123,3 @@ def with_errors(ring: Ring, key: Any, *errors: Errors, count: int | None = None)
         return machine(key)
     numbers = jnp.arange(require_count("count", count, 1, MAX_MACHINES))
     return jax.jit(jax.vmap(lambda number: machine(jax.random.fold_in(key, number))))(numbers)
-
-
-def _as_key(key: Any) -> Array:
-    try:
-        if np.ndim(key) == 0 and not jnp.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
-            return jax.random.key(key)
-        return jax.random.wrap_key_data(jax.random.key_data(key).reshape(2)) if np.ndim(key) else key
-    except (TypeError, ValueError) as error:
-        raise InputError(f"key must be one jax.random.key or an integer, not {key!r}.") from error

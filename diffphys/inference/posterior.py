@@ -1,0 +1,124 @@
+"""Draws from a posterior, with the evidence that they can be trusted."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..core import AbstractResult, InputError, require_between
+from . import trees
+from .fitting import FitResult
+from .results import MOST_ROWS, table
+from .trees import Matrix, Vector
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_PLOTTED = 12
+
+
+class Posterior(AbstractResult):
+    """The result of `sample`. It prints as a summary, and `posterior[name]` is all draws of a parameter.
+
+    Attributes:
+        params, errors: The mean and the standard deviation, shaped like `start`.
+        names: The free parameters, in the order of the last axis of `samples`, and of `r_hat` and `ess`.
+        log_density: The logarithm of likelihood times prior, up to a constant.
+        divergent: The draws whose trajectory diverged, or ran into an invalid region.
+        r_hat: The rank-normalised, split R-hat of Vehtari et al. (2021).
+        ess, ess_tail: The effective sample sizes for the bulk, and for the 5 % and 95 % quantiles.
+        fit: The best fit, from which the chains started.
+    """
+
+    params: Any
+    errors: Any
+    samples: Float[np.ndarray, "chains draws n"]
+    log_density: Float[np.ndarray, "chains draws"]
+    divergent: Bool[np.ndarray, "chains draws"]
+    r_hat: Vector
+    ess: Vector
+    ess_tail: Vector
+    fit: FitResult
+    status: Int[Array, ""]  # pyright: ignore[reportIncompatibleVariableOverride]
+    names: tuple[str, ...] = eqx.field(static=True)
+    _reason: str = eqx.field(static=True)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains agree, and hold enough independent draws."""
+        return bool(self.ok)
+
+    @property
+    def message(self) -> str:
+        """Why the chains have not converged and what to change, or "ok"."""
+        return "ok" if self.converged else f"Not converged: {self._reason}."
+
+    @property
+    def draws(self) -> Matrix:
+        """The samples of all chains, one to a row."""
+        return self.samples.reshape(-1, len(self.names))
+
+    @property
+    def covariance(self) -> Matrix:
+        return np.atleast_2d(np.cov(self.draws.T))
+
+    @property
+    def correlation(self) -> Matrix:
+        return np.atleast_2d(np.corrcoef(self.draws.T))
+
+    def __getitem__(self, name: str) -> Float[np.ndarray, "draws ..."]:
+        """A name that stands for several parameters, such as an array, gives a column for each."""
+        columns = trees.select("The posterior", name, self.names)
+        return self.draws[:, columns[0] if name in self.names else columns]
+
+    __iter__ = None
+
+    def interval(self, name: str, probability: float = 0.6827) -> Float[np.ndarray, "2 ..."]:
+        """The ends of the central interval that holds this probability."""
+        tail = (1 - require_between("probability", probability, 0, 1)) / 2
+        return np.quantile(self[name], [tail, 1 - tail], axis=0)
+
+    def plot(self, ax: "Axes | None" = None, *, names: Sequence[str] | None = None) -> "Axes":
+        """A corner plot, with the best fit marked and contours that hold 68 % and 95 %.
+
+        It takes a figure of its own, and returns its first axes. Into `ax` it draws one or two `names`.
+        """
+        import corner
+
+        wanted = [names] if isinstance(names, str) else self.names if names is None else names
+        columns = [i for name in wanted for i in trees.select("names", name, self.names)]
+        if not 0 < len(columns) <= (most := MOST_PLOTTED if ax is None else 2):
+            raise InputError(f"Choose between 1 and {most} of the parameters with names=[...].")
+        draws, labels, levels = self.draws[:, columns], [self.names[i] for i in columns], (0.6827, 0.9545)
+        if ax is None:
+            best = self.fit.values[columns]
+            return corner.corner(draws, labels=labels, truths=best, levels=levels, smooth=1, quiet=True).axes[
+                0
+            ]
+        if len(columns) == 1:
+            ax.hist(draws, bins=40, histtype="step", density=True)
+        else:
+            corner.hist2d(*draws.T, ax=ax, levels=levels, smooth=1, quiet=True, new_fig=False)
+        ax.set(xlabel=labels[0], ylabel=labels[1] if len(labels) > 1 else "density")
+        return ax
+
+    def __repr__(self) -> str:
+        chains, draws, _ = self.samples.shape
+        headline = f"{chains} chains of {draws} draws, {self.divergent.sum()} divergent."
+        rows = [["parameter", "mean", "error", "16 %", "84 %", "R-hat", "ESS"]]
+        for i, name in enumerate(self.names[:MOST_ROWS]):
+            own, ends = self[name], (f"{end:.7g}" for end in self.interval(name))
+            rows.append(
+                [
+                    name,
+                    f"{own.mean():.7g}",
+                    f"{own.std():.3g}",
+                    *ends,
+                    f"{self.r_hat[i]:.3f}",
+                    f"{self.ess[i]:.0f}",
+                ]
+            )
+        verdict = "" if self.converged else f" NOT CONVERGED: {self._reason}."
+        return f"{headline}{verdict}\n{table(rows, len(self.names) - MOST_ROWS)}"

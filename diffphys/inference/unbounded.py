@@ -1,0 +1,97 @@
+"""Coordinates without bounds for a sampler, in which the fit's Gaussian has unit width."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..core import InputError
+from .bounds import Bounds
+from .fitting import FitResult
+from .trees import Matrix, Vector
+
+_FLAT = 1e-13  # of the largest curvature, after scaling: below it a direction is not determined
+
+
+class Unbounded(NamedTuple):
+    """The parameters are x(u) with u = centre + axes·v.
+
+    x(u) is a logistic function between two bounds, an exponential from one, and the identity without any.
+    """
+
+    lower: Vector
+    upper: Vector
+    centre: Vector
+    axes: Matrix
+
+    def __call__(self, v: Float[Array, " n"]) -> tuple[Float[Array, " n"], Float[Array, ""]]:
+        """The parameters, and the logarithm of the volume that they have for a unit volume of u."""
+        has_lower, has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
+        both, one = has_lower & has_upper, has_lower ^ has_upper
+        lower, upper = np.where(has_lower, self.lower, 0), np.where(has_upper, self.upper, 0)
+        u = self.centre + self.axes @ v
+        distance = jnp.exp(jnp.where(one, u, 0))
+        inside = jnp.where(
+            u < 0, lower + (upper - lower) * jax.nn.sigmoid(u), upper - (upper - lower) * jax.nn.sigmoid(-u)
+        )
+        x = jnp.select([both, has_lower, has_upper], [inside, lower + distance, upper - distance], u)
+        volumes = jnp.select([both, one], [jax.nn.log_sigmoid(u) + jax.nn.log_sigmoid(-u), u], 0.0)
+        return x, volumes.sum()
+
+    @classmethod
+    def about(cls, fit: FitResult, box: Bounds, log_prior: Callable[[Any], Any] | None) -> "Unbounded":
+        """Centred on the fit, and scaled by the curvatures of its χ² and of the prior, a function of x."""
+        lower, upper, x = box.lower, box.upper, fit.values
+        curvature = _curvature(fit)
+        if log_prior is not None:
+            of_prior = -np.nan_to_num(jax.jit(jax.hessian(log_prior))(x), posinf=0, neginf=0)
+            curvature = curvature + np.diag(np.maximum(np.diag(of_prior), 0))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            margin = np.minimum(np.diag(curvature) ** -0.5, (upper - lower) / 4)
+            margin = np.where(np.isfinite(margin), margin, np.where(x == 0, 1.0, np.abs(x)))
+            x = np.clip(x, lower + margin, upper - margin)
+            above, below = x - lower, upper - x
+            logs = [np.where(np.isfinite(gap), np.log(gap), 0) for gap in (above, below)]
+            slope = np.where(np.isfinite(above) | np.isfinite(below), 1 / (1 / above + 1 / below), 1.0)
+        has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
+        centre = np.select([has_lower, has_upper], [logs[0] - logs[1], logs[1]], x)
+        slope = np.where(has_upper & ~has_lower, -slope, slope)
+        curvature = curvature * np.outer(slope, slope)
+        # A flat prior between two bounds has this curvature in u; on a half line it confines only from below.
+        confined = (has_lower & has_upper) | (log_prior is not None and has_lower | has_upper)
+        _axes(curvature + np.diag(0.3 * confined), fit.names)
+        return cls(lower, upper, centre, _axes(curvature + np.diag(0.3 * (has_lower | has_upper)), fit.names))
+
+
+def _curvature(fit: FitResult) -> Matrix:
+    """JᵀWJ, which is singular if the fit is degenerate."""
+    factor, null = fit._uncertainty.factor, fit._uncertainty.null
+    if np.isnan(factor).any():
+        raise InputError(
+            "The sampler is scaled by the errors of the fit, and this fit is too large to have any."
+        )
+    directions = np.hstack([factor, null.T])
+    sizes = np.linalg.norm(factor, axis=1)
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    directions = directions / sizes[:, None]
+    lengths = np.linalg.norm(directions, axis=0)
+    if not lengths.all():
+        raise InputError("The model meets the data exactly, so their scatter is unknown: give sigma.")
+    rows = (np.linalg.pinv(directions / lengths) / lengths[:, None] / sizes)[: factor.shape[1]]
+    return rows.T @ rows
+
+
+def _axes(curvature: Matrix, names: tuple[str, ...]) -> Matrix:
+    """The principal axes of the Gaussian with this curvature."""
+    scale = np.sqrt(np.where(np.diag(curvature) > 0, np.diag(curvature), 1.0))
+    values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
+    if not values[0] > _FLAT * values[-1]:
+        loose = ", ".join(name for name, part in zip(names, vectors[:, 0], strict=True) if abs(part) > 0.05)
+        raise InputError(
+            f"The data do not determine {loose}, so there is no posterior. Give both bounds, or a log_prior "
+            "that is curved at the best fit, or leave a parameter out of free."
+        )
+    return vectors / np.sqrt(values) / scale[:, None]

@@ -1,0 +1,45 @@
+"""The posterior of the MVe model on the HERA I data, by NUTS through the BK solver itself.
+
+python experiments/bk_posterior.py d09-158.nce+p.txt [--chains 64 --warmup 100 --draws 60]
+
+The defaults suit a GPU; on a CPU take 4 chains of 250 draws. It writes output/bk_posterior.png.
+The prior is flat in the logarithms, in which the valley of χ² is nearly straight.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from bk_hera import predictor
+
+import diffphys as dp
+from diffphys import bk
+
+START = {"qs0_sq": 0.06, "ec": 18.9, "c_sq": 7.2, "sigma0_half": 16.36}  # Lappi and Mäntysaari (2013)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", type=Path)
+    for name, default in {"chains": 64, "warmup": 100, "draws": 60}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options, began = vars(parser.parse_args()), time.perf_counter()
+    data = bk.read_hera(options.pop("table")).select(x_max=0.01, q_sq=(0.0, 50.0))
+    predict = predictor(data)
+
+    def from_logarithms(logs):
+        return predict({"gamma": 1.0} | {name: jnp.exp(logs[f"ln_{name}"]) for name in START})
+
+    start = {f"ln_{name}": np.log(value) for name, value in START.items()}
+    posterior = dp.sample(from_logarithms, start, data.sigma_r, data.error, **options)
+    print(f"{posterior}\n{time.perf_counter() - began:.0f} s; processor time {time.process_time():.0f} s")
+    for name in START:
+        print("{}: {:.4g} to {:.4g}".format(name, *np.exp(posterior.interval(f"ln_{name}"))))
+    Path("output").mkdir(exist_ok=True)
+    posterior.plot().figure.savefig("output/bk_posterior.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""Posteriors against closed forms. Tolerances are four standard errors of the effective draws."""
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import diffphys as dp
+
+pytest.importorskip("blackjax")
+
+T = np.linspace(1, 2, 12)
+DESIGN = np.stack([1e-6 * T**0, T, 1e5 * T**2], axis=1)  # far from unit scale, and strongly correlated
+NOISE = 0.01 * (np.eye(12) + 0.5)
+DATA = np.random.default_rng(0).multivariate_normal(DESIGN @ [2e6, -1.0, 3e-5], NOISE)
+
+
+def linear(p):
+    return DESIGN @ p["w"]
+
+
+def assert_drawn_from(posterior, name, distribution):
+    draws, index = posterior[name], posterior.names.index(name)
+    effective = min(posterior.ess[index], posterior.ess_tail[index])
+    levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+    seen = (draws[:, None] < distribution.ppf(levels)).mean(0)
+    assert posterior.converged and effective > 400
+    assert (np.abs(seen - levels) < 4 * np.sqrt(levels * (1 - levels) / effective)).all()
+
+
+def test_a_linear_model_has_the_closed_form():
+    posterior = dp.sample(linear, {"w": np.ones(3), "fixed": 1.0}, DATA, covariance=NOISE, free="w")
+    precision = DESIGN.T @ np.linalg.solve(NOISE, DESIGN)
+    scale = np.sqrt(np.diag(precision))
+    covariance = np.linalg.inv(precision / np.outer(scale, scale)) / np.outer(scale, scale)
+    mean, errors = covariance @ DESIGN.T @ np.linalg.solve(NOISE, DATA), np.sqrt(np.diag(covariance))
+    for i in range(3):
+        assert_drawn_from(posterior, f"w[{i}]", stats.norm(mean[i], errors[i]))
+    assert_allclose(posterior.errors["w"], errors, rtol=0.08)
+    assert_allclose(posterior.correlation, covariance / np.outer(errors, errors), atol=3e-3)
+    assert_allclose((posterior.params["w"] - mean) / errors, 0, atol=0.08)
+    assert_allclose((posterior.interval("w") - mean) / errors, [[-1] * 3, [1] * 3], atol=0.12)
+    residuals = posterior.draws @ DESIGN.T - DATA
+    chi2 = np.einsum("di,ij,dj->d", residuals, np.linalg.inv(NOISE), residuals)
+    assert_allclose(posterior.log_density.ravel(), -chi2 / 2, rtol=1e-7)
+    assert (
+        posterior.samples.shape == (4, 1000, 3)
+        and posterior.errors["fixed"] == 0
+        and "R-hat" in repr(posterior)
+    )
+    assert len(posterior.plot().figure.axes) == 9
+    assert posterior.plot(plt.subplots()[1], names=["w[0]", "w[2]"]).get_ylabel() == "w[2]"
+    plt.close("all")
+
+
+@pytest.mark.slow
+def test_an_unknown_error_gives_students_t():
+    values = np.random.default_rng(1).normal(3.0, 2.0, 6)
+    posterior = dp.sample(lambda p: p["mu"] * np.ones(6), {"mu": 0.0}, values, draws=3000)
+    assert_drawn_from(posterior, "mu", stats.t(5, values.mean(), stats.sem(values)))
+
+
+@pytest.mark.slow
+def test_bounds_and_priors():
+    """a, b and c end on a bound. Only bounds or the prior confine d and e."""
+    posterior = dp.sample(
+        lambda p: jnp.stack([p["a"], p["b"], p["c"], p["f"]]),
+        dict.fromkeys("abcdef", 0.5),
+        np.array([-1.0, 3.0, 2.0, 1.0]),
+        sigma=1.0,
+        bounds={"a": (0, None), "b": (None, 1), "c": (0, 1), "d": (-2, 5)},
+        log_prior=lambda p: -0.5 * ((p["e"] - 7) / 3) ** 2 - 0.5 * (p["f"] / 0.5) ** 2,
+        draws=2000,
+    )
+    expected = {
+        "a": stats.truncnorm(1, np.inf, -1),
+        "b": stats.truncnorm(-np.inf, -2, 3),
+        "c": stats.truncnorm(-2, -1, 2),
+        "d": stats.uniform(-2, 7),
+        "e": stats.norm(7, 3),
+        "f": stats.norm(0.2, 0.2**0.5),
+    }
+    for name, distribution in expected.items():
+        assert_drawn_from(posterior, name, distribution)
+
+
+@pytest.mark.slow
+def test_a_model_with_an_invalid_region_and_no_reverse_mode():
+    def predict(p):
+        halved = jax.lax.while_loop(lambda c: c[0] < 1, lambda c: (c[0] + 1, c[1] / 2), (0, 2 * p["x"]))[1]
+        return halved * jnp.where(p["x"] > 1, jnp.nan, 1.0)
+
+    with pytest.warns(RuntimeWarning, match="met an invalid model"):
+        posterior = dp.sample(predict, {"x": 0.5}, 0.0, sigma=1.0, draws=3000)
+    assert_drawn_from(posterior, "x", stats.truncnorm(-np.inf, 1))
+
+
+@pytest.mark.slow
+def test_short_chains_say_so_and_a_key_repeats_them():
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        first, second, third = (
+            dp.sample(lambda x: x, 1.0, 0.0, sigma=1.0, draws=10, warmup=20, key=key)
+            for key in (3, jax.random.key(3), 4)
+        )
+    assert_array_equal(first.samples, second.samples)
+    assert (first.samples != third.samples).all() and "NOT CONVERGED" in repr(first)
+    with pytest.raises(dp.SolverError, match="raise draws"):
+        first.check()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "do not determine a, b"),
+        ({"bounds": {"a": (0, None)}}, "do not determine a, b"),
+        ({"sigma": None}, "give sigma"),
+        ({"chains": 0}, "chains must be"),
+        ({"draws": 10**9}, "the limit is"),
+        ({"key": "seed"}, "key must be"),
+        ({"log_prior": lambda p: jnp.stack([p["a"], p["b"]])}, "one number"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(dp.InputError, match=message):
+        dp.sample(lambda p: p["a"] + p["b"], {"a": 1.0, "b": 1.0}, 2.0, **{"sigma": 1.0, **options})
