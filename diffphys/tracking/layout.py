@@ -19,6 +19,7 @@ from .catalogue import COLUMNS, column
 from .expressions import Expression, arc_length, constant, in_dependency_order, substitute
 from .graph import GraphBuilder
 from .lattice import Definition, Lattice, is_free, require_size
+from .segments import segment_sums
 
 # A hidden gap is a difference of positions. Below this size in m it is rounding, and reads as zero.
 _ROUNDING = 1e-11
@@ -223,7 +224,7 @@ class Layout:
             spaces = xp.where(self._is_space, table[self._space_node], 0.0)
             terms = self._term_weight * columns["l"][self._term_element]
             if xp is jnp:
-                spaces = spaces.at[self._term_space].add(terms)
+                spaces = spaces + segment_sums(terms, self._term_space, len(spaces))
             else:
                 np.add.at(spaces, self._term_space, terms)
             gap = spaces[: count + 1]

@@ -20,6 +20,7 @@ from .lowering import Lowered, Pool, lower
 from .maps.state import Map, Momentum, Real, State
 from .maps.walls import WALLS
 from .ring import Ring
+from .segments import segment_sums
 from .steps import Scheme, Stage, Step
 from .timing import timekeepers
 
@@ -118,9 +119,7 @@ def _schedule(
     runs, flags, lengths = zip(*drifts, strict=True)
     runs = np.concatenate(runs)
     varied_run = np.bincount(runs, np.concatenate(flags), run[-1] + 1) > 0
-    merged = [
-        jax.ops.segment_sum(jnp.concatenate(part), runs, run[-1] + 1) for part in zip(*lengths, strict=True)
-    ]
+    merged = [segment_sums(jnp.concatenate(part), runs, run[-1] + 1) for part in zip(*lengths, strict=True)]
     lead_slots = pool.columns(merged)
     lead = (scheme.drift, tuple(range(len(merged))))
 

@@ -1,0 +1,25 @@
+"""Sums over segments in a fixed order.
+
+A GPU adds scattered values in any order. One changed bit of a drift's length would flip chaotic tracks, so
+that two runs of the same ring would disagree.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+FAN = 16  # terms that one round adds up
+
+
+def segment_sums(
+    values: Float[Array, " terms"], segments: Int[np.ndarray, " terms"], count: int
+) -> Float[Array, " count"]:
+    """For each of `count` segments, the sum of the values that belong to it."""
+    order = np.argsort(segments, kind="stable")
+    sizes = np.bincount(segments, minlength=count)
+    place = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[segments[order]]
+    rows = np.maximum(1, -(-sizes // FAN))
+    table = np.full((max(1, min(FAN, sizes.max())), rows.sum()), len(order))
+    table[place % FAN, (np.cumsum(rows) - rows)[segments[order]] + place // FAN] = order
+    sums = jnp.append(values, 0.0)[table].sum(0)
+    return sums if rows.max() == 1 else segment_sums(sums, np.repeat(np.arange(count), rows), count)
