@@ -56,7 +56,8 @@ class Damping(AbstractResult):
             lambda x: x.reshape(x.shape + (1,) * s.ndim), (self.mean_field, self.width)
         )
         inside = (s >= 0) & (s <= 4 * field.quark_mass**2)
-        return nan_where(jnp.isnan(s), inside * spectral_weight(field, width, s - field.pion_mass**2))
+        weight = inside * spectral_weight(field, width, s - field.pion_mass**2)
+        return nan_where(jnp.isnan(s) | jnp.isnan(width), weight)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The spectral function, or for a batch the width against the temperature."""

@@ -168,7 +168,7 @@ def _attempt(
     others = list(zip(*map(comparisons, points), strict=True))
     value = total(problem, [table(fixed, found, k, n) for k, n in enumerate(points)], budget)
     tables = [[table(fixed, found, k, n, off_centre=True) for k, n in enumerate(rule)] for rule in others]
-    sums, magnitude = _compare(fixed, tables, budget, together=_evaluations(problem, points) <= _BRIEF)
+    sums, (magnitude, volume) = _compare(fixed, tables, budget, _evaluations(problem, points) <= _BRIEF)
     sums = jax.tree.map(
         lambda first, rest: jnp.concatenate([first[None], rest]), lax.stop_gradient(value), sums
     )
@@ -177,13 +177,15 @@ def _attempt(
     if tolerance:
         rtol, atol = tolerance
         reached = _everywhere(lambda e, s: e <= jnp.maximum(atol, rtol * jnp.abs(s[0])), error, sums)
-        failures[Status.NOT_CONVERGED] = ~reached
+        # Rules that agree on zero may all have missed a peak, so only an empty region has a certain zero.
+        unseen = (atol == 0) & (volume > 0) & _everywhere(lambda size: size == 0, magnitude)
+        failures[Status.NOT_CONVERGED] = ~reached | unseen
     used = jnp.array([points, *others], jnp.int32)
     return Integral(value=value, error=error, status=first_failure(failures), sums=sums, points=used)
 
 
 def _compare(problem: Problem, rules: list[list[Table]], budget: Budget, together: bool) -> tuple[Any, Any]:
-    """The sums by several rules, and ∫|f|. `together` pads the rules to one length, and compiles one sum."""
+    """The sums by several rules, and their magnitudes. `together` pads the rules, and compiles one sum."""
 
     def stacked(*arrays: Array) -> Array:
         return jnp.stack(arrays)

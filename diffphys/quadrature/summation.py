@@ -41,7 +41,7 @@ def block_sizes(problem: Problem, nodes: Sequence[int], budget: Budget) -> list[
 
 
 def total(problem: Problem, tables: Sequence[Table], budget: Budget, magnitude: bool = False) -> Any:
-    """The integral by these rules, or with `magnitude` the pair of it and the integral of |f|."""
+    """The integral by these rules, or with `magnitude` the pair of it and (∫|f|, the volume)."""
     stages, levels = problem.stages, problem.levels
     nodes = [level.panels * len(table.finite.nodes) for level, table in zip(levels, tables, strict=True)]
     sizes = block_sizes(problem, nodes, budget)
@@ -77,7 +77,7 @@ def total(problem: Problem, tables: Sequence[Table], budget: Budget, magnitude: 
         """The integral over the levels from k inwards, all at once."""
         if k == len(levels):
             f = read(stages.outputs[k], values)
-            return (f, jax.tree.map(jnp.abs, f)) if magnitude else f
+            return (f, (jax.tree.map(jnp.abs, f), jnp.ones((), problem.dtype))) if magnitude else f
         return block(k, *open_level(k, values))
 
     def block(k: int, values: Values, empty: Array | None, rows: tuple[Array, Array, Array]) -> Any:

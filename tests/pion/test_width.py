@@ -26,6 +26,7 @@ def test_widths():
         assert state.residual < 1e-10 and state.iterations <= 6
 
 
+@pytest.mark.slow
 def test_a_cold_gas_has_narrow_pions():
     for temperature in (1.0, 10.0, 19.0, 21.0):
         state = SOLVER(MODEL, temperature)
@@ -33,6 +34,7 @@ def test_a_cold_gas_has_narrow_pions():
         assert_allclose(state.width, state.narrow_width, rtol=2e-5)
 
 
+@pytest.mark.slow
 def test_the_spectral_function_has_unit_area():
     state = SOLVER(MODEL, 160.0)
     top, peak = 4 * float(state.mean_field.quark_mass) ** 2, float(state.mean_field.pion_mass) ** 2
@@ -41,6 +43,12 @@ def test_the_spectral_function_has_unit_area():
     half = state.spectral_function(peak + np.sqrt(peak) * state.width)
     assert_allclose(state.spectral_function([-1, peak, top + 1]), [0, 2 * half, 0], rtol=1e-12)
     assert "width 49.29" in repr(state) and state.plot().lines
+
+
+def test_a_failed_member_has_no_spectral_function():
+    for temperature in (205.0, 300.0):
+        state = pion.Width(throw=False)(MODEL, temperature)
+        assert np.isnan(state.spectral_function([-1.0, 2e4, 1e7])).all()
 
 
 @pytest.mark.parametrize("temperature", [0.0, -5.0, 199.8, 250.0, np.nan])

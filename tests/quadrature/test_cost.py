@@ -25,7 +25,7 @@ def exponential(solver, depth, c, size=()):
     [
         (64, 5, (), ()),
         pytest.param(4, 12, (), (), marks=pytest.mark.slow),
-        (32, 3, (40, 50), ()),
+        pytest.param(32, 3, (40, 50), (), marks=pytest.mark.slow),
         (32, 3, (), (500,)),
     ],
 )
@@ -45,7 +45,9 @@ def test_one_huge_level():
     assert_allclose(compiled(1e5)[0], np.sum(np.sin(k) / k), atol=1e-12)
 
 
-@pytest.mark.parametrize("memory", [1, 700, 12_000, 50_000])
+@pytest.mark.parametrize(
+    "memory", [700, 12_000, *(pytest.param(m, marks=pytest.mark.slow) for m in (1, 50_000))]
+)
 def test_the_budget_does_not_change_the_answer(memory):
     def integrate(c):
         limits, solver = [(0, 1), (0, lambda x: x), (0, lambda x, y: y)], Nested((11, 10, 13), memory=memory)
@@ -54,6 +56,7 @@ def test_the_budget_does_not_change_the_answer(memory):
     assert_allclose(jax.jit(integrate)(0.8), (np.expm1(0.8) / 0.8) ** 3 / 6, rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_short_innermost_level_inside_a_looped_nest():
     def integrate(c):
         return exponential(Nested((12, 12, 8), memory=4000), 3, c)

@@ -74,6 +74,7 @@ def test_the_estimate_is_compiled_only_if_it_is_read():
     assert sums(integrate) == 2
 
 
+@pytest.mark.slow
 def test_a_tolerance_refines_each_member_as_far_as_it_needs():
     def integrate(k):
         integral = Nested(rtol=1e-10, refinements=2)(lambda x: jnp.cos(k * x), [(0, 1)])
@@ -91,3 +92,12 @@ def test_a_zero_needs_an_absolute_tolerance():
     with pytest.raises(dp.SolverError, match=r"not reached.*atol.*With \[64\] points"):
         Nested(rtol=1e-8, refinements=1)(jnp.sin, [(0, 2 * np.pi)])
     assert abs(Nested(atol=1e-12)(jnp.sin, [(0, 2 * np.pi)]).value) < 1e-12
+
+
+def test_rules_that_all_miss_the_integrand_do_not_meet_a_relative_tolerance():
+    def integrate(upper):
+        return Nested(rtol=1e-3, refinements=0, finite=True)(lambda x: jnp.exp(-x), [(0, upper)]).value
+
+    assert_allclose(
+        jax.jit(jax.vmap(integrate))(np.array([1e6, 0, 1])), [np.nan, 0, 1 - 1 / np.e], rtol=1e-14
+    )

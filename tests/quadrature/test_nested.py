@@ -85,7 +85,7 @@ def test_equal_limits_have_the_right_first_and_second_derivatives():
         assert_allclose(jax.jit(derivative(integrate))(p), jax.jit(derivative(exact))(p), atol=1e-14)
 
 
-@pytest.mark.parametrize("memory", [None, 400])
+@pytest.mark.parametrize("memory", [None, pytest.param(400, marks=pytest.mark.slow)])
 def test_equal_limits_where_the_integrand_is_undefined(memory):
     """The inner level is empty for x < 1, with all its nodes on the singularity."""
     solver = Nested((4, 8), memory=memory, finite=True)
@@ -103,6 +103,7 @@ def test_equal_limits_where_the_integrand_is_undefined(memory):
         )
 
 
+@pytest.mark.slow
 def test_half_lines_of_any_scale_and_direction_with_traced_limits():
     def integrate(a, b, scale):
         return Nested(24)(lambda x: jnp.exp(-((x / scale) ** 2)) / scale, [(a, b)], [[0]]).value
@@ -143,6 +144,7 @@ def test_a_scale_that_depends_on_an_outer_variable():
     assert_allclose(found, 40, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_resonance_of_any_width():
     def peak(centre, width):
         maps = [Resonance(centre, width)]
