@@ -174,7 +174,7 @@ CASES = {
     "trajectory": Case(trajectory, lambda trajectory: trajectory.particles.x.sum(), 1.6, 500.0, RING),
     "synchrotron_motion": Case(
         synchrotron_motion,
-        lambda motion: motion.tune.sum() + 10 * motion.damping_times[0] + motion.orbit[3, 0],
+        lambda motion: motion.tune.sum() + motion.damping_times[0] + motion.orbit[3, 0],
         1.6,
         0.5,
         RING,

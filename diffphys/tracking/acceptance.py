@@ -16,6 +16,7 @@ from .particles import Particles, as_particles
 from .program import Program, build_program
 from .ring import Ring, require_ring
 from .synchrotron import SynchrotronMotion, synchrotron_motion
+from .timing import Clock
 from .tracker import Tracker, inject, tracker_or_default
 from .turns import filled, is_inside, select
 from .xla import stage_by_stage
@@ -119,7 +120,10 @@ def momentum_aperture(
     z, arrived = _to_the_start(program, bunch.z, delta, np.repeat(indices, 2 * steps), tracker.limit)
     tracks = quiet(frozen, as_particles(z, delta, shape), turns, progress=progress)
 
-    survivors = jnp.cumprod(tracks.alive & arrived.reshape(shape), axis=-1).sum(-1)
+    kept = tracks.alive & arrived.reshape(shape)
+    if tracker.cavities:  # one that has left its bucket may need thousands of turns more to reach a wall
+        kept &= jnp.abs(tracks.particles.path - start[5]) < Clock.of(frozen).wavelength(frozen.beam)
+    survivors = jnp.cumprod(kept, axis=-1).sum(-1)
     status = jnp.where(closed.status != 0, closed.status, tracks.status)
     # Through the orbit, so that the derivative of a failure is NaN and not a plausible zero.
     limits = nan_where(status != 0, resolution * survivors * np.array([-1, 1]) + 0 * closed.orbit[0, 0])

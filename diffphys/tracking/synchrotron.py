@@ -10,7 +10,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ..core import AbstractResult, InputError, Status, first_failure, is_traced, nan_where
-from .beam import SPEED_OF_LIGHT
 from .lowering import RING_ADVICE
 from .maps.state import State
 from .program import Program, build_program
@@ -185,7 +184,7 @@ def _solve(ring: Ring, scheme: Scheme) -> SynchrotronMotion:
     program, status = build_program(ring, {}, jnp.zeros(()), scheme, np.dtype(float))
     clock, beam = Clock.of(ring), ring.beam
     assert beam.energy is not None and beam.beta is not None
-    period = beam.beta * SPEED_OF_LIGHT / clock.fundamental
+    period = clock.wavelength(beam)
     found, residual, stable = _search(*lax.stop_gradient((program, period)), damping=float(scheme.radiation))
     start = lax.custom_root(
         lambda u: _along(program, u)[:, -1] - u,

@@ -39,6 +39,11 @@ class Clock(NamedTuple):
         fundamental = jnp.where(jnp.isfinite(lowest), lowest, revolution)
         return cls(frequencies, fundamental, jnp.round(fundamental / revolution), revolution)
 
+    def wavelength(self, beam: Beam) -> Float[Array, ""]:
+        """The distance from one bucket to the next."""
+        assert beam.beta is not None
+        return beam.beta * SPEED_OF_LIGHT / self.fundamental
+
     def faulty(self, volt: Float[Array, " n"]) -> Bool[Array, " n"]:
         """The powered cavities that do not fit a whole number of periods into a turn."""
         periods = self.frequencies / self.fundamental * self.harmonic

@@ -228,9 +228,9 @@ def test_a_frequency_that_harmon_overrides_warns(ring):
 
 @pytest.mark.slow
 def test_an_aperture_starts_at_the_synchronous_phase(ring):
-    axis = np.linspace(-0.004, 0.004, 2)
+    axis, narrow = np.linspace(-0.004, 0.004, 2), Tracker("matrix", cavities=True, radiation=True, limit=0.04)
     aperture = tracking.dynamic_aperture(
-        ring.set({"rf->lag": 0.0}), axis, axis, [-2e-3, 2e-3, 6e-3], 1000, RADIATING
+        ring.set({"rf->lag": 0.0}), axis, axis, [-2e-3, 2e-3, 6e-3], 1000, narrow
     )
     assert aperture.alive.all((1, 2)).tolist() == [True, True, False]
     quiet = Tracker("matrix", cavities=True, radiation=True, throw=False)
