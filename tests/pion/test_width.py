@@ -45,6 +45,7 @@ def test_the_spectral_function_has_unit_area():
     assert "width 49.29" in repr(state) and state.plot().lines
 
 
+@pytest.mark.slow
 def test_a_failed_member_has_no_spectral_function():
     for temperature in (205.0, 300.0):
         state = pion.Width(throw=False)(MODEL, temperature)

@@ -26,7 +26,7 @@ def exponential(solver, depth, c, size=()):
         (64, 5, (), ()),
         pytest.param(4, 12, (), (), marks=pytest.mark.slow),
         pytest.param(32, 3, (40, 50), (), marks=pytest.mark.slow),
-        (32, 3, (), (500,)),
+        pytest.param(32, 3, (), (500,), marks=pytest.mark.slow),
     ],
 )
 def test_a_gradient_stays_within_the_memory_budget(points, depth, size, members):

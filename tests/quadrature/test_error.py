@@ -37,7 +37,7 @@ def hard_integrals(u, a, power, width, k):
     ).T
 
 
-@pytest.mark.parametrize("points", [16, 33])
+@pytest.mark.parametrize("points", [16, pytest.param(33, marks=pytest.mark.slow)])
 def test_the_estimate_is_honest_on_hard_integrands(points):
     draw = np.random.default_rng(points).uniform
     p = [draw(*ends, 1000) for ends in ((0.02, 0.98), (1, 10), (-0.9, 2.5), (-2.3, 0), (0.5, 2.7))]
@@ -88,6 +88,7 @@ def test_a_tolerance_refines_each_member_as_far_as_it_needs():
     assert_allclose(slopes, np.cos(k) / k - np.sin(k) / k**2, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_zero_needs_an_absolute_tolerance():
     with pytest.raises(dp.SolverError, match=r"not reached.*atol.*With \[64\] points"):
         Nested(rtol=1e-8, refinements=1)(jnp.sin, [(0, 2 * np.pi)])
