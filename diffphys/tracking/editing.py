@@ -157,6 +157,7 @@ def insert_at(lattice: Lattice, columns: Mapping[str, np.ndarray], elements: Any
         ("fill", (second, Space((*whole.base, offset, "-"), whole.lengths), range(-len(names), 0))),
     ]
     builder.extend(lattice, _steps(lattice, {i: split}))
+    builder.definitions |= dict.fromkeys((first, second), lattice.as_fill(i))
     return builder.finish()
 
 

@@ -81,6 +81,19 @@ class Lattice:
             definition = self.definitions[str(definition.parent)]
         return expression
 
+    def as_fill(self, index: int) -> Definition:
+        """The family for a drift that fills, with the aperture of this element."""
+        name = self.names[index]
+        family = self.definitions[name]
+        own = {
+            key: (self.singles[index, key],) if (index, key) in self.singles else self.expression(name, key)
+            for key in family.attributes
+            if key.startswith("aper")
+        }
+        if not own:
+            return FILL
+        return FILL._replace(attributes={**FILL.attributes, **own}, text=family.text)
+
     def declare(self, parameters: Iterable[str]) -> "Lattice":
         """Add attributes with their default values, to a family and to its descendants that lack them."""
         definitions, variables = dict(self.definitions), dict(self.variables)

@@ -175,3 +175,16 @@ def test_walls_move_with_the_magnet_and_only_stop_particles():
         return jax.numpy.nansum(tracking.trajectory(ring.set({"q->k1": k1}), particles, tracker).particles.x)
 
     assert_allclose(jax.grad(arrival)(0.0), (arrival(1e-6) - arrival(-1e-6)) / 2e-6, rtol=1e-6)
+
+
+def test_a_drift_keeps_its_aperture_when_it_is_split_and_written(tmp_path):
+    walled = with_aperture(LINE, "d", "ellipse", [0.03, 0.01], offset=[1e-3, 0])
+    split = walled.insert(tracking.Monitor("bpm"), s=0.5)
+    tracking.write_madx(split, tmp_path / "ring.madx")
+    for ring in (split, tracking.read_madx(tmp_path / "ring.madx")):
+        drifts, columns = ring.indices("drift"), ring.attributes()
+        assert len(drifts) == 9
+        for name, size in {"aperture0": 0.03, "aperture1": 0.01, "aper_offset0": 1e-3}.items():
+            assert_array_equal(columns[name][drifts], size)
+        families = ring.layout.template.definitions
+        assert {families[ring.names[i]].text["apertype"] for i in drifts} == {"ellipse"}

@@ -85,6 +85,7 @@ class _Script:
                 self._define(
                     i, f"{name}.{counts[name]}", Definition(family.kind, attributes, family.text, name)
                 )
+        self._fill_families = {i: lattice.as_fill(i) for i in lattice.fills}
         self._variables = dict(lattice.variables)
         self._lattice = Lattice(lattice.name, (), self._families, self._variables, lattice.particle)
         self._fills, self._gaps, self._rbarc = lattice.fills, lattice.gaps, lattice.rbarc
@@ -189,8 +190,9 @@ class _Script:
     def _define_fill(self, index: int) -> None:
         form = LinearForm()
         self._add_length(form, index, 1.0)
-        attributes = {**self._singles.get(index, {}), "l": form.expression()}
-        self._define(index, self._members[index], FILL._replace(attributes=attributes))
+        family = self._fill_families[index]
+        attributes = {**family.attributes, **self._singles.get(index, {}), "l": form.expression()}
+        self._define(index, self._members[index], family._replace(attributes=attributes))
 
     def _abbreviated(self, position: LinearForm) -> LinearForm:
         """The position as one new variable. In what was a line it holds the length of every family so far."""
@@ -213,7 +215,7 @@ class _Script:
             if len(position.terms) > _MOST_TERMS:
                 position = self._abbreviated(position)
             # MAD-X makes one drift of each space that is long enough. All other drifts must be spelt out.
-            is_plain = i in self._fills and i not in self._singles
+            is_plain = self._fill_families.get(i) is FILL and i not in self._singles
             implicit = is_plain and not implicit and self._columns["l"][i] > 2 * GAP_TOLERANCE
             if i in self._fills and not implicit:
                 self._define_fill(i)
