@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..core import AbstractResult, InputError, Status, first_failure, is_traced, nan_where
 from .lowering import RING_ADVICE
 from .maps.state import State
+from .particles import Particles
 from .program import Program, build_program
 from .ring import Ring, require_ring
 from .steps import Scheme
@@ -114,6 +115,16 @@ def synchrotron_motion(ring: Ring, tracker: Tracker | None = None) -> Synchrotro
         return tracker._over_machines(synchrotron_motion, ring)
     motion = _solve(ring, tracker._but(apertures=False)._scheme_for(ring, everywhere=True))
     return motion.check() if tracker.throw else motion
+
+
+def in_bucket(particles: Particles, ring: Ring, tracker: Tracker) -> tuple[Particles, Int[Array, ""]]:
+    """With cavities, the particles at the synchronous phase and with the closed orbit's δ added; a status."""
+    if not tracker.cavities:
+        return particles, jnp.int32(0)
+    motion = synchrotron_motion(ring, tracker)
+    *_, offset, path = jnp.nan_to_num(motion.orbit[0])
+    p = particles
+    return Particles(p.x, p.px, p.y, p.py, p.delta + offset, path), motion.status
 
 
 def _along(program: Program, u: Float[Array, "6 ..."]) -> Float[Array, "6 points ..."]:

@@ -22,7 +22,7 @@ PHASE_SLIP = 1e-6  # in RF periods a turn, between two cavities: below it their 
 
 
 class Clock(NamedTuple):
-    """The frequency of each element and the lowest of them, in Hz, and the periods of that one in a turn."""
+    """The frequency of each element and the lowest powered one, in Hz, and its periods in a turn."""
 
     frequencies: Float[Array, " n"]
     fundamental: Float[Array, ""]
@@ -35,7 +35,8 @@ class Clock(NamedTuple):
         assert beta is not None
         revolution = beta * SPEED_OF_LIGHT / ring.length
         frequencies = jnp.where(columns["harmon"] > 0, columns["harmon"] * revolution, 1e6 * columns["freq"])
-        lowest = jnp.where(frequencies > 0, frequencies, jnp.inf).min()
+        powered = columns["volt"] != 0
+        lowest = jnp.where((frequencies > 0) & (powered | ~powered.any()), frequencies, jnp.inf).min()
         fundamental = jnp.where(jnp.isfinite(lowest), lowest, revolution)
         return cls(frequencies, fundamental, jnp.round(fundamental / revolution), revolution)
 

@@ -278,9 +278,25 @@ def test_a_stack_of_machines_with_errors(fodo):
 
 
 @pytest.mark.slow
-def test_synchrotron_oscillation_is_not_taken_for_a_tune(fodo):
-    """On the dispersive orbit, x moves with δ far more than it oscillates."""
+def test_a_frequency_map_with_cavities_starts_in_the_bucket(fodo):
+    """The phase of the RF only moves the bucket, and the synchrotron oscillation is not taken for a tune."""
     ring = fodo.insert(tracking.RFCavity("rf", volt=0.02, lag=0.5, harmon=20), index=0)
     optics, tracker = tracking.twiss(ring, MATRIX), tracking.Tracker("matrix", cavities=True)
-    result = tracking.tracked_detuning(ring, 1e-5, 1e-5, 1e-3, 1024, tracker)
-    assert_allclose(result.tune, optics.tune, atol=1e-4)
+    x = 1e-3 * optics.dispersion[0, 0]  # on the dispersive orbit, x moves with δ more than it oscillates
+    centred, moved = (
+        tracking.frequency_map(ring.set({"rf->lag": lag}), x, 1e-5, 1e-3, 2048, tracker) for lag in (0.5, 0.1)
+    )
+    assert_allclose(centred.tune[0, 0], optics.tune, atol=1e-4)
+    assert_allclose(moved.tune, centred.tune, atol=1e-9, rtol=0)
+    with pytest.raises(dp.SolverError, match="six dimensions"):
+        tracking.frequency_map(ring.set({"rf->volt": 0.0}), x, 1e-5, 1e-3, 2048, tracker)
+
+
+@pytest.mark.slow
+def test_tune_shifts_and_smear_hold_the_momentum_whatever_the_tracker(fodo):
+    ring = fodo.insert(tracking.RFCavity("rf", volt=0.02, lag=0.5, harmon=20), index=0)
+    trackers = MATRIX, tracking.Tracker("matrix", cavities=True, radiation=True)
+    fixed, other = (tracking.tracked_detuning(ring, 1e-5, 1e-5, 0.01, 256, each) for each in trackers)
+    assert_allclose([fixed.shift, other.shift], 0, atol=1e-7)
+    fixed, other = (tracking.action_smear(ring, tracking.Particles(x=1e-3), 10, each) for each in trackers)
+    assert fixed.variance == other.variance

@@ -143,3 +143,16 @@ def test_the_chromaticity_is_held_with_an_orbit_in_the_sextupoles(spoilt):
     )
     assert_allclose(chromaticity(result.ring), 0.5, atol=1e-3)
     assert result.aperture.area > 1.5 * result.start_aperture.area
+
+
+@pytest.mark.slow
+def test_the_descent_is_the_same_with_cavities(spoilt):
+    """Cavities decide the apertures that are tracked. The objective holds the momentum."""
+    ring = spoilt.insert(tracking.RFCavity("rf", volt=3.0, lag=0.1, harmon=20), index=0)
+    trackers = MATRIX, tracking.Tracker("matrix", cavities=True)
+    options = {"free": SINGLES, "steps": 2, "checks": 1, "particles": 16}
+    fixed, other = (
+        tracking.optimize_sextupoles(ring, X / 10, Y / 10, 0.0, 20, each, **options) for each in trackers
+    )
+    assert other.start_aperture.alive.all()
+    assert_allclose(other.history, fixed.history, rtol=1e-6)

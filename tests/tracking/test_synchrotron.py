@@ -182,6 +182,24 @@ def test_momentum_aperture_is_the_bucket_when_nothing_else_limits(ring):
 
 
 @pytest.mark.slow
+def test_the_bucket_counts_without_radiation(ring):
+    tracker, compaction = (
+        Tracker("matrix", cavities=True),
+        tracking.twiss(ring, RADIATING).momentum_compaction,
+    )
+    height = np.sqrt(2 * 0.3e6 / (np.pi * compaction * 60 * 1e9))
+    aperture = momentum_aperture(ring, [0, 40], 500, tracker, max_delta=0.005, resolution=4e-5)
+    assert aperture.limited.all()
+    assert_allclose(np.abs(aperture.delta), height, rtol=0.03)
+
+
+@pytest.mark.slow
+def test_an_idle_cavity_does_not_set_the_clock(ring):
+    parked = ring.insert(tracking.RFCavity("parked", volt=0.0, freq=100.0), 0)
+    assert_allclose(synchrotron_motion(parked, RADIATING).tune, synchrotron_motion(ring, RADIATING).tune)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("cavities", [False, True])
 def test_local_momentum_aperture_against_pyat(ring, cavities):
     walled = tracking.with_aperture(ring.set({"rf->volt": 5}), "qf", "rectangle", [0.02, 0.01], [4e-3, 0])

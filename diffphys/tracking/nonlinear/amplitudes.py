@@ -13,7 +13,7 @@ from ..optics import Optics, twiss
 from ..particles import Particles, Tracks, common_shape
 from ..ring import Ring, require_ring
 from ..tracker import Tracker, require_physical, tracker_or_default
-from .arguments import as_momenta, fail_where, placeholder, row
+from .arguments import as_momenta, at_fixed_momentum, fail_where, placeholder, row
 from .spectrum import FEWEST_TURNS, WINDOW, hann
 from .tunes import Frame, coordinates, seeded, tunes
 
@@ -72,7 +72,7 @@ def tracked_detuning(
 
     Args:
         x, y: The offsets in m, which broadcast. Zero is started at 0.1 µm, so that its plane has a tune.
-        delta: One momentum offset.
+        delta: One momentum offset. It stays fixed: the tracker's cavities and radiation play no part.
     """
     require_ring(ring)
     tracker, turns = tracker_or_default(tracker), require_count("turns", turns, FEWEST_TURNS)
@@ -84,12 +84,11 @@ def tracked_detuning(
     require_physical(offsets)
     shape = common_shape(offsets)
     x, y = jnp.broadcast_to(offsets["x"], shape), jnp.broadcast_to(offsets["y"], shape)
-    optics = twiss(ring, tracker._but(throw=False), delta=delta)
+    fixed = at_fixed_momentum(tracker)
+    optics = twiss(ring, fixed, delta=delta)
     orbit = jnp.where(optics.ok, optics.orbit[0], 0)
     starts = Particles(orbit[0] + seeded(x), orbit[1], orbit[2] + seeded(y), orbit[3], delta)
-    result = _summarise(
-        ring, tracker._but(throw=False)(ring, starts, turns, turn_by_turn=True), optics, x, y, delta
-    )
+    result = _summarise(ring, fixed(ring, starts, turns, turn_by_turn=True), optics, x, y, delta)
     return result.check() if tracker.throw else result
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ...core import AbstractResult, InputError, as_float, is_traced
 from ..ring import Ring
-from ..tracker import require_physical
+from ..tracker import Tracker, require_physical
 
 Tree = TypeVar("Tree")
 
@@ -22,6 +22,11 @@ def as_momenta(delta: ArrayLike, axes: int) -> Float[Array, "..."]:
         raise InputError(f"delta must be {expected}, not of shape {delta.shape}.")
     require_physical({"delta": delta})
     return delta
+
+
+def at_fixed_momentum(tracker: Tracker) -> Tracker:
+    """For tracks that are compared with `twiss`: no cavities, no radiation, and failures in the status."""
+    return tracker._but(cavities=False, radiation=False, throw=False)
 
 
 def fail_where(bad: Bool[Array, ""], tree: Tree, ring: Ring) -> Tree:

@@ -1,6 +1,6 @@
 """Frequency maps (Laskar 1993; Nadolski and Laskar 2003)."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -14,6 +14,7 @@ from ..aperture import _axis
 from ..optics import Optics, twiss
 from ..particles import Particles, Tracks
 from ..ring import Ring, require_ring
+from ..synchrotron import SynchrotronMotion, in_bucket
 from ..tracker import Tracker, require_physical, tracker_or_default
 from .arguments import as_momenta, fail_where, placeholder, row
 from .batches import one_by_one
@@ -47,8 +48,11 @@ class FrequencyMap(AbstractResult):
     linear_tune: Float[Array, "2"]
     status: Int[Array, ""]
     turns: int = eqx.field(static=True)
+    cavities: bool = eqx.field(static=True, default=False)
 
-    advice: ClassVar = Optics.advice
+    @property
+    def advice(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return (SynchrotronMotion if self.cavities else Optics).advice
 
     @property
     def diffusion(self) -> Float[Array, "*momenta y x"]:
@@ -94,8 +98,8 @@ def frequency_map(
 ) -> FrequencyMap:
     """The tunes, and their change between the two halves of the turns, for each point of a grid.
 
-    The grid is that of `dynamic_aperture`. One `y` and a list of `delta` give an x-δ map. A coordinate of
-    zero is started at 0.1 µm, so that its plane has a tune.
+    The grid is that of `dynamic_aperture`, at the synchronous phase if the tracker has cavities. One `y` and
+    a list of `delta` give an x-δ map. A coordinate of zero starts at 0.1 µm, so that its plane has a tune.
 
     Args:
         batch: How many particles to track at once. By default their turns fill about 0.5 GB on a CPU and 4 GB
@@ -126,6 +130,8 @@ def frequency_map(
         return _analyse(lenient(ring, batch[0], turns, turn_by_turn=True), batch[1])
 
     starts = Particles(x=seeded(x)[columns], y=seeded(y)[rows], delta=delta.ravel()[momentum])
+    starts, bucket = in_bucket(starts, ring, lenient)
+    status = jnp.where(status != 0, status, bucket)
     *found, statuses = one_by_one(
         analyse, ring, (starts, jax.tree.map(lambda a: a[momentum], frames)), progress
     )
@@ -137,7 +143,17 @@ def frequency_map(
     status = jnp.where(possible, jnp.where(status != 0, status, statuses.max()), Status.INVALID_INPUT.value)
     tune, drift, linear_tune = fail_where(status != 0, (tune, drift, linear_tune), ring)
     result = FrequencyMap(
-        x, y, delta, tune, drift, alive & (status == 0), survived, linear_tune, status, turns
+        x,
+        y,
+        delta,
+        tune,
+        drift,
+        alive & (status == 0),
+        survived,
+        linear_tune,
+        status,
+        turns,
+        tracker.cavities,
     )
     return result.check() if tracker.throw else result
 

@@ -15,8 +15,9 @@ from ..aperture import Aperture, _axis, dynamic_aperture
 from ..optics import Optics
 from ..particles import Particles
 from ..ring import Ring
+from ..synchrotron import in_bucket
 from ..tracker import Tracker, require_physical, tracker_or_default
-from .arguments import as_momenta, row
+from .arguments import as_momenta, at_fixed_momentum, row
 from .knobs import Constraints, SextupoleKnobs, Vector, sextupole_knobs
 from .smear import FEWEST_TURNS, SMEAR, TUNE_SHIFT, TURNS, as_scales, distortion, saturated
 from .tunes import Frame
@@ -168,12 +169,15 @@ def optimize_sextupoles(
 
     own = objective and jax.jit(jax.value_and_grad(lambda values: objective(knobs.with_strengths(values))))
 
+    fixed, offset = at_fixed_momentum(tracker), float(in_bucket(Particles(), knobs.ring, tracker)[0].delta)
+
     def slope(values: Vector, near: _Check, leg: int) -> tuple[Array, Array]:
         if own:
             return own(values)
         size, shift = LEGS[leg]
         starts = _draw(near.aperture, particles, horizon, random) * np.array([[size], [size], [1]])
-        return _smear_gradient(knobs, values, starts, near.frame, scales * [1, shift], tracker, horizon)
+        starts[2] += offset
+        return _smear_gradient(knobs, values, starts, near.frame, scales * [1, shift], fixed, horizon)
 
     start = best = latest = judge(0, *constraints.require(np.asarray(knobs.values)))
     values, areas, history = start.values, {0: start.aperture.area}, []

@@ -13,7 +13,7 @@ from ..optics import Optics, twiss
 from ..particles import Particles, Tracks
 from ..ring import Ring, require_ring
 from ..tracker import Tracker, tracker_or_default
-from .arguments import fail_where, placeholder
+from .arguments import at_fixed_momentum, fail_where, placeholder
 from .spectrum import hann
 from .tunes import Frame, coordinates
 
@@ -113,7 +113,8 @@ def action_smear(
     """Track `particles` for a few turns, and measure how much their actions vary.
 
     The actions are those of the normal modes at δ = 0, so off momentum the chromatic beat of β counts as
-    smear. Lost particles leave the values and derivatives of the others as they are.
+    smear. Lost particles leave the values and derivatives of the others as they are. The tracker's cavities
+    and radiation play no part.
     """
     require_ring(ring)
     tracker, turns = tracker_or_default(tracker), require_count("turns", turns, FEWEST_TURNS)
@@ -121,8 +122,9 @@ def action_smear(
         return tracker._over_machines(
             lambda ring, tracker: action_smear(ring, particles, turns, tracker), ring
         )
-    tracks = tracker._but(throw=False)(ring, particles, turns, turn_by_turn=True)
-    result = _summarise(ring, particles, tracks, twiss(ring, tracker._but(throw=False)))
+    fixed = at_fixed_momentum(tracker)
+    tracks = fixed(ring, particles, turns, turn_by_turn=True)
+    result = _summarise(ring, particles, tracks, twiss(ring, fixed))
     return result.check() if tracker.throw else result
 
 
