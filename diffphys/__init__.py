@@ -11,6 +11,7 @@ from .inference import (
     sample,
     sensitivity,
 )
+from .storage import load, save
 
 __version__ = "0.1.0"
 
@@ -23,7 +24,9 @@ __all__ = [
     "SolverError",
     "Status",
     "fit",
+    "load",
     "minimize",
     "sample",
+    "save",
     "sensitivity",
 ]

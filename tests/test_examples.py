@@ -49,6 +49,7 @@ def test_notebook(path, tmp_path, monkeypatch):
         pytest.param("docs/correction.md", marks=pytest.mark.slow),
         pytest.param("docs/nonlinear.md", marks=pytest.mark.slow),
         "docs/bk.md",
+        pytest.param("docs/files.md", marks=pytest.mark.slow),
         "docs/nlse.md",
         "docs/multigrid.md",
         "docs/metric.md",

@@ -150,7 +150,7 @@ def require_untraced(checkpoint: Any, *values: Any) -> None:
 
 def _typed(values: np.ndarray, like: Any) -> Any:
     if netcdf.is_key(like):
-        return jax.random.wrap_key_data(values, impl=jax.random.key_impl(like))
+        return jax.random.wrap_key_data(netcdf.as_jax(values), impl=jax.random.key_impl(like))
     if isinstance(like, jax.Array):
         values = values.astype(like.dtype) if like.dtype.itemsize < 4 else values
         return netcdf.as_jax(values, getattr(like, "weak_type", False))

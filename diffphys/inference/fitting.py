@@ -7,6 +7,8 @@ import equinox as eqx
 import numpy as np
 
 from ..core import InputError
+from ..core.checkpoints import checkpointing, require_untraced
+from ..core.files import FilePath
 from .bounds import Bounds
 from .linearization import is_solved
 from .model import Model
@@ -15,8 +17,9 @@ from .observations import Observations
 from .parameters import Parameters
 from .probes import Verdict
 from .results import AbstractSearchResult, axes, search_fields
+from .resumption import problem
 from .scaling import sizes
-from .search import check_options, search
+from .search import Outcome, check_options, search
 from .trees import Matrix, Vector
 from .uncertainty import Uncertainty, estimate
 
@@ -111,6 +114,7 @@ def fit(
     max_steps: int | None = None,
     mode: str = "auto",
     progress: bool | None = None,
+    checkpoint: FilePath | None = None,
 ) -> FitResult:
     r"""Minimise $\chi^2 = r^T C^{-1} r$, where $r$ is `predict(params) - data`.
 
@@ -130,8 +134,10 @@ def fit(
         max_steps: By default 1000 for "lm" and 5000 for the others.
         mode: The mode of differentiation: "forward", "reverse", or "auto" for the cheaper that works.
         progress: Whether to show a progress bar. By default only terminals and notebooks get one.
+        checkpoint: A file in which the search keeps its state. The same call goes on from there.
     """
     check_options(method, ("lm", "lbfgs", "adam"), max_steps)
+    require_untraced(checkpoint, start, data)
     parameters = Parameters(start, free)
     box = Bounds(parameters, bounds)
     observations = Observations(data, sigma, covariance)
@@ -139,21 +145,24 @@ def fit(
     # With few parameters the Jacobian, which the errors need anyway, also gives the gradient.
     objective = ChiSquare(model, box, observations, method == "lm" or len(parameters.names) <= FEW)
 
+    def described() -> dict[str, Any]:
+        errors = (observations.whitener, observations.sigma is None)
+        return problem(objective, method, mode) | {"data": observations.values, "errors of the data": errors}
+
     with np.errstate(all="ignore"):  # trial points overflow, and are then rejected
-        first = objective.start()
-        outcome = None
-        if (weights := _balancing_weights(first)) is not None:
-            balanced = objective.reweighted(weights)
-            outcome = search(balanced, balanced.start(), method, max_steps, progress)
-            tolerance = 100 * objective.precision
-            is_met = outcome.point.value < tolerance**2 or is_solved(outcome.point, tolerance)
-            if not is_met and outcome.verdict is not Verdict.INTERRUPTED:
-                outcome = weights = None
-        outcome = outcome or search(objective, first, method, max_steps, progress)
-        point = outcome.point
-        if outcome.verdict is not Verdict.INTERRUPTED:
-            point = objective.with_jacobian(point)
-        uncertainty = estimate(point, model.eps, observations.sigma is not None, weights)
+        with checkpointing(checkpoint, described) as opened:
+            outcome, weights = _balanced_if_possible(
+                objective,
+                lambda objective, first: search(objective, first, method, max_steps, progress, opened),
+            )
+        point, has_errors = outcome.point, observations.sigma is not None
+        try:
+            if outcome.verdict is not Verdict.INTERRUPTED:
+                point = objective.with_jacobian(point)
+            uncertainty = estimate(point, model.eps, has_errors, weights)
+        except KeyboardInterrupt:
+            outcome = outcome._replace(verdict=Verdict.INTERRUPTED)
+            uncertainty = estimate(point._replace(residuals=None), model.eps, has_errors, weights)
 
     outcome.warn_unless_converged("fit")
     assert point.residuals is not None
@@ -167,6 +176,25 @@ def fit(
         _sigma=observations.sigma,
         _prediction=point.residuals.prediction,
     )
+
+
+def _balanced_if_possible(
+    objective: ChiSquare, descend: Callable[[ChiSquare, Point], Outcome]
+) -> tuple[Outcome, Vector | None]:
+    """The end of the search, and the weights by which its residuals were balanced, if they were."""
+    first = objective.start()
+    if (weights := _balancing_weights(first)) is None:
+        return descend(objective, first), None
+    balanced = objective.reweighted(weights)
+    trial = descend(balanced, balanced.start())
+    tolerance = 100 * objective.precision
+    is_met = trial.point.value < tolerance**2 or is_solved(trial.point, tolerance)
+    if is_met or trial.verdict is Verdict.INTERRUPTED:
+        return trial, weights
+    outcome = descend(objective, first)
+    if outcome.verdict is Verdict.INTERRUPTED and trial.history[-1] < outcome.history[-1]:
+        return trial._replace(verdict=Verdict.INTERRUPTED), weights
+    return outcome, None
 
 
 def _balancing_weights(point: Point) -> Vector | None:

@@ -9,11 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core import InputError
+from ..core.checkpoints import checkpointing, require_untraced
+from ..core.files import FilePath
 from .bounds import Bounds
 from .model import Model
 from .objective import Loss
 from .parameters import Parameters
 from .results import AbstractSearchResult, axes, search_fields
+from .resumption import problem
 from .search import check_options, search
 
 if TYPE_CHECKING:
@@ -54,6 +57,7 @@ def minimize(
     max_steps: int | None = None,
     mode: str = "auto",
     progress: bool | None = None,
+    checkpoint: FilePath | None = None,
 ) -> MinimizeResult:
     """Find a local minimum of `loss`, a JAX function from an object like `start` to a real number.
 
@@ -61,11 +65,15 @@ def minimize(
     that does not converge warns, and returns its best point with `converged` False.
     """
     check_options(method, ("lbfgs", "adam"), max_steps)
+    require_untraced(checkpoint, start)
     parameters = Parameters(start, free)
     box = Bounds(parameters, bounds)
     objective = Loss(Model(loss, _one_number, parameters, mode), box)
-    with np.errstate(all="ignore"):  # trial points overflow, and are then rejected
-        outcome = search(objective, objective.start(), method, max_steps, progress)
+    with (
+        np.errstate(all="ignore"),  # trial points overflow, and are then rejected
+        checkpointing(checkpoint, lambda: problem(objective, method, mode)) as opened,
+    ):
+        outcome = search(objective, objective.start(), method, max_steps, progress, opened)
     outcome.warn_unless_converged("minimize")
     return MinimizeResult(**search_fields(objective, outcome), loss=outcome.point.value)
 

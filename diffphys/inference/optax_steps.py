@@ -65,6 +65,16 @@ class OptaxSteps:
             trial, gain, streak = point, gain / 3, 0
         return (point, State(units, optimizer, trial, gain, streak)) if gain > 1e-12 else None
 
+    def jaxpr(self) -> Any:
+        """The trace of a first update, which shows the optimiser with its rates and schedules."""
+
+        def update(x: Any, value: Any, gradient: Array, arguments: Any) -> Any:
+            state = self._optimizer.init(x)
+            return self._traced_update(x, value, gradient, Units(x, value), state, arguments)
+
+        x = self.objective.model.parameters.initial
+        return jax.make_jaxpr(update)(x, x[0], x, self.objective.arguments)
+
     def _traced_update(
         self, x: Array, value: Array, gradient: Array, units: Any, state: Any, arguments: Any
     ) -> tuple[Any, Any]:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..core import InputError, require_choice, require_count
+from ..core.checkpoints import Checkpoint
+from . import resumption
 from .convergence import examine, is_settled
 from .lbfgs import LBFGS
 from .levenberg_marquardt import LevenbergMarquardt
@@ -81,18 +83,25 @@ def check_options(method: Any, names: tuple[str, ...], max_steps: Any) -> None:
 
 
 def search(
-    objective: AbstractObjective, first: Point, method: Any, max_steps: int | None, progress: bool | None
+    objective: AbstractObjective,
+    first: Point,
+    method: Any,
+    max_steps: int | None,
+    progress: bool | None,
+    checkpoint: Checkpoint,
 ) -> Outcome:
     """Lower the objective from `first` until there is a verdict. Ctrl-C keeps the best point."""
     stepper = _stepper(objective, method)
     limit = stepper.max_steps if max_steps is None else int(max_steps)
     state, verdict = State(first, first.value, np.abs(first.x), first.x), None
-    history = [objective.reported(first)]
+    state, history = resumption.resume(checkpoint, objective, stepper, state, limit)
     try:
         with progress_bar(progress) as bar:
             while verdict is None:
                 state, verdict = advance(objective, stepper, state, limit)
                 history[state.steps :] = [objective.reported(state.point)]
+                if verdict is None:  # a resumed search reaches its verdict anew, under its own limit
+                    resumption.keep(checkpoint, state, history)
                 bar.set_postfix_str(f"{objective.label} = {history[-1]:.8g}", refresh=False)
                 bar.update(state.steps - bar.n)
     except KeyboardInterrupt:

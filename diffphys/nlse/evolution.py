@@ -15,12 +15,14 @@ from jaxtyping import Array, Complex, Float
 
 from ..core import InputError, checkpointed_scan, is_traced
 from ..core.backends import Backend, device_of
+from ..core.checkpoints import Checkpoint
 from . import fourier, stages
 from .functions import Traced
 from .grid import Grid
 from .health import Health, first_health, next_health
 from .loops import Block, Plan
 from .pairs import Pair
+from .resumption import Progress, keep, resume
 from .stability import largest_step
 from .terms import Terms
 
@@ -113,27 +115,32 @@ def run_eager(
     method: Method,
     observe: Callable[..., Any] | None,
     progress: bool,
+    checkpoint: Checkpoint,
 ) -> tuple[State, Any]:
-    """Stepped from Python, so that Ctrl-C and a progress bar work and a failed run stops."""
+    """Stepped from Python, so that Ctrl-C, checkpoints and a progress bar work and a failed run stops."""
     from tqdm.auto import tqdm
 
-    saved, stride = [], 1
-    with tqdm(total=int(intervals.steps.sum()), unit="step", disable=not progress, leave=False) as bar:
-        for interval in map(Interval._make, zip(*intervals, strict=True)):
-            first, blocks = 0, -(-int(interval.steps) // method.block)
+    (state, first, saved, seen), stride = resume(checkpoint, state, intervals.end, observe), 1
+    total, done = int(intervals.steps.sum()), int(intervals.steps[: len(saved)].sum()) + first * method.block
+    with tqdm(total=total, initial=min(done, total), unit="step", disable=not progress, leave=False) as bar:
+        for interval in list(map(Interval._make, zip(*intervals, strict=True)))[len(saved) :]:
+            blocks = -(-int(interval.steps) // method.block)
             while first < blocks and not np.asarray(state.health.fault):
                 last, began = min(blocks, first + stride), time.perf_counter()
                 state = jax.block_until_ready(advance(terms, state, interval, first, last, method))
                 bar.update(min(last * method.block, int(interval.steps)) - first * method.block)
                 speed = (last - first) / max(time.perf_counter() - began, 1e-6)
                 first, stride = last, max(1, int(STRIDE_SECONDS * speed))
+                keep(checkpoint, Progress(state, first, saved, seen))
             saved.append(observe(interval.end, state.psi) if observe else state.psi)
+            first, seen = 0, state.psi if observe and checkpoint.path else None
             first_shapes, shapes = (jax.tree.map(np.shape, saved[k]) for k in (0, -1))
             if jax.tree.flatten(shapes) != jax.tree.flatten(first_shapes):
                 raise InputError(
                     f"observe must return the same shapes at every time, but gave {first_shapes} at first "
                     f"and {shapes} at t = {interval.end:g}. Return a count or a padded array, or save states."
                 )
+            keep(checkpoint, Progress(state, first, saved, seen))
     return state, jax.tree.map(lambda *values: _stack(values), *saved)
 
 

@@ -1,5 +1,6 @@
 """The two propagators: numerical choices, and the way from an equation and a state to a run."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..core import InputError, is_traced, nan_where, require_choice, require_dtype
 from ..core.backends import BACKENDS, Backend, choose_backend, device_of
+from ..core.checkpoints import checkpointing, require_untraced
+from ..core.files import FilePath
 from .equation import Equation
 from .evolution import Method, State, init, run_eager, run_traced, schedule
 from .fourier import COMPOSITIONS
@@ -20,6 +23,7 @@ from .grid import Grid, concrete
 from .health import Fault
 from .loops import Block, Plan
 from .pairs import Pair
+from .resumption import problem
 from .run import FAILURES, Run
 from .scheme import SCHEMES
 from .stability import default_dt
@@ -55,6 +59,7 @@ class AbstractPropagator(eqx.Module):
         *,
         observe: Callable[[Any, Array], Any] | None = None,
         progress: bool = False,
+        checkpoint: FilePath | None = None,
     ) -> Run:
         """Evolve `psi0` from t = 0.
 
@@ -63,6 +68,7 @@ class AbstractPropagator(eqx.Module):
             times: When to save, in order and not negative. They fix the steps, so they cannot be traced.
             observe: A function `(t, psi)` whose value, an array or a pytree, is saved in place of the state.
             progress: Show a progress bar, if the values are concrete.
+            checkpoint: A file in which the run keeps its state. The same call goes on from there.
         """
         terms, psi, times = prepare(equation, grid), as_field("psi0", psi0, equation, grid), _as_times(times)
         if self.scheme == "fourier" and grid.wall:
@@ -75,6 +81,7 @@ class AbstractPropagator(eqx.Module):
         intervals = schedule(times, dt)
         method = Method(grid, self.scheme, self.order, self._backend(terms, grid, psi))
         terms, state, limit = init(terms, psi, dt, times[-1], method, self.dtype)
+        require_untraced(checkpoint, terms, state)
         if is_traced(terms, state):
             state, saved = run_traced(terms, state, intervals, method, observe)
         else:
@@ -83,7 +90,9 @@ class AbstractPropagator(eqx.Module):
                     f"dt = {dt:g} is above the stability limit of {float(limit):.6g} for this equation, grid "
                     "and psi0. Take a smaller one, or dt=None."
                 )
-            state, saved = run_eager(terms, state, intervals, method, observe, progress)
+            described = functools.partial(problem, terms, grid, psi, times, self, dt, method.backend.name)
+            with checkpointing(checkpoint, described) as opened:
+                state, saved = run_eager(terms, state, intervals, method, observe, progress, opened)
         saved, *results = _finish(state, saved)
         fields = (None, saved) if observe else (saved, None)
         settings = grid, dt, int(intervals.steps.sum()), method.backend.name

@@ -1,5 +1,6 @@
 """The dynamic aperture: which starting points on a grid survive."""
 
+import functools
 from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
@@ -9,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where
+from ..core.checkpoints import Checkpoint, checkpointing, require_untraced
+from ..core.files import FilePath
 from .particles import Particles, Tracks
 from .ring import Ring, require_ring
 from .synchrotron import SynchrotronMotion, synchrotron_motion
@@ -84,6 +87,7 @@ def dynamic_aperture(
     tracker: Tracker | None = None,
     *,
     progress: bool = False,
+    checkpoint: FilePath | Checkpoint | None = None,
 ) -> Aperture:
     """Track a particle from each point of a grid, with px = py = 0.
 
@@ -94,6 +98,7 @@ def dynamic_aperture(
         delta: One momentum offset or a list of them. With cavities it is measured from the closed orbit's δ,
             and the particles start at the synchronous phase.
         tracker: The default is `Tracker()`, the exact model.
+        checkpoint: A file in which the scan keeps its state. The same call goes on from there.
     """
     x, y, delta = _axis("x", x), _axis("y", y), as_float("delta", delta)
     if delta.ndim > 1:
@@ -101,16 +106,22 @@ def dynamic_aperture(
     require_ring(ring)
     tracker = tracker_or_default(tracker)
     if ring.is_stack:
-        return tracker._over_machines(
-            lambda ring, tracker: dynamic_aperture(ring, x, y, delta, turns, tracker, progress=progress), ring
-        )
+        require_untraced(checkpoint, ring, x, y, delta)
+        problem = functools.partial(tracker._problem, ring, turns, grid=(x, y, delta))
+        with checkpointing(checkpoint, problem) as opened:
+            scan = functools.partial(dynamic_aperture, progress=progress, checkpoint=opened)
+            return tracker._over_machines(
+                lambda ring, tracker: scan(ring, x, y, delta, turns, tracker), ring, opened.path is not None
+            )
     particles, status = _grid(x, y, delta), jnp.int32(0)
     if tracker.cavities:
         motion = synchrotron_motion(ring, tracker)
         *_, offset, path = jnp.nan_to_num(motion.orbit[0])
         particles = Particles(x=particles.x, y=particles.y, delta=particles.delta + offset, path=path)
         status = motion.status
-    return _summarise(tracker(ring, particles, turns, progress=progress), status, x, y, delta)
+    return _summarise(
+        tracker(ring, particles, turns, progress=progress, checkpoint=checkpoint), status, x, y, delta
+    )
 
 
 def _axis(name: str, values: ArrayLike) -> Float[Array, " points"]:

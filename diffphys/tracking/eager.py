@@ -1,6 +1,7 @@
 """Tracking of concrete values, stepped from Python.
 
-That lets Ctrl-C and a progress bar work, and lets a CPU use all its cores and skip the lost particles.
+That lets Ctrl-C, checkpoints and a progress bar work, and lets a CPU use all its cores and skip the lost
+particles.
 """
 
 import dataclasses
@@ -14,7 +15,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core.backends import Backend
+from ..core.checkpoints import Checkpoint
 from .backends import advance
+from .maps.state import State
 from .program import Program
 from .turns import Bunch
 from .xla import cpu_block_size
@@ -31,20 +34,50 @@ def run_eager(
     turns: int,
     backend: Backend,
     progress: bool,
-) -> Bunch:
+    record: bool,
+    checkpoint: Checkpoint,
+) -> tuple[Bunch, State | None]:
+    """The final bunch and, with `record`, the coordinates at the start and after each turn."""
     from tqdm.auto import tqdm
 
-    step = functools.partial(_advance_survivors if backend.platform == "cpu" else advance, backend=backend)
+    history = (
+        jax.tree.map(lambda q: np.full((turns + 1, q.size), np.nan, q.dtype), bunch.z) if record else None
+    )
     done, stride = 0, FIRST_STRIDE
-    with tqdm(total=turns, unit="turn", disable=not progress, leave=False) as bar:
+    if stored := checkpoint.resume():
+        done, bunch, rows = stored.take((done, bunch, history))
+        _enter(history, slice(done + 1), rows)
+    elif record:
+        _enter(history, 0, bunch.z)
+
+    def step(bunch: Bunch, done: int, stride: int) -> Bunch:
+        if not record:
+            run = _advance_survivors if backend.platform == "cpu" else advance
+            return jax.block_until_ready(run(program, bunch, delta, limit, np.int32(stride), backend))
+        for turn in range(done + 1, done + stride + 1):
+            bunch = advance(program, bunch, delta, limit, np.int32(1), backend)
+            alive = np.asarray(bunch.alive) > 0
+            _enter(history, turn, jax.tree.map(lambda q, alive=alive: np.where(alive, q, np.nan), bunch.z))
+        return bunch
+
+    def state(done: int, bunch: Bunch) -> tuple[int, Bunch, State | None]:
+        return done, bunch, jax.tree.map(lambda rows: rows[: done + 1], history)
+
+    with tqdm(total=turns, initial=done, unit="turn", disable=not progress, leave=False) as bar:
         while done < turns and np.any(np.asarray(bunch.alive)):
             stride, began = min(stride, turns - done), time.perf_counter()
-            bunch = jax.block_until_ready(step(program, bunch, delta, limit, np.int32(stride)))
+            bunch = step(bunch, done, stride)
             done += stride
             bar.update(stride)
             speed = stride / max(time.perf_counter() - began, 1e-6)
             stride = max(FIRST_STRIDE, min(4 * stride, int(STRIDE_SECONDS * speed)))
-    return bunch
+            checkpoint.keep(functools.partial(state, done, bunch))
+    return bunch, history
+
+
+def _enter(history: State | None, turns: int | slice, z: State | None) -> None:
+    for rows, values in zip(jax.tree.leaves(history), jax.tree.leaves(z), strict=True):
+        rows[turns] = values
 
 
 def _advance_survivors(

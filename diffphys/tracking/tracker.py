@@ -24,6 +24,9 @@ from ..core import (
     require_dtype,
 )
 from ..core.backends import BACKENDS, choose_backend, device_of
+from ..core.checkpoints import Checkpoint, checkpointing, require_untraced
+from ..core.files import FilePath
+from ..core.fingerprints import settings
 from .backends import lower_trial_kernel
 from .eager import run_eager
 from .maps.state import State
@@ -130,19 +133,31 @@ class Tracker(eqx.Module):
     def _but(self, **changes: Any) -> "Tracker":
         return dataclasses.replace(self, **changes)
 
-    def _over_machines(self, solve: Callable[[Ring, "Tracker"], Result], rings: Ring) -> Result:
+    def _over_machines(
+        self, solve: Callable[[Ring, "Tracker"], Result], rings: Ring, one_by_one: bool = False
+    ) -> Result:
         """The results for a stack of rings, along a new first axis.
 
-        A CPU takes concrete rings one by one, since it can then drop the particles that are lost.
+        A CPU takes concrete rings one by one, since it can then drop the particles that are lost. A run with
+        a checkpoint asks for that on any device.
         """
         quiet = self._but(throw=False)
         leaf = rings._numbers.values
-        if is_traced(rings, jnp.zeros(())) or device_of(leaf).platform != "cpu":
+        if is_traced(rings, jnp.zeros(())) or not (one_by_one or device_of(leaf).platform == "cpu"):
             result = jax.vmap(lambda ring: solve(ring, quiet))(rings)
         else:
             members = (jax.tree.map(lambda x, i=i: x[i], rings) for i in range(len(leaf)))
             result = jax.tree.map(lambda *x: jnp.stack(x), *(solve(ring, quiet) for ring in members))
         return result.check() if self.throw else result
+
+    def _problem(self, ring: Ring, turns: Any, **start: Any) -> dict[str, Any]:
+        """All that decides the tracks, for a checkpoint. `start` describes the particles."""
+        return {
+            "ring": (ring.layout._digest, ring._numbers),
+            "particles": [(jax.tree_util.keystr(path), x) for path, x in jax.tree.leaves_with_path(start)],
+            "number of turns": require_count("turns", turns),
+            "tracker": settings(self),
+        }
 
     def __call__(
         self,
@@ -153,6 +168,7 @@ class Tracker(eqx.Module):
         per_particle: Mapping[str, ArrayLike] | None = None,
         turn_by_turn: bool = False,
         progress: bool = False,
+        checkpoint: FilePath | Checkpoint | None = None,
     ) -> Tracks:
         """Track `particles` round `ring`, or round each of a stack of rings, which adds a first axis.
 
@@ -163,18 +179,37 @@ class Tracker(eqx.Module):
             turn_by_turn: Also return the coordinates after each turn. Otherwise memory does not depend on
                 the number of turns.
             progress: Show a progress bar, if the values are concrete and no turns are recorded.
+            checkpoint: A file in which the run keeps its state. The same call goes on from there.
         """
         require_ring(ring)
-        if ring.is_stack:
-            options: Any = {"per_particle": per_particle, "turn_by_turn": turn_by_turn, "progress": progress}
-            return self._over_machines(lambda ring, tracker: tracker(ring, particles, turns, **options), ring)
         turns = require_count("turns", turns)
-        if not isinstance(per_particle, Mapping | None):
-            raise InputError(
-                f"per_particle must be a dict such as {{'qf->k1': array}}, not {per_particle!r}."
-            )
-        varied = {name: as_float(f"per_particle[{name!r}]", v) for name, v in (per_particle or {}).items()}
+        varied = _varied(per_particle)
         shape = shape_of_bunch(particles, {f"per_particle[{name!r}]": v for name, v in varied.items()})
+        require_untraced(checkpoint, ring, particles, varied)
+
+        def problem() -> dict[str, Any]:
+            parts = self._problem(ring, turns, particles=particles, per_particle=varied)
+            return parts | {"choice of turn_by_turn": bool(turn_by_turn)}
+
+        with checkpointing(checkpoint, problem) as opened:
+            return self._track(ring, particles, turns, varied, shape, turn_by_turn, progress, opened)
+
+    def _track(
+        self,
+        ring: Ring,
+        particles: Particles,
+        turns: int,
+        varied: Mapping[str, Array],
+        shape: tuple[int, ...],
+        record: bool,
+        progress: bool,
+        checkpoint: Checkpoint,
+    ) -> Tracks:
+        if ring.is_stack:
+            options = particles, turns, varied, shape, record, progress, checkpoint
+            return self._over_machines(
+                lambda ring, tracker: tracker._track(ring, *options), ring, checkpoint.path is not None
+            )
         scheme = self._scheme_for(ring, timed=particles.path is not None)
 
         varied = {name: jnp.broadcast_to(values, shape).ravel() for name, values in varied.items()}
@@ -182,10 +217,12 @@ class Tracker(eqx.Module):
         program, status = build_program(_divided_for(ring, varied), varied, lowest, scheme, self.dtype)
         backend = choose_backend(self.backend, device_of(program.table), lower_trial_kernel)
         limit = jnp.asarray(np.asarray(self.limit, self.dtype))
-        if turn_by_turn or is_traced(program, bunch, delta, limit):
-            bunch, history = run_traced(program, bunch, delta, limit, turns, backend, turn_by_turn)
+        if (record and checkpoint.path is None) or is_traced(program, bunch, delta, limit):
+            bunch, history = run_traced(program, bunch, delta, limit, turns, backend, record)
         else:
-            bunch, history = run_eager(program, bunch, delta, limit, turns, backend, progress), None
+            bunch, history = run_eager(
+                program, bunch, delta, limit, turns, backend, progress, record, checkpoint
+            )
         final, alive, survived, history = _extract(bunch, history, delta, status, shape)
         tracks = Tracks(final, alive, survived, history, status, turns, backend.name)
         return tracks.check() if self.throw else tracks
@@ -195,6 +232,12 @@ def tracker_or_default(tracker: Any) -> Tracker:
     if tracker is not None and not isinstance(tracker, Tracker):
         raise InputError(f"tracker must be a tracking.Tracker(model=...), not {tracker!r}.")
     return tracker or Tracker()
+
+
+def _varied(per_particle: Any) -> dict[str, Array]:
+    if not isinstance(per_particle, Mapping | None):
+        raise InputError(f"per_particle must be a dict such as {{'qf->k1': array}}, not {per_particle!r}.")
+    return {name: as_float(f"per_particle[{name!r}]", v) for name, v in (per_particle or {}).items()}
 
 
 def shape_of_bunch(particles: Any, others: Mapping[str, Array]) -> tuple[int, ...]:

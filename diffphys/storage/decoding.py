@@ -1,0 +1,123 @@
+"""From the structure and the arrays of a file back to the object. `encoding` describes the nodes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..core import InputError, netcdf
+from ..inference.trees import branches
+from .encoding import COLLECTIONS, outline, static_part
+from .kinds import field_names, from_fields, has_fields
+from .table import KINDS, name_of
+
+
+def decode(structure: Any, arrays: Mapping[str, np.ndarray], like: Any) -> Any:
+    """The object, with the code that `like` supplies."""
+    saved = structure.get("kind") if isinstance(structure, dict) else None
+    offered = name_of(type(like))
+    if saved in KINDS and offered not in (None, saved) and not KINDS[saved].supplied:
+        raise InputError(f"it holds a {saved}, but like= is a {offered}.")
+    return _Decoder(arrays).value(structure, like, "")
+
+
+class _Decoder:
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = arrays
+
+    def value(self, node: Any, like: Any, path: str) -> Any:
+        match node:
+            case None | bool() | str() | int() | float():
+                return node
+            case {"array": name, "as": form, "dtype": dtype}:
+                return _array(self._arrays[name], form, dtype)
+            case {"float": text}:
+                return float(text)
+            case {"complex": text}:
+                return complex(text)
+            case {"dtype": name}:
+                return jnp.dtype(name)
+            case {"plain": data}:
+                return data
+            case {"dict": pairs}:
+                entries = {self.value(key, None, path): item for key, item in pairs}
+                return self._children(entries, like if isinstance(like, Mapping) else {}, path)
+            case {"kind": name, "fields": fields}:
+                return self._known(name, fields, like, path)
+            case {"class": name, "fields": fields}:
+                _require(has_fields(like) and type(like).__name__ == name, f"your own {name}", like, path)
+                likes = {key: getattr(like, key) for key in field_names(type(like))}
+                _require_same(name, fields, likes, path)
+                return from_fields(type(like), self._children(fields, likes, path))
+            case {"pytree": name, "children": children, "repr": text}:
+                split = branches(like) if type(like).__name__ == name else None
+                _require(split is not None, f"your own {name}", like, path)
+                assert split is not None
+                _require(text in (None, outline(static_part(like))), f"a {name} with {text}", like, path)
+                likes = {str(key): child for key, child in split[0].items()}
+                _require_same(name, children, likes, path)
+                values = self._children(children, likes, path)
+                return split[1](values[key] for key in likes)
+            case {"code": name, "type": None}:
+                _require(callable(like), f"the function {name}", like, path)
+                return like
+            case {"code": name, "repr": text}:
+                is_same = type(like).__name__ == name and text in (None, outline(like))
+                _require(is_same, text or f"your own {name}", like, path)
+                return like
+        ((form, items),) = node.items()
+        likes = dict(enumerate(like)) if isinstance(like, list | tuple) else {}
+        return COLLECTIONS[form](self._children(dict(enumerate(items)), likes, path).values())
+
+    def _children(self, nodes: Mapping[Any, Any], likes: Mapping[Any, Any], path: str) -> dict[Any, Any]:
+        prefix = path and f"{path}."
+        return {key: self.value(node, likes.get(key), f"{prefix}{key}") for key, node in nodes.items()}
+
+    def _known(self, name: str, fields: Mapping[str, Any], like: Any, path: str) -> Any:
+        if name not in KINDS:
+            raise InputError(f"it holds a {name!r}, which this version does not know: upgrade diffphys.")
+        kind = KINDS[name]
+        if type(like) is kind.cls:
+            likes = {} if kind.convert else kind.parts(like)
+        else:
+            # One function cannot stand for two different ones, as both fields of a `Resonance` may hold.
+            functions = [
+                key for key in kind.supplied if isinstance(fields[key], dict) and "code" in fields[key]
+            ]
+            likes = dict.fromkeys(kind.supplied, like) if len(functions) < 2 else {}
+        return kind.assemble(self._children(fields, likes, path))
+
+
+def _array(values: np.ndarray, form: str, dtype: str) -> Any:
+    if form == "key":
+        return jax.random.wrap_key_data(netcdf.as_jax(values), impl=dtype)
+    values = values.astype(jnp.dtype(dtype), copy=False)
+    match form:
+        case "jax" | "weak":
+            return netcdf.as_jax(values, weak=form == "weak" and values.dtype in (float, int, complex))
+        case "numpy":
+            return values
+        case "scalar":
+            return values[()]
+        case "python":
+            return values.item()
+    return COLLECTIONS[form](values.tolist())
+
+
+def _require(is_supplied: bool, needed: str, like: Any, path: str) -> None:
+    if not is_supplied:
+        found = "" if like is None else f" What like= has there is a {type(like).__name__}."
+        raise InputError(
+            f"{path or 'the saved object'} is {needed}, and files hold no code. Supply it with "
+            f"load(path, like=...), where like is built as the saved object was.{found}"
+        )
+
+
+def _require_same(name: str, saved: Mapping[str, Any], offered: Mapping[str, Any], path: str) -> None:
+    if set(saved) != set(offered):
+        raise InputError(
+            f"{path or 'the saved object'} is a {name} with the fields {sorted(saved)}, but that of like= "
+            f"has {sorted(offered)}."
+        )

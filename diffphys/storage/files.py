@@ -1,0 +1,40 @@
+"""`save` and `load`."""
+
+from typing import Any
+
+from ..core import InputError, is_traced, netcdf
+from ..core.files import FilePath, as_path
+from . import migrations
+from .decoding import decode
+from .encoding import encode
+
+
+def save(path: FilePath, obj: Any) -> None:
+    """Write a result, a physics object or a solver, or any dict, list or tuple of those and of arrays.
+
+    The file is netCDF, with named axes and units. It replaces `path` only once it is complete. It holds
+    no code: of a function it has only the name, and of your own module the name and the fields.
+    """
+    as_path(path)
+    if is_traced(obj):
+        raise InputError("save cannot write values that are traced: call it outside jit, vmap and grad.")
+    structure, variables, attributes = encode(obj)
+    netcdf.write(path, netcdf.SAVED, migrations.VERSION, structure, variables, attributes)
+
+
+def load(path: FilePath, like: Any = None) -> Any:
+    """Read what `save` wrote. Nothing in the file is run, and nothing that it names is imported.
+
+    Args:
+        like: Supplies the functions and your own classes, if the saved object has any. It is an object
+            built like the saved one, or only the part that holds the code: the `start` of a fit, the
+            potential of an equation, the equation of state of a star. All numbers come from the file.
+    """
+    contents = netcdf.read(path, netcdf.SAVED, migrations.VERSION)
+    try:
+        contents = migrations.upgraded(contents)
+        return decode(contents.structure, contents.arrays, like)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} does not describe a valid object: {error!r}.") from error

@@ -1,0 +1,89 @@
+"""What the file format knows of a class, and how an object is taken apart and put together."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ..core import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Plain:
+    """A field that is JSON data already."""
+
+    data: Any
+
+
+class Kind(NamedTuple):
+    """An entry of the table.
+
+    Attributes:
+        home: Where the class is now, as "module:Class" below `diffphys`. Files do not hold this.
+        arrays: The axes and the unit of each field, as in "point plane [m]". `*name` is any number of axes.
+            A field that holds another object is listed if that shares the axes, with those it adds in front.
+        supplied: The fields that may hold a user's code.
+        labels: Further variables, for those who read the file with other programs. `load` ignores them.
+        convert: The module of `storage` whose `parts` and `assemble` stand in for the class's own fields.
+    """
+
+    home: str
+    arrays: Mapping[str, str] = {}
+    supplied: tuple[str, ...] = ()
+    labels: Callable[[Any], dict[str, Any]] | None = None
+    convert: str | None = None
+
+    @property
+    def cls(self) -> type:
+        module, name = self.home.split(":")
+        return getattr(importlib.import_module(f"..{module}", __package__), name)
+
+    def parts(self, obj: Any) -> dict[str, Any]:
+        """The fields, under their names in a file."""
+        if self.convert:
+            return self._converter().parts(obj)
+        return {name.lstrip("_"): getattr(obj, name) for name in field_names(type(obj))}
+
+    def assemble(self, parts: Mapping[str, Any]) -> Any:
+        """The inverse of `parts`."""
+        if self.convert:
+            return self._converter().assemble(self.cls, parts)
+        names = {name.lstrip("_"): name for name in field_names(self.cls)}
+        if unknown := [name for name in parts if name not in names]:
+            raise InputError(
+                f"{self.cls.__name__} has no field {unknown[0]!r} in this version: upgrade diffphys."
+            )
+        return from_fields(self.cls, {names[name]: value for name, value in parts.items()})
+
+    def _converter(self) -> Any:
+        return importlib.import_module(f".{self.convert}", __package__)
+
+
+def has_fields(obj: Any) -> bool:
+    """Whether this is an instance of a dataclass, as Equinox modules are, or a named tuple."""
+    is_named_tuple = isinstance(obj, tuple) and hasattr(obj, "_fields")
+    return is_named_tuple or (dataclasses.is_dataclass(obj) and not isinstance(obj, type))
+
+
+def field_names(cls: Any) -> tuple[str, ...]:
+    """Of a dataclass or a named tuple."""
+    return tuple(f.name for f in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else cls._fields
+
+
+def static_fields(obj: Any) -> set[str]:
+    """The fields that are settings and not leaves."""
+    fields = dataclasses.fields(obj) if dataclasses.is_dataclass(obj) else ()
+    return {field.name for field in fields if field.metadata.get("static")}
+
+
+def from_fields(cls: Any, fields: Mapping[str, Any]) -> Any:
+    """An instance made without its constructor, which would refuse a batch, a failure or a fit's errors."""
+    if not dataclasses.is_dataclass(cls):
+        return cls._make(fields[name] for name in cls._fields)
+    obj = object.__new__(cls)  # pyright: ignore[reportArgumentType]
+    for field in dataclasses.fields(cls):
+        value = fields.get(field.name, field.default)
+        if value is dataclasses.MISSING:
+            raise InputError(f"the saved {type(obj).__name__} lacks the field {field.name!r}.")
+        object.__setattr__(obj, field.name, value)
+    return obj

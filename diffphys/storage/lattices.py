@@ -1,0 +1,90 @@
+"""The structure of a ring as its plain lattice, which does not depend on how a `Layout` arranges it.
+
+In the file, the expression of a variable or of a family's attribute is one of
+- "number": a plain number, which a ring stores under the name of the parameter;
+- null: inherited from the parent;
+- a list in postfix order, of operations, names, and integers that count the ring's constants.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..tracking.expressions import Expression
+from ..tracking.lattice import Definition, Lattice, Space, is_free
+from ..tracking.layout import Layout, separate
+from .kinds import Plain
+
+
+def describe(layout: Layout) -> tuple[dict[str, Any], list[int]]:
+    """The fields of the file, and where in the ring's values each of the constants is."""
+    constants: list[int] = []
+
+    def counted(index: int) -> int:
+        constants.append(index)
+        return len(constants) - 1
+
+    def written(name: str | None, expression: Expression | None) -> Any:
+        if name is not None and is_free(expression):
+            return "number"
+        return expression and [token if type(token) is str else counted(token) for token in expression]
+
+    def spaces(by_index: Mapping[int, Space]) -> list[Any]:
+        return [
+            [int(index), base, [[np.asarray(x).item() for x in term] for term in lengths]]
+            for index, (base, lengths) in by_index.items()
+        ]
+
+    lattice = layout.template.map_expressions(written)
+    description = {
+        "name": lattice.name,
+        "particle": lattice.particle,
+        "rbarc": bool(lattice.rbarc),
+        "variables": lattice.variables,
+        "families": {
+            name: {"kind": d.kind, "parent": d.parent, "attributes": d.attributes, "text": dict(d.text)}
+            for name, d in lattice.definitions.items()
+        },
+        "fills": spaces(lattice.fills),
+        "gaps": spaces(lattice.gaps),
+    }
+    names = np.array(lattice.names, dtype=object)
+    return {"lattice": Plain(description), "element_name": names, "pieces": layout.pieces}, constants
+
+
+def rebuild(parts: Mapping[str, Any]) -> tuple[Layout, dict[int, int]]:
+    """The layout, and for each place in the ring's values that takes a constant, which one."""
+    described = parts["lattice"]
+
+    def read(_: str | None, expression: Any) -> Expression | None:
+        # Constants stay integers, which tells them from the floats that `separate` and this put in.
+        return (0.0,) if expression == "number" else expression and tuple(expression)
+
+    def spaces(rows: list[Any]) -> dict[int, Space]:
+        return {index: Space(base, tuple(map(tuple, lengths))) for index, base, lengths in rows}
+
+    lattice = Lattice(
+        name=described["name"],
+        names=tuple(map(str, parts["element_name"])),
+        definitions={
+            name: Definition(family["kind"], family["attributes"], family["text"], family["parent"])
+            for name, family in described["families"].items()
+        },
+        variables=described["variables"],
+        particle=described["particle"],
+        fills=spaces(described["fills"]),
+        gaps=spaces(described["gaps"]),
+        rbarc=described["rbarc"],
+    )
+    layout, taken = separate(lattice.map_expressions(read))
+    constants = {place: which for place, which in enumerate(taken) if type(which) is int}
+    return layout.with_pieces(parts["pieces"]), constants
+
+
+def parts(layout: Layout) -> dict[str, Any]:
+    return describe(layout)[0]
+
+
+def assemble(_: type, parts: Mapping[str, Any]) -> Layout:
+    return rebuild(parts)[0]
