@@ -1,6 +1,5 @@
 """Tables of cross-sections as people save them: any separator, with or without titles and a header."""
 
-import csv
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,27 +7,39 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import InputError
+from ..core.files import FilePath
+from ..core.tables import (
+    Line,
+    cells_of,
+    number,
+    only_cell,
+    read_lines,
+    require_one_decimal_mark,
+    separator_of,
+    split,
+)
 from .data import RULES, Column
-from .text import SPREADSHEET_ERROR, FilePath, Line, number, read_lines
 
 MAX_POINTS = 20_000
-MAX_LINE = 20_000  # characters
+MAX_BYTES = 32 * 2**20
 _MAX_UNNAMED = 50  # columns. More suggest an H1 and ZEUS table, whose errors are per cent.
 _MAX_PREAMBLE = 1000  # lines above the first row
 
 PLAIN = ("q_sq", "x", "y", "sigma_r", "error")
 # Column names without case, units or punctuation.
 _SPELLINGS = {
-    "q_sq": "q2 q² qsq qsqr qq q2gev2",
+    "q_sq": "q2 q² qsq qsqr qq q2gev2 q²gev² qsquared",
     "x": "x xb xbj bjorkenx",
     "y": "y inelasticity",
-    "sigma_r": "sigmar sigma sr sigr sigmared sigred σr σ",
+    "sigma_r": "sigmar sigma sr sigr sigmared sigred sigmareduced reducedcrosssection σr σ",
     "error": "error err abserror abserr absoluteerror uncertainty totalerror toterr "
     "sigmarerr sigmarerror dsigma",
 }
 _MEANING = {word: name for name, words in _SPELLINGS.items() for word in words.split()}
 # A structure function, a relative error or a part of the error.
 _OTHER_QUANTITY = re.compile(r"percent|^rel|^(f2|fl|sta|stat|staterr|staterror|sys|syst)$")
+_PER_CENT = re.compile(r"(?i)[(\[]?(in )?(%|per ?cent|pct|rel(ative|\.)?)[)\]]?")
+_SPLIT_NUMBER = " Is a cell empty, or does a number hold the separator?"
 
 
 class Table(NamedTuple):
@@ -46,9 +57,9 @@ class Table(NamedTuple):
                 f"the column {name} {problem}. A plain table has Q2, x, y, sigma_r, error."
             )
         index = self.names.index(name)
-        values = np.array(
-            [line.value(row[index], name) for line, row in zip(self.lines, self.rows, strict=True)]
-        )
+        pairs = zip(self.lines, self.rows, strict=True)
+        # 2.5-120 would be the range of a bin here, and not a number of Fortran's.
+        values = np.array([line.value(row[index], name, bare_exponent=False) for line, row in pairs])
         if name in RULES and (bad := np.flatnonzero(~RULES[name][1](values))).size:
             raise self.lines[bad[0]].error(
                 f"{name}, column {index + 1}, must be {RULES[name][0]}, not {values[bad[0]]:g}."
@@ -60,93 +71,106 @@ class Table(NamedTuple):
 
 
 def read_table(path: FilePath) -> Table:
-    lines = read_lines(path, MAX_POINTS + _MAX_PREAMBLE)
-    if long := next((line for line in lines if len(line.text) > MAX_LINE), None):
-        raise long.error(f"the line is longer than the limit of {MAX_LINE} characters.")
-    start = next((i for i, line in enumerate(lines[:_MAX_PREAMBLE]) if _is_row(_content(line))), None)
+    lines = read_lines(path, MAX_BYTES, MAX_POINTS + _MAX_PREAMBLE)
+    start = next((i for i, line in enumerate(lines[:_MAX_PREAMBLE]) if _is_row(line.content)), None)
     if start is None:
         raise InputError(f"{path} has no rows with the five numbers Q2, x, y, sigma_r and error.")
-    separator = _separator(_content(lines[start]))
-    width = len(_split(_content(lines[start]), separator))
-    named = _header(lines[:start], separator, width)
-    header, names = named or (lines[start], [*PLAIN, *[""] * (width - len(PLAIN))])
-    if not named and start and _is_damaged_row(lines[start - 1], separator):
-        raise lines[start - 1].error(
-            "this is neither a row of numbers nor a header with Q2, x, y, sigma_r, error."
-        )
-    if not named and width > _MAX_UNNAMED:
-        raise header.error(f"a table of {width} columns needs the header that names them.")
-    body = [line for line in lines[start:] if _content(line) and not (named and line.text == header.text)]
+    above, body = lines[:start], [line for line in lines[start:] if _has_cells(line)]
+    # A header may have cells that the rows leave empty, or the reverse.
+    tabs = body[0].content.count("\t")
+    aligned = [line for line in above[-1:] if tabs and line.content.count("\t") == tabs]
+    separator = separator_of([line.content for line in body]) or (
+        "\t" if aligned and _has_empty_cells(aligned[0], body[0]) else None
+    )
+    first = split(body[0].content, separator)
+    if named := _header(above, separator, len(first)):
+        header, names = named
+        _require_no_data(header, above[above.index(header) + 1 :], separator, names)
+        body = [line for line in body if line.text != header.text]
+    else:
+        margin = next(i for i, cell in enumerate(first) if cell)  # a table need not start in column A
+        header, names = body[0], [*[""] * margin, *PLAIN, *[""] * (len(first) - margin - len(PLAIN))]
+        if above and _is_damaged_row(above[-1], separator):
+            raise above[-1].error(
+                "this is neither a row of numbers nor a header with Q2, x, y, sigma_r, error."
+            )
+        if len(first) > _MAX_UNNAMED:
+            raise header.error(f"a table of {len(first)} columns needs the header that names them.")
     if len(body) > MAX_POINTS:
         raise InputError(f"{path} has {len(body)} rows, and the limit is {MAX_POINTS}.")
-    rows = [_split(_content(line), separator) for line in body]
+    rows = [split(line.content, separator) for line in body]
     for line, row in zip(body, rows, strict=True):
         # Between blanks, a missing cell would shift the others into the wrong columns.
         if len(row) != len(names) and (separator is None or (named and len(row) > len(names))):
-            raise line.error(f"there are {len(row)} columns, where {len(names)} are expected.")
+            raise line.error(f"there are {len(row)} columns, where {len(names)} are expected.{_SPLIT_NUMBER}")
         if separator == "," and not named and len(row) != len(names):
-            raise line.error(f"there are {len(row)} columns, but the first row has {len(names)}.")
+            raise line.error(
+                f"there are {len(row)} columns, but the first row has {len(names)}.{_SPLIT_NUMBER}"
+            )
         row += [""] * (len(names) - len(row))
-    _require_one_decimal_mark(body, rows)
+    require_one_decimal_mark(zip(body, rows, strict=True))
     return Table(header, names, body, rows)
 
 
-def _content(line: Line) -> str:
-    """The line without its comment."""
-    if SPREADSHEET_ERROR.search(line.text):
-        return line.text
-    return "" if line.text.lstrip(' \t"').startswith(("#", "%", "!", "//")) else line.text.partition("#")[0]
+def _has_cells(line: Line) -> bool:
+    return bool(only_cell(line.content))
+
+
+def _has_empty_cells(header: Line, row: Line) -> bool:
+    """Whether only their tabs make the two lines agree."""
+    differ = len(split(header.content, None)) != len(split(row.content, None))
+    return differ and all(
+        len(cell.split()) < 2 or number(cell.split()[0]) is None for cell in row.content.split("\t")
+    )
 
 
 def _is_row(text: str) -> bool:
     """Whether a line is mostly numbers, which a title or a header is not."""
-    words = [word for word in _split(text, _separator(text)) if word]
+    words = [word for word in cells_of(text) if word]
     count = sum(number(word) is not None for word in words)
     return count >= 3 and 2 * count > len(words)
 
 
 def _is_damaged_row(line: Line, separator: str | None) -> bool:
     """Whether a line above the first row is too like one, or like a header, to be passed over as a title."""
-    words = [word for word in _split(_content(line), separator) if word]
+    words = [word for word in split(line.content, separator) if word]
     return bool(words) and (
         all(word[0] in "0123456789.-+" for word in words[:2]) or (bool(separator) and len(words) >= 5)
     )
 
 
-def _separator(text: str) -> str | None:
-    """The separator of a row, or None for blanks. Commas between blanks' cells are decimal marks."""
-    cells = [cell.strip('"') for cell in text.split()]
-    blanks = sum(number(cell) is not None and cell[-1] != "," for cell in cells) >= len(PLAIN)
-    return next((mark for mark in (";|" if blanks else ";|,") if mark in text), None)
+def _require_no_data(header: Line, between: list[Line], separator: str | None, names: list[str]) -> None:
+    """Lines between the header and the first row are passed over, so they must not change the numbers."""
+    is_plain = "error" in names
+    for line in between:
+        cells = split(line.content or line.text.lstrip(" \t#%!/"), separator)
+        if is_plain and any(_PER_CENT.fullmatch(cell) for cell in _errors_among(cells, names)):
+            raise line.error("the errors are in per cent, but those of a plain table must be absolute.")
+        numbers = [number(cell) is not None and cell != "1" for cell in cells]  # 1 may be a unit
+        if line.content and any(numbers) and (any(numbers[:1]) or len(cells) == len(names)):
+            raise line.error(f"this row is incomplete: line {header.number} names {len(names)} columns.")
 
 
-def _split(text: str, separator: str | None) -> list[str]:
-    if separator:
-        words = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-    elif "\t" in text:  # a cell between tabs may be a text of several words
-        cells = [cell.split() for cell in text.split("\t")]
-        words = [
-            w
-            for cell in cells
-            for w in (cell if not cell or number(cell[0]) is not None else [" ".join(cell)])
-        ]
-    else:
-        words = text.split()
-    words = [word.strip().strip("\"'") for word in words]
-    while words and not words[-1]:
-        words.pop()
-    return words
+def _errors_among(units: list[str], names: list[str]) -> list[str]:
+    """The unit of the error, or all of them if blanks hide which it is."""
+    return (
+        [units[names.index("error")]]
+        if len(units) == len(names)
+        else units
+        if len(units) < len(names)
+        else []
+    )
 
 
 def _header(lines: list[Line], separator: str | None, width: int) -> tuple[Line, list[str]] | None:
     """The last line that names the columns, and those names. It may be a comment, unless that is prose."""
     for line in reversed(lines):
-        text = _content(line) or re.sub(r"(?i)^[\s#%!/]*((columns?|format)\s*:)?", "", line.text)
+        text = line.content or re.sub(r"(?i)^[\s#%!/]*((columns?|format)\s*:)?", "", line.text)
         # Units go, but a per cent sign stays, so that relative errors cannot pass for absolute ones.
         text = re.sub(r" *[(\[][^()\[\]%]*[)\]]", "", re.sub(r" *[(\[]?%[)\]]?", "percent", text))
-        splits = _split(text, separator), re.findall(r"[^\s,;]+", text)
+        splits = split(text, separator), re.findall(r"[^\s,;]+", text)
         names = max(([_name(word) for word in words] for words in splits), key=_count_known)
-        if _content(line):
+        if line.content:
             if _count_known(names) >= (1 if len(names) == width else 3):
                 return line, names
         elif len(names) == width and set(names[:2]) == set(PLAIN[:2]) and "y" not in names:
@@ -171,17 +195,3 @@ def _name(word: str) -> str:
 
 def _count_known(names: list[str]) -> int:
     return sum(name in PLAIN for name in names)
-
-
-def _require_one_decimal_mark(lines: list[Line], rows: list[list[str]]) -> None:
-    def first_with(mark: str) -> tuple[Line, str] | None:
-        pairs = zip(lines, rows, strict=True)
-        return next(
-            ((line, w) for line, row in pairs for w in row if mark in w and number(w) is not None), None
-        )
-
-    if (comma := first_with(",")) and (point := first_with(".")):
-        raise comma[0].error(
-            f"{comma[1]!r} has a comma, but {point[1]!r} on line {point[0].number} has a point. "
-            "Use one decimal mark, and no separator of thousands."
-        )

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import InputError
+from ..core.files import FilePath
 from .columns import PLAIN, read_table
 from .data import Data
-from .text import FilePath
 
 
 class Release(NamedTuple):

@@ -5,17 +5,18 @@ number, and x0. Each rapidity then has a line `###Y` and one N a line.
 """
 
 import math
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 
 from ..core import InputError, Status, is_traced
+from ..core.files import FilePath, replacing
+from ..core.tables import Line, number, only_cell, read_lines, without_comments
 from .dipole import Dipole
 from .evolution import OVERSHOOT, Fault
-from .text import FilePath, Line, number, read_lines
 
 MAX_LINES = 1_000_000
+MAX_BYTES = 32 * 2**20
 
 _STENCIL = 6
 _WRITTEN_RADII = 400
@@ -31,7 +32,7 @@ def read_dipole(path: FilePath, *, throw: bool = True) -> Dipole:
     """
     from scipy.interpolate import CubicSpline
 
-    blocks = _blocks(read_lines(path, MAX_LINES))
+    blocks = _blocks(read_lines(path, MAX_BYTES, MAX_LINES))
     if len(blocks) < len(_PREAMBLE) + 2:
         raise InputError(
             f"{path} is no dipole table: it needs four lines ###value, then two or more blocks ###Y."
@@ -82,10 +83,10 @@ def _blocks(lines: list[Line]) -> list[tuple[Line, float, list[float]]]:
     """Each line `###value` with its value and the amplitudes below it."""
     blocks = []
     for line in lines:
-        text = line.text.strip(' \t,;"')
-        if text.startswith("###") and (value := number(text[3:].strip())) is not None:
+        text = only_cell(line.text)
+        if text.startswith("###") and (value := number(only_cell(without_comments(text[3:])))) is not None:
             blocks.append((line, value, []))
-        elif blocks and not text.startswith("#"):
+        elif blocks and (text := only_cell(without_comments(text))):
             value = line.value(text, "N")
             if not -OVERSHOOT <= value <= 1 + OVERSHOOT:
                 raise line.error(f"N must be between 0 and 1, not {value:g}.")
@@ -113,4 +114,5 @@ def write_dipole(dipole: Dipole, path: FilePath) -> None:
     ]
     for y, row in zip(rapidities, values, strict=True):
         lines += [f"###{y:.15e}", *(f"{n:.15e}" for n in row.tolist())]
-    Path(path).expanduser().write_text("\n".join(lines) + "\n", encoding="utf-8")
+    with replacing(path) as temporary:
+        temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")

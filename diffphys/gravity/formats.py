@@ -88,7 +88,7 @@ def _single_file(path: Path) -> _Columns:
 def _compose(folder: Path) -> _Columns:
     present = {file.name.lower(): file for file in folder.glob("[eE][oO][sS].*")}
     grid_path, path = (present.get(name, folder / name) for name in _COMPOSE_FILES)
-    grid = np.array([value for row in read_rows(grid_path) for value in row.values])
+    grid = np.array([value for row in read_rows(grid_path, one_column=True) for value in row.values])
     if grid.size < 4 or grid[1] - grid[0] + 1 != grid.size - 2:
         raise InputError(
             f"{grid_path} must hold a first and a last index, and then one density for each index."
@@ -98,7 +98,13 @@ def _compose(folder: Path) -> _Columns:
         raise InputError(
             f"{path}, line {header.line} must hold the masses of neutron and proton in MeV, and a flag."
         )
+    usual = len(rows[len(rows) // 2].values) if rows else 0
     for row in rows:
+        # The eleventh number counts those after it. Between blanks, an empty cell would shift Q7.
+        if 10 <= len(row.values) != usual and row.values[10:11] != [len(row.values) - 11]:
+            raise InputError(
+                f"{path}, line {row.line} has {len(row.values)} numbers, and other rows {usual}."
+            )
         if len(row.values) < 10:
             raise InputError(
                 f"{path}, line {row.line} has {len(row.values)} numbers, not three indices and Q1 to Q7."

@@ -1,26 +1,23 @@
 """Text files of one field on a cubic grid, with a row `x y z value` for each node."""
 
-import io
 import itertools
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
 from ..core import InputError
-from ..core.files import FilePath, read_text
+from ..core.files import FilePath
+from ..core.tables import MAX_LINE, Block, cells_of, number, read_plain, without_comments
 from .matter import GridField
 
 MAX_BYTES = 256 * 2**20  # 129³ rows at full precision
 MAX_PREAMBLE = 200  # lines
 OFF_NODE = 0.02  # of a cell: coordinates are often printed with few digits
 
-_SPELLINGS = str.maketrans("−Dd;|\"'\xa0", "-ee     ")  # a typeset minus, Fortran's exponent, separators
 _OTHER_UNIT = re.compile(
     r"[(\[] *(km|cm|cgs|(g|kg|dyn|erg|MeV)[ /][^)\]]*|fm\^?-3) *[)\]]|(?<=\w)[_/](km|cm|cgs)\b", re.IGNORECASE
 )
-_BARE_EXPONENT = re.compile(r"(?<=\d)(?=[+-]\d{3}\b)")  # Fortran omits E from 1.0-100
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_UNIT_CELL = re.compile(r"(?i)km|cm|cgs|(g|kg|dyn|erg|MeV)/\S*m\S*|fm\^?-3")
 
 
 def read_field(path: FilePath) -> GridField:
@@ -29,24 +26,22 @@ def read_field(path: FilePath) -> GridField:
     The rows must fill a uniform cubic grid centred on the origin. Blanks, tabs, commas or semicolons separate
     the columns, and `#` starts a comment. A header that names x, y and z may give the columns another order.
     """
-    text = read_text(path, MAX_BYTES, "pass arrays to Matter")
-    preamble, first = _preamble(path, text)
-    for number, line in enumerate(preamble, 1):
-        if unit := _OTHER_UNIT.search(line):
+    text = read_plain(path, MAX_BYTES, "pass arrays to Matter")
+    preamble = _preamble(path, text)
+    for count, line in enumerate(preamble, 1):
+        if unit := _other_unit(line):
             raise InputError(
-                f"{path}, line {number}: a column is in {unit[0]}. "
+                f"{path}, line {count}: a column is in {unit}. "
                 "Convert it to units of G = c = M☉ = 1, with gravity.units."
             )
-    body = text[sum(map(len, preamble)) :].translate(_SPELLINGS)
-    body = body.replace(",", "." if _is_row(first.split()) else " ")
-    if (table := _table(body)) is None:  # the search is slow, so it is not made for every file
-        table = _table(body := _BARE_EXPONENT.sub("e", body))
-    if table is None or table.shape[1] != 4 or not np.isfinite(table).all():
-        raise _bad_row(path, text, body, len(preamble))
+    block = Block(path, text[sum(map(len, preamble)) :], len(preamble))
+    del text
+    if (table := block.numbers()) is None or table.shape[1] != 4:
+        raise _bad_row(path, block)
     table = table[:, _column_order(preamble)]
 
     def at(row: int) -> str:
-        return f"{path}, line {next(itertools.islice(_rows(body, len(preamble)), row, None))[0]}"
+        return f"{path}, line {next(itertools.islice(block.rows(), row, None))[0].number}"
 
     half_width, points = _grid(path, table[:, :3])
     places = (table[:, :3] / half_width + 1) * (points - 1) / 2
@@ -78,27 +73,38 @@ def read_field(path: FilePath) -> GridField:
     return GridField(values.reshape((points,) * 3), half_width)
 
 
-def _table(body: str) -> np.ndarray | None:
-    try:
-        return np.loadtxt(io.StringIO(body), ndmin=2)
-    except ValueError:
-        return None
+def _words(line: str) -> list[str]:
+    return [word for cell in cells_of(line) for word in cell.split()]
 
 
-def _is_row(words: list[str]) -> bool:
+def _is_row(line: str) -> bool:
     """Whether a line is a row, perhaps with one bad cell, and not a title or a header."""
-    numbers = [bool(_NUMBER.fullmatch(word)) for word in words[:4]]
-    return len(numbers) == 4 and numbers[0] and sum(numbers) >= 3
+    text = without_comments(line.rstrip("\n"))
+    for words in (_words(text), _words(text.replace(",", " "))):
+        numbers = [number(word) is not None for word in words[:4]]
+        if len(numbers) == 4 and numbers[0] and sum(numbers) >= 3:
+            return True
+    return False
 
 
-def _preamble(path: FilePath, text: str) -> tuple[list[str], str]:
-    """The lines above the first row, and that row."""
+def _preamble(path: FilePath, text: str) -> list[str]:
+    """The lines above the first row."""
     lines = re.findall(r"[^\n]*\n|[^\n]+", text[: 1000 * MAX_PREAMBLE])[:MAX_PREAMBLE]
     for count, line in enumerate(lines):
-        row = line.partition("#")[0].translate(_SPELLINGS)
-        if _is_row(row.split()) or _is_row(row.replace(",", " ").split()):
-            return lines[:count], row
+        if len(line) <= MAX_LINE and _is_row(line):
+            return lines[:count]
     raise InputError(f"{path} has no row of four numbers x, y, z, value in its first {MAX_PREAMBLE} lines.")
+
+
+def _other_unit(line: str) -> str | None:
+    """A unit after the name of a column, or in a line that has only names and units."""
+    if unit := _OTHER_UNIT.search(line):
+        return unit[0]
+    words = re.findall(r"[^\s,;|#%!\"']+", line)
+    units = [word for word in words if _UNIT_CELL.fullmatch(word)]
+    is_prose = any(number(word) is not None and word != "1" for word in words) or len(words) > 8
+    is_header = len(units) >= 3 or len(words) == 4 or {"x", "y", "z"} <= {word.lower() for word in words}
+    return units[0] if units and not is_prose and (is_header or len(words) == 1) else None
 
 
 def _column_order(preamble: list[str]) -> list[int]:
@@ -116,20 +122,11 @@ def _column_order(preamble: list[str]) -> list[int]:
     return [0, 1, 2, 3]
 
 
-def _rows(body: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(io.StringIO(body), skipped + 1):
-        if words := line.partition("#")[0].split():
-            yield number, words
-
-
-def _bad_row(path: FilePath, text: str, body: str, skipped: int) -> InputError:
-    for number, words in _rows(body, skipped):
-        if len(words) != 4 or not all(_NUMBER.fullmatch(w) and abs(float(w)) < np.inf for w in words):
-            line = next(itertools.islice(io.StringIO(text), number - 1, None)).strip()
+def _bad_row(path: FilePath, block: Block) -> InputError:
+    for line, words in block.rows():
+        if len(words) != 4 or any(number(word) is None for word in words):
             hint = f" It has {len(words)} columns: keep one field in a file." if len(words) > 4 else ""
-            return InputError(
-                f"{path}, line {number}: expected four finite numbers x y z value, not {line[:80]!r}.{hint}"
-            )
+            return line.error(f"expected four finite numbers x y z value, not {line.text[:80]!r}.{hint}")
     return InputError(f"{path} is not a table of the four numbers x, y, z and value.")
 
 

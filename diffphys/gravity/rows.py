@@ -1,23 +1,17 @@
 """The rows of numbers in a text file, with their line numbers."""
 
-import csv
-import math
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from ..core import InputError
-from ..core.files import read_text
+from ..core.tables import Line, cells_of, number, only_cell, read_lines, require_one_decimal_mark
 from .tables import MAX_ROWS
 
 MAX_BYTES = 16 * 2**20
-_MAX_LINE = 10_000
 
-_NUMBER = re.compile(
-    r"([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:e([+-]?\d+)|([+-]\d{3}))?"
-)  # Fortran omits E from 1.0-100
-_SPELLINGS = str.maketrans("−,DdE", "-.eee")
-_COMMENT = re.compile(r"#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?).*|^\s*(%|!|//).*")  # not a failed cell
+_LONG_NUMBER = re.compile(r"[+-]?\d*[.,]\d{5}")
+_EXPONENT = re.compile(r"\d[eEdD][+-]?\d")
 
 
 class Row(NamedTuple):
@@ -25,29 +19,62 @@ class Row(NamedTuple):
     values: list[float]
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Comments, blank lines, and titles above the first numbers are skipped."""
-    lines = read_text(path, MAX_BYTES).splitlines()
-    if len(lines) > 3 * MAX_ROWS or len(lines) - lines.count("") > MAX_ROWS + 100:
-        raise InputError(f"{path} has {len(lines)} lines, and the limit is {MAX_ROWS} rows.")
-    rows = []
-    for line, text in enumerate(lines, 1):
-        if len(text) > _MAX_LINE:
-            raise InputError(f"{path}, line {line} is longer than the limit of {_MAX_LINE} characters.")
-        words = _words(_COMMENT.sub("", text))
-        numbers = [_number(word) for word in words]
-        values = [number for number in numbers if number is not None]
-        if not rows and words and (2 * len(values) < len(words) or _is_name(words[0])):
-            continue
-        if len(values) < len(words):
-            raise InputError(
-                f"{path}, line {line}: {words[numbers.index(None)][:40]!r} is not a finite number."
-            )
-        if values:
-            rows.append(Row(line, values))
-    if not rows:
-        raise InputError(f"{path} holds no rows of numbers.")
+def read_rows(path: Path, one_column: bool = False) -> list[Row]:
+    """Comments, blank lines, and titles above the first numbers are skipped.
+
+    Args:
+        one_column: The file usually has one number a line, so that 1,5 is not two.
+    """
+    lines = [line for line in read_lines(path, MAX_BYTES, MAX_ROWS + 100) if only_cell(line.content)]
+    cells = [_cells(line.content) for line in lines]
+    if one_column:
+        lone = [only_cell(line.content) for line in lines]
+        if not any("." in cell and number(cell) is not None for cell in lone):
+            cells = [row if number(cell) is None else [cell] for cell, row in zip(lone, cells, strict=True)]
+    numeric = [i for i, row in enumerate(cells) if _is_row(row)]
+    if not numeric:
+        example = f" Its last line is {lines[-1].text[:80]!r}." if lines else ""
+        raise InputError(f"{path} holds no rows of numbers.{example}")
+    # A header may also follow a first line of another width, such as the number of rows.
+    opening = numeric[:1] if numeric[1:] and 2 * len(cells[numeric[0]]) <= len(cells[numeric[1]]) else []
+    start = numeric[len(opening)]
+    while start - 1 not in (-1, *opening) and _is_damaged_row(
+        lines[start - 1], cells[start - 1], len(cells[start])
+    ):
+        start -= 1
+    kept = [*opening, *range(start, len(lines))]
+    pairs = list(zip((lines[i] for i in kept), _without_remarks([cells[i] for i in kept]), strict=True))
+    rows = [Row(line.number, [_value(line, cell) for cell in row]) for line, row in pairs]
+    require_one_decimal_mark(pairs)
     return rows
+
+
+def _cells(text: str) -> list[str]:
+    """Blanks divide the cells as well as any separator does. Columns left of the table are dropped."""
+    cells = [word for cell in cells_of(text) for word in cell.split() or [""]]
+    return cells[next((i for i, cell in enumerate(cells) if cell), len(cells)) :]
+
+
+def _without_remarks(rows: list[list[str]]) -> list[list[str]]:
+    """The rows without a last column of words, if most of them have one."""
+    ends = [next((i for i, cell in enumerate(row) if _is_name(cell)), 0) for row in rows]
+    if 2 * sum(map(bool, ends)) <= len(rows):
+        return rows
+    return [row[: end or None] for row, end in zip(rows, ends, strict=True)]
+
+
+def _value(line: Line, cell: str) -> float:
+    if (value := number(cell)) is None:
+        raise line.error(f"{cell[:40]!r} is not a finite number." if cell else "a cell is empty.")
+    return value
+
+
+def _is_row(cells: list[str]) -> bool:
+    """Whether it is mostly numbers and opens with no name, unlike a title or a header."""
+    numbers = [number(cell) is not None for cell in cells]
+    if numbers[:2] == [True, True] and _EXPONENT.search(cells[0]):  # remarks may outnumber the columns
+        return True
+    return 2 * sum(numbers) > len(cells) and (numbers[0] or not _is_name(cells[0]))
 
 
 def _is_name(word: str) -> bool:
@@ -55,19 +82,12 @@ def _is_name(word: str) -> bool:
     return word[:1].isalpha() and word.lower() not in ("nan", "inf", "infinity", "na", "n/a")
 
 
-def _words(text: str) -> list[str]:
-    """Commas divide the cells unless something else does, and then they are decimal commas."""
-    text = text.strip().strip(",;|")
-    if re.search(r'"\s*,|,\s*"', text):
-        cells = [cell.strip() for cell in next(csv.reader([text], skipinitialspace=True))]
-    else:
-        text = text.replace('"', " ").strip()
-        divided = re.search(r"[;|\s]", text) and not re.search(r",\s|\s,", text)
-        cells = re.split(r"\s*[;|]\s*|\s+" if divided else r"\s*,\s*|\s+", text)
-    return cells if any(cells) else []
-
-
-def _number(word: str) -> float | None:
-    match = _NUMBER.fullmatch(word.translate(_SPELLINGS)) if len(word) < 100 else None
-    value = float(f"{match[1]}e{match[2] or match[3] or 0}") if match else math.nan
-    return value if math.isfinite(value) else None
+def _is_damaged_row(line: Line, cells: list[str], width: int) -> bool:
+    """Whether a line above the first row is too like one to be passed over as a title."""
+    if _LONG_NUMBER.match(cells[0] if cells else "") and all(re.match(r"[-+.\d]", cell) for cell in cells):
+        return True
+    if len(cells) > width + 1 or re.search("[:=]", line.text):
+        return False
+    numbers = sum(number(cell) is not None for cell in cells)
+    measured = sum(bool(_EXPONENT.search(cell)) for cell in cells)
+    return 2 * measured >= width or (width > 2 and numbers >= width - 1)

@@ -58,7 +58,8 @@ from .optics import Optics, twiss
 from .particles import Particles, Tracks
 from .ring import Ring
 from .synchrotron import SynchrotronMotion, synchrotron_motion
-from .tfs import optics_table, read_tfs, write_tfs
+from .tfs import optics_table, write_tfs
+from .tfs_reader import read_tfs
 from .tracker import Tracker
 from .trajectories import Trajectory, trajectory
 

@@ -1,14 +1,12 @@
 """Optics tables in TFS, the table format of MAD-X."""
 
-import re
 import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core import InputError, is_traced
-from ..core.files import FilePath, read_text, replacing
+from ..core.files import FilePath, replacing
 from .optics import Optics
 from .ring import Ring
 
@@ -16,8 +14,6 @@ if TYPE_CHECKING:
     from tfs import TfsDataFrame
 
 WIDTH = 25  # tfs-pandas writes eight digits fewer, and 17 keep a float64
-MAX_BYTES = 2**30
-_FIELD = re.compile(r'"[^"]*"|\S+')
 
 
 def optics_table(optics: Optics, ring: Ring | None = None) -> "TfsDataFrame":
@@ -110,32 +106,3 @@ def write_tfs(optics: Optics, path: FilePath, ring: Ring | None = None) -> None:
     table = optics_table(optics, ring)
     with replacing(path) as temporary, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         tfs.write(temporary, table, colwidth=WIDTH, headerswidth=WIDTH)
-
-
-def read_tfs(path: FilePath) -> "TfsDataFrame":
-    """Any TFS file as a pandas table with its `headers`. The numbers are those of the file, unconverted."""
-    import tfs
-    from tfs.errors import TfsFormatError
-
-    lines = read_text(path, MAX_BYTES).splitlines()
-    names, rows = [], []
-    for number, line in enumerate(lines, 1):
-        if not (fields := _FIELD.findall(line)) or fields[0][0] in "@$#":
-            continue
-        if fields[0] == "*":
-            names = fields[1:]
-        elif len(fields) == len(names) or not names:
-            rows.append(fields)
-        else:
-            raise InputError(f"{path}, line {number}: {len(fields)} values for {len(names)} columns.")
-    if not names:
-        raise InputError(f"{path} is not a TFS table: no line that starts with * names its columns.")
-    try:
-        table = tfs.read(Path(path).expanduser())
-    except (TfsFormatError, ValueError, TypeError, IndexError) as error:
-        raise InputError(f"{path} is not a TFS table: {str(error).strip()}") from error
-    # The parser of pandas rounds the last digits away.
-    for name, fields in zip(names, zip(*rows, strict=True), strict=False):
-        if name in table and np.asarray(table[name]).dtype == float:
-            table[name] = [np.nan if field == "nil" else float(field.strip('"')) for field in fields]
-    return table
