@@ -163,6 +163,7 @@ def column(kind: str, attribute: str) -> str | None:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest of the `known` names, or nothing."""
-    candidates = [name for name in known if abs(len(name) - len(word)) < 6][:20_000]
+    most = 8_000_000 // min(80, max(20, len(word))) ** 2  # a comparison costs the square of the length
+    candidates = [name for name in known if abs(len(name) - len(word)) < 6][:most]
     close = difflib.get_close_matches(word[:80], candidates, n=3, cutoff=0.5)
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

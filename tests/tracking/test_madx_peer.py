@@ -59,6 +59,9 @@ def expected_columns(element):
         columns |= {f"{kind[0]}kick": get("kick") or get(f"{kind[0]}kick"), "tilt": get("tilt")}
     if kind == "multipole":
         columns |= {f"{array}{n}": x for array in ("knl", "ksl") for n, x in enumerate(get(array))}
+    columns |= {name: get(name, 0.0) for name in ("xsize", "ysize", "aper_tilt")}
+    for array in ("aperture", "aper_offset"):
+        columns |= {f"{array}{n}": x for n, x in enumerate(get(array, []))}
     if columns.get("fintx", 0) < 0:
         columns["fintx"] = columns["fint"]
     if kind == "rbend":
@@ -108,6 +111,12 @@ SCRIPTS = {
     "bare attributes": "a: sbend, l=1, angle=.1, fint, fintx, tilt; c: sbend, l=1, fint=.3; s: line=(a, c);",
     "kicks": "h: hkicker, kick=.1, hkick=.2; v: vkicker, vkick=.3; k: tkicker, l=1, hkick=.1; "
     "s: line=(h,v,k);",
+    "both kicks": """a: hkicker, kick=0, hkick=.2; c: hkicker, kick=.1; c, hkick=.2; v: vkicker, kick=.3;
+        w: v, vkick=.4; x: vkicker, vkick=.5; x->kick=0; y: a, kick=.6;
+        p: multipole, knl={a->kick, a->hkick, c->kick, w->kick, x->kick, y->kick}; s: line=(p);""",
+    "emittances": """beam, particle=proton, energy=2, ex=.1, eyn=.3; beam, exn=.2; a=beam->ex; beam, energy=5;
+        c=beam->exn; f=beam->eyn; beam, ey=.4, eyn=.5;
+        p: multipole, knl={a, c, f, beam->eyn}; s: line=(p);""",
     "other kinds": """a: solenoid, l=1, ks=.2; c: rfcavity, volt=3, lag=.5, harmon=400;
         r: srotation, angle=.1;
         g: dipedge, h=.1, e1=.2, fint=.5, hgap=.01; o: octupole, l=.1, k3=4, k3s=1;

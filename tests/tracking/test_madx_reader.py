@@ -51,6 +51,33 @@ def test_calls_look_beside_the_caller_and_errors_name_the_called_file(read, tmp_
         read(script)
 
 
+def test_scripts_from_word_processors_and_windows(read, tmp_path):
+    (tmp_path / "a\u2013b").mkdir()
+    (tmp_path / "a\u2013b/k.str").write_bytes("\ufeffk\xa0=\u200b \u22122e\u20131;\r\x1a".encode())
+    script = f"```madx\n{PARTS} call, file=\u201ca\u2013b\\k.str\u201d; q, k1=k; ! Bob\u2019s{LINE}```"
+    assert read(script)["q->k1"] == -0.2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("q, l=0,5;", "decimal comma"),
+        ("k = 1,200.5;", "thousands"),
+        ("Optics of run 7\nk = 1;", "title"),
+        ('"k = 1;"\n"j = 1;";', "spreadsheet"),
+        ("k = \x961;", "UTF-8"),
+        ("h: hkicker, kick=.1, hkick=.2; k = h->hkick;", "ambiguous"),
+        ("h: hkicker, kick:=k, hkick=.2; r: line=(h); use, period=r;", "kick is 0 now"),
+        ("beam, circ=100; beam, freq0=2; k = beam->circ;", "MAD-X replaces"),
+        ("beam, bcurrent=1; beam, energy=2; k = beam->bcurrent;", "MAD-X replaces"),
+        ("beam, deltap=.01; k = beam->deltap;", "MAD-X replaces"),
+    ],
+)
+def test_the_cause_is_named(read, text, cause):
+    with pytest.raises(InputError, match=f"line 2: .*{cause}"):
+        read((PARTS + text + LINE).encode("latin-1"))
+
+
 def test_files_as_editors_save_them(read, tmp_path):
     text = f"! r\xe9sum\xe9\n{PARTS}{LINE}"
     for encoded in (text.encode("utf-8-sig"), text.encode("latin-1"), text.replace("\n", "\r\n").encode()):

@@ -8,8 +8,9 @@ from typing import Any
 from ...core import InputError
 from ..beam import CHARGE, DERIVED, ELECTRON_MASS, ENERGY, MASS, PARTICLES, total_energy
 from ..catalogue import ARRAYS, KINDS, Role, canonical, roles, suggestion
-from ..expressions import Expression, references
+from ..expressions import Expression, is_number, references
 from . import grammar
+from .beams import rescaled_emittances, stale_numbers
 from .commands import BEAM_FLAGS, BEAM_NUMBERS, OTHER_CLASSES
 from .grammar import CONSTANTS, Attribute
 from .scope import MOST_PLACEMENTS, BeamRecord, ElementRecord, LineRecord, Placement, Scope, SequenceRecord
@@ -112,11 +113,9 @@ class Definer:
     def _with_attributes(self, element: ElementRecord, attributes: list[Attribute]) -> ElementRecord:
         kind = element.kind
         numbers: dict[str, Expression] = {}
-        text = dict(element.text)
+        text, kicks = dict(element.text), element.kicks
         for attribute in attributes if kind in KINDS or kind == "beta0" else _lengths(attributes):
             name = canonical(kind, attribute.name)
-            if name != attribute.name and any(other.name == name for other in attributes):
-                continue
             role = Role.KEPT
             if kind in KINDS:
                 reject_unknown(f"A {kind}", name, roles(kind))
@@ -125,8 +124,15 @@ class Definer:
                 text[name] = word(attribute).replace('"', "'") if attribute.text else ""
             elif role is not Role.IGNORED or name == "at":
                 numbers |= self._numbers(Attribute(name, attribute.text, attribute.deferred))
+                if name == "kick":
+                    kicks = kicks._replace(**{"kick" if attribute.name == name else "plane": numbers[name]})
+                    numbers[name] = kicks.effective
             elif attribute.text and "=" in attribute.text:
                 raise InputError(f"Cannot read {name}={excerpt(attribute.text)}: is a ';' or a ',' missing?")
+        if "kick" in numbers and kicks.compete and not is_number(kicks.kick):
+            self.journal.warn(
+                "An hkick or vkick beside a deferred kick is ignored: MAD-X takes it where kick is 0."
+            )
         self.journal.spend(len(element.attributes) / 20 + len(numbers) / 4)
         return ElementRecord(
             kind,
@@ -137,6 +143,7 @@ class Definer:
             element.own.union(numbers),
             element.identity,
             element.parent,
+            kicks,
         )
 
     def update(self, name: str, attributes: list[Attribute]) -> None:
@@ -179,7 +186,7 @@ class Definer:
                 self._place(name, attributes)
             return
         if old := elements.get(parent):
-            new = ElementRecord(old.kind, place, *old[2:5], frozenset(), object(), (parent, old.identity))
+            new = old._replace(place=place, own=frozenset(), identity=object(), parent=(parent, old.identity))
         else:
             new = ElementRecord(parent, place, {}, {}, {}, identity=object())
         elements[name] = new = self._with_attributes(new, attributes)
@@ -289,7 +296,9 @@ class Definer:
         numbers |= {key: value for key, value in given.items() if key not in DERIVED}
         if ENERGY not in given and (measure := next((key for key in DERIVED if key in given), None)):
             numbers[ENERGY] = total_energy(measure, given[measure], numbers[MASS], numbers[CHARGE])
-        self.scope.beams[sequence] = BeamRecord(self.journal.place, particle, numbers)
+        numbers |= rescaled_emittances(old.numbers, given, numbers)
+        stale = stale_numbers(old.stale, given, numbers)
+        self.scope.beams[sequence] = BeamRecord(self.journal.place, particle, numbers, stale)
 
 
 def _lengths(attributes: list[Attribute]) -> list[Attribute]:

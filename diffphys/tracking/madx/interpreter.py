@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core import InputError
+from ...core.files import read_text
 from ..catalogue import suggestion
 from . import commands, grammar
 from .definitions import Definer, flag, reject_unknown, word
@@ -20,16 +21,17 @@ from .source import (
     LocatedError,
     Place,
     Statement,
+    advice,
     error,
     excerpt,
     lower_case,
+    plain_script,
     statements,
     unquoted,
-    without_comments,
     without_strings,
 )
 
-_MOST_BYTES = 100_000_000
+_MOST_BYTES = 100 * 2**20
 _MOST_MACRO_CHARACTERS = 2_000_000
 _MOST_ITERATIONS = 100_000
 
@@ -40,6 +42,11 @@ _COMMAND = re.compile(rf"{_PREFIXES}(?:({NAME})\s*+:\s*+)?({NAME})(?![^\s,\"'])(
 _MACRO = re.compile(rf"({NAME})\s*+(?:\(([^()]*+)\)\s*+)?:\s*+macro\s*+:?=")
 _CONTROL = re.compile(r"(if|else\s*if|else|while)\s*(.*)", re.DOTALL)
 _EXEC = re.compile(rf"[\s,]*+({NAME})\s*+(?:\((.*)\))?", re.DOTALL)
+_CALL = re.compile(
+    rf"(?:(?:const|real|int|shared)\s++)*+(?:{NAME}\s*+:\s*+)?call[\s,]*+"
+    r"(?:file\s*+=\s*+)?(\"[^\"]*+\"|'[^']*+'|[^\s,=]++)[\s,]*+",
+    re.IGNORECASE,
+)
 _MACRO_ARGUMENT = re.compile(
     rf"{STRING}|(?:\$\s*+)?(?:[0-9.]++[ed][+-][0-9]++|[a-z0-9_.#][a-z0-9_.$]*+(?:->{NAME})?)"
 )
@@ -100,23 +107,11 @@ class Interpreter:
             raise error(sequence[1].place, f"The sequence {sequence[0]} has no ENDSEQUENCE.")
 
     def _run_file(self, path: Path) -> None:
-        try:
-            key = path.resolve()
-            if key not in self._texts:
-                if not path.is_file():
-                    raise InputError(f"There is no file {str(path)!r}.")
-                if path.stat().st_size > _MOST_BYTES:
-                    raise InputError(f"{path} is larger than {_MOST_BYTES // 10**6} MB.")
-                self._texts[key] = without_comments(path.read_text(encoding="utf-8-sig", errors="replace"))
-                self.journal.budget += len(self._texts[key])
-        except InputError:
-            raise
-        except (OSError, ValueError, RuntimeError) as fault:
-            raise InputError(f"Cannot read {str(path)!r}: {fault}") from None
-        if "\0" in self._texts[key]:
-            raise InputError(
-                f"{path} is not MAD-X text: it is binary, or UTF-16 that must be saved as UTF-8."
-            )
+        if not _is_file(path):
+            raise InputError(f"There is no file {str(path)!r}.")
+        if (key := path.resolve()) not in self._texts:
+            self._texts[key] = plain_script(read_text(path, _MOST_BYTES))
+            self.journal.budget += len(self._texts[key])
         self.journal.spend(30 + len(self._texts[key]) / 200)
         self._files.append(path)
         try:
@@ -150,7 +145,7 @@ class Interpreter:
                 except LocatedError:
                     raise
                 except InputError as fault:
-                    raise error(statement.place, fault) from None
+                    raise error(statement.place, f"{fault}{advice(statement.text)}") from None
         finally:
             self._depth -= 1
 
@@ -327,20 +322,19 @@ class Interpreter:
                 f"There is no line or sequence {excerpt(name)}.{suggestion(name, self.scope.beamlines)}"
             )
         self.scope.used = name
-        self.uses[name] = (self.journal.place, self.scope.snapshot())
+        self.uses[name] = (self.journal.place, self.scope.snapshot(is_extra=name not in self.uses))
         self.changed_since_use.discard(name)
         self._unchanged.append(name)
 
     def _call(self, original: str) -> None:
-        match = re.fullmatch(
-            r"(?is).*?call[\s,]*+(?:file\s*+=\s*+)?(\"[^\"]*+\"|'[^']*+'|[^\s,=]++)[\s,]*+", original
-        )
+        match = _CALL.fullmatch(original)
         if not match:
             raise InputError('CALL needs one file, as in call, file="ring.seq";')
         name = unquoted(match[1])
         folders = dict.fromkeys([self._files[-1].parent, Path(), self._files[0].parent])
-        # MAD-X turns a name without quotes to lower case.
-        for spelling in dict.fromkeys([name, lower_case(match[1]).strip("\"'")]):
+        # MAD-X turns a name without quotes to lower case. A script from Windows may have backslashes.
+        spellings = name, lower_case(match[1]).strip("\"'")
+        for spelling in dict.fromkeys([*spellings, *(each.replace("\\", "/") for each in spellings)]):
             for folder in folders:
                 if _is_file(folder / spelling):
                     return self._run_file(folder / spelling)

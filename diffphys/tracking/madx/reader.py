@@ -15,7 +15,7 @@ from ..lattice import FILL, Definition, Lattice, Space, unused_name
 from ..ring import Ring, from_lattice
 from .expansion import Expansion, contents, expand
 from .interpreter import Interpreter
-from .scope import ElementRecord, Journal, LineRecord, Scope
+from .scope import BOTH_KICKS, ElementRecord, Journal, LineRecord, Scope
 from .source import LocatedError, error
 
 _MOST_LISTED = 12
@@ -39,7 +39,7 @@ def read_madx(path: str | os.PathLike[str], sequence: str | None = None) -> Ring
         raise InputError(f"sequence must be the name of a line or a sequence, not {sequence!r}.")
     script = Interpreter()
     try:
-        script.run(Path(path))
+        script.run(Path(os.path.expanduser(path)))
         ring = _ring(script, _choose(script.scope, sequence, path))
     except LocatedError as fault:
         raise InputError(str(fault)) from None
@@ -194,6 +194,9 @@ class _Collector:
         kind = element.kind
         if kind not in KINDS:
             raise error(element.place, f"{name} is in the ring, but the class {kind} is not supported.")
+        self._journal.place = element.places.get("kick", element.place)
+        if element.kicks.compete and not self._scope.value(element.kicks.kick, self.known):
+            raise InputError(f"{name} {BOTH_KICKS}, and its kick is 0 now, so MAD-X would take the other.")
         for key, expression in element.attributes.items():
             if key == "at":
                 continue

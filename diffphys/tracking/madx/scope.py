@@ -19,12 +19,14 @@ from ..expressions import (
     substitute,
 )
 from ..lattice import MOST_ELEMENTS
+from .beams import OF_THE_RING
 from .grammar import Member
 from .source import Place
 
 MOST_NESTING = 100
 MOST_PLACEMENTS = MOST_ELEMENTS // 2  # there may be a drift after each
 WORK = 250_000.0  # about two seconds
+BOTH_KICKS = "has both a kick and an hkick or vkick"
 
 
 class Journal:
@@ -53,6 +55,21 @@ class Journal:
         self.warnings.setdefault(message, self.place)
 
 
+class Kicks(NamedTuple):
+    """A one-plane kicker's `kick`, and its `hkick` or `vkick`, which MAD-X takes where `kick` is zero."""
+
+    kick: Expression = ZERO
+    plane: Expression = ZERO
+
+    @property
+    def compete(self) -> bool:
+        return ZERO not in self and self.kick != self.plane
+
+    @property
+    def effective(self) -> Expression:
+        return self.plane if self.kick == ZERO else self.kick
+
+
 class ElementRecord(NamedTuple):
     """An element as defined or last updated.
 
@@ -68,6 +85,7 @@ class ElementRecord(NamedTuple):
     own: frozenset[str] = frozenset()
     identity: object = None
     parent: tuple[str, object] | None = None
+    kicks: Kicks = Kicks()
 
 
 class LineRecord(NamedTuple):
@@ -98,11 +116,12 @@ class SequenceRecord(NamedTuple):
 
 
 class BeamRecord(NamedTuple):
-    """A BEAM, with its numbers under names like `beam->energy`."""
+    """A BEAM, with its numbers under names like `beam->energy`. MAD-X has replaced those that are `stale`."""
 
     place: Place | None = None
     particle: str = "positron"
     numbers: Mapping[str, float] = {MASS: ELECTRON_MASS, CHARGE: 1.0}
+    stale: frozenset[str] = frozenset()
 
 
 @dataclasses.dataclass
@@ -119,9 +138,13 @@ class Scope:
     used: str | None = None
     rbarc: bool = True
 
-    def snapshot(self) -> "Scope":
-        """A copy of what fixes the geometry, which later statements leave alone."""
-        self.journal.spend((len(self.variables) + len(self.elements) + len(self.beamlines)) / 300)
+    def snapshot(self, is_extra: bool) -> "Scope":
+        """A copy of what fixes the geometry, which later statements leave alone.
+
+        One that `is_extra` replaces no other, and so costs memory as well as time.
+        """
+        size = len(self.variables) + len(self.elements) + len(self.beamlines)
+        self.journal.spend(size / (10 if is_extra else 300))
         scope = copy.copy(self)
         scope.variables, scope.elements = dict(self.variables), dict(self.elements)
         scope.beamlines, scope.beams = dict(self.beamlines), dict(self.beams)
@@ -149,14 +172,25 @@ class Scope:
         if not attribute or (element := self.element(name)) is None:
             self.journal.undefined[reference] = None
             return ZERO
-        attribute = canonical(element.kind, attribute)
+        written, attribute = attribute, canonical(element.kind, attribute)
+        if (
+            attribute == "kick"
+            and element.kicks.compete
+            and not (written == "kick" and is_number(element.kicks.kick))
+        ):
+            raise InputError(f"{reference} is ambiguous, since {name} {BOTH_KICKS}: keep one of them.")
         expression = element.attributes.get(attribute, (default(element.kind, attribute),))
         if attribute == "l" and element.kind == "rbend" and self.rbarc:
             return (*expression, f"{name}->angle", 2.0, "/", "sinc()", "/")
         return expression
 
     def _beam_definition(self, owner: str, key: str) -> Expression:
-        numbers = self.beam(owner.partition("%")[2] or self.used).numbers
+        _, _, numbers, stale = self.beam(owner.partition("%")[2] or self.used)
+        if key in stale or (key in numbers and key in OF_THE_RING and self.used):
+            raise InputError(
+                f"{key} is used, but MAD-X replaces the value that BEAM gave it by one that it computes, "
+                "which is not supported: use a variable."
+            )
         if key in DERIVED:
             return substitute(DERIVED[key], lambda reference: (reference.replace("beam", owner, 1),))
         if key in numbers:

@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...core import InputError
+from ...core.files import TYPESET
 
 NAME = r"[a-z_][a-z0-9_.$]*+"
 STRING = r""""[^"\n]*+"|'[^'\n]*+'"""
 _STRING_OR_COMMENT = re.compile(rf"({STRING})|(?:!|//)[^\n]*+|/\*.*?(\*/|\Z)", re.DOTALL)
+_TYPESET_STRING = re.compile(
+    rf"({STRING})|[\u201c\u201e\u2018][^\u201c\u201d\u2019\n]{{0,1000}}+[\u201c\u201d\u2019]"
+)
+_FENCE = re.compile(r"^[ \t]*+```\w*+[ \t]*+$", re.MULTILINE)
 _STRINGS = re.compile(f"({STRING})")
 _BLANK = re.compile(r"[\s;\x1a]*+")
 _PLAIN = re.compile(rf"""(?:[^;"']++|{STRING}|["'])*+""")
@@ -44,6 +49,20 @@ def excerpt(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def advice(statement: str) -> str:
+    """What an editor or a spreadsheet may have done to a statement that has failed."""
+    bare = without_strings(statement[:1000])
+    if "\ufffd" in bare:
+        return " The statement is not in UTF-8: save the file as UTF-8."
+    if re.search(r"=[^,{}=]*\d,\d", bare):
+        return " MAD-X has no decimal comma and no separator of thousands: write 1234.5."
+    if statement.startswith('"'):
+        return " Has a spreadsheet put the line in quotes? Save it as plain text."
+    if re.match(r"#|[^\s:=,]+ [^:=\n]*\n", bare):
+        return " If this line is a title or a comment, start it with '!'."
+    return ""
+
+
 class Block(NamedTuple):
     """The text between two braces."""
 
@@ -60,13 +79,23 @@ class Statement(NamedTuple):
     has_semicolon: bool = True
 
 
-def without_comments(text: str) -> str:
+def _without_comments(text: str) -> str:
     """The text with comments blanked and lines kept. An open `/*` stays, to fail if it is ever reached."""
 
     def blank(match: re.Match[str]) -> str:
         return match[1] or ("/*" if match[2] == "" else " " + "\n" * match[0].count("\n"))
 
     return _STRING_OR_COMMENT.sub(blank, text)
+
+
+def plain_script(text: str) -> str:
+    """A file without comments and Markdown's fences, with typeset signs made plain outside strings."""
+    if not text.isascii():
+        text = _TYPESET_STRING.sub(lambda match: match[1] or f'"{match[0][1:-1]}"', text)
+    text = _without_comments(_FENCE.sub("", text))
+    if text.isascii():
+        return text
+    return "".join(part if i % 2 else part.translate(TYPESET) for i, part in enumerate(_STRINGS.split(text)))
 
 
 def lower_case(text: str) -> str:
