@@ -17,6 +17,7 @@ from jax.core import eval_context
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import is_traced
+from ..core.memory import require_memory
 from .kernels import Form, effective_coupling
 from .quadrature import Grid, Rule, offset_weights, rule_for
 
@@ -94,6 +95,11 @@ def _windows(values: Float[Array, " size"], count: int) -> Float[Array, "count s
 
 def operator_for(form: Form, alpha: ArrayLike, grid: Grid, dtype: np.dtype) -> AbstractOperator:
     """The operator for a fixed or frozen coupling `alpha`. Unless that is traced, it is built only once."""
+    if form.freezing is not None:
+        low, high = rule_for(grid).band
+        weights = grid.size * (high - low + 1) * (2 * grid.size - low)
+        job = f"The running coupling on {grid.size} points"
+        require_memory(job, weights * dtype.itemsize, "lower points_per_octave", alpha)
     if is_traced(alpha):
         return _build(form, alpha, rule_for(grid), grid, dtype)
     return _build_once(form, float(np.asarray(alpha)), grid, dtype)

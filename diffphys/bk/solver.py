@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import InputError, require_choice, require_count, require_dtype, require_single
+from ..core.memory import require_memory
 from .dipole import Dipole
 from .evolution import STEPPERS, Limits, Plan, evolve
 from .initial import sample
@@ -131,8 +132,18 @@ class Solver(eqx.Module):
             grid, r = self._running_grid(kernel)
             alpha, factor, parameters = kernel.alpha_max, np.float64(1), (x0, *jax.tree.leaves(kernel))
         form = form_of(kernel)
-        operator = operator_for(form, alpha, grid, self.dtype)
         start = sample(initial, r, self.r_min, self.r_max)
+        job, history = f"BK with {steps} steps on {grid.size} points", 2 * (steps + 1) * grid.size
+        require_memory(
+            job,
+            history * self.dtype.itemsize,
+            "raise dy, or lower y_max or points_per_octave",
+            alpha,
+            factor,
+            r,
+            start,
+        )
+        operator = operator_for(form, alpha, grid, self.dtype)
         limits, plan = Limits(self.r_min, self.r_max, self.rtol), Plan(self.stepper, steps, kernel.finite_nc)
         evolution = evolve(operator, factor, parameters, r, start, dy, limits, plan)
         dipole = Dipole(

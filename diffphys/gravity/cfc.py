@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -25,12 +26,14 @@ from ..core import (
     require_single,
 )
 from ..core.backends import device_of
+from ..core.memory import require_memory
 from ..multigrid.fields import inside, require_points
 from .cfc_equations import Solved, Sources, solve_metric
 from .cfc_scalar import Settings
 from .matter import FEWEST_POINTS, NEGATIVE, Matter
 from .metric import Metric
 
+FIELDS = 8  # at least so many exist at once: the sources, the metric, and the work of one solve
 ON_FACES = 1e-4  # of its peak: a density above this on a face goes on beyond the box
 COARSEST = 0.08  # the largest estimated error, as a part of φ − 1. Matter within one cell gives 0.2.
 # Two metrics with the same unstarred matter merge where the feedback is 1. On the wrong one of the two, a
@@ -94,14 +97,21 @@ class CFC(eqx.Module):
         elif matter.status.ndim:
             raise InputError("CFC takes one star, not a batch: use jax.vmap.")
         starred = not isinstance(matter, Matter) or matter.starred
+        self._require_memory(matter)
         sources, valid = _sample(matter, self.half_width, self.points)
         settings = Settings(self.rtol, self.max_cycles, device_of(sources.energy).platform)
-        metric = _solve(sources, valid, self.half_width, starred, settings)
+        arguments = sources, valid, self.half_width, starred, settings
+        self._require_memory(sources, lambda: _solve.lower(*arguments))
+        metric = _solve(*arguments)
         if not starred:
             _warn_if_ambiguous(metric)
         if self.throw and not is_traced(metric) and np.asarray(metric.status) != Status.OK:
             raise self._failure(matter, metric)
         return metric
+
+    def _require_memory(self, matter: Any, lowered: Callable[[], Any] | None = None) -> None:
+        job, needed = f"CFC on {self.points}³ nodes", FIELDS * 8 * self.points**3
+        require_memory(job, needed, "lower points", matter, self.half_width, lowered=lowered)
 
     def _require_same_grid(self, matter: Matter) -> None:
         if matter.energy.shape != (self.points,) * 3:

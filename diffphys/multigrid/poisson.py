@@ -1,6 +1,7 @@
 """The Poisson solver: its arguments, its boundary conditions, and its implicit derivatives."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from ..core import (
     require_dtype,
 )
 from ..core.backends import device_of
+from ..core.memory import require_memory
 from .cycles import Cycle, coarsest
 from .fields import from_centre, inside, laplacian, on_faces, require_points, volumes
 from .isolated import with_isolated_faces
@@ -113,6 +115,7 @@ class Poisson(eqx.Module):
             boundary_values: u or ∂u/∂n + a·u, zero by default. Only the values on the faces are used.
             robin: a. By default n·x/r², from the middle of the grid, which is exact for u ∝ 1/r.
         """
+        self._require_memory(getattr(source, "shape", ()), source)  # before the source is copied
         source, spacing = as_float("source", source), as_float("spacing", spacing)
         self._require_grid(source.shape)
         if spacing.ndim:
@@ -125,7 +128,9 @@ class Poisson(eqx.Module):
             raise InputError('boundary="isolated" takes neither diagonal nor boundary_values.')
         given = {"diagonal": diagonal, "boundary_values": boundary_values, "robin": robin}
         problem = Problem(source, spacing, *(_on_nodes(*item, source.shape) for item in given.items()))
-        solution = _solve(problem, self._plan(source), self.boundary, self.dtype)
+        arguments = problem, self._plan(source), self.boundary, self.dtype
+        self._require_memory(source.shape, problem, lambda: _solve.lower(*arguments))
+        solution = _solve(*arguments)
         if is_traced(solution) or np.asarray(solution.status) == Status.OK:
             return solution
         if np.asarray(solution.status) == Status.INVALID_INPUT:
@@ -133,6 +138,14 @@ class Poisson(eqx.Module):
                 if values is not None and not np.isfinite(values).all():
                     raise InputError(f"{name} has values that are not finite.")
         return solution.check() if self.throw else solution
+
+    def _require_memory(
+        self, shape: tuple[int, ...], inputs: Any, lowered: Callable[[], Any] | None = None
+    ) -> None:
+        """The right-hand side, the iterate and the result, and a concrete source beside them."""
+        per_node = 2 * self.dtype.itemsize if is_traced(inputs) else 3 * self.dtype.itemsize + 8
+        job, remedy = f"Poisson on a grid of shape {shape}", "use fewer nodes"
+        require_memory(job, per_node * math.prod(shape), remedy, inputs, lowered=lowered)
 
     def _require_grid(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 3:

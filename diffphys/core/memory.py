@@ -1,0 +1,119 @@
+"""Refuses a job that cannot fit in memory, before it starts.
+
+Both sides err in favour of the job: solvers count only arrays that must exist together, and the capacity is
+all the memory there is, however much of it is in use.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from .arguments import is_traced
+from .backends import default_device
+from .batches import batch_size
+from .errors import InputError
+
+SMALL = 2**26  # bytes that fit wherever JAX itself does
+DOUBT = 30  # a lower bound within this factor of the capacity is too rough to let a job pass
+
+
+def require_memory(
+    job: str, needed: float, remedy: str, *inputs: Any, lowered: Callable[[], Any] | None = None
+) -> None:
+    """Raise `InputError` if `needed` bytes exceed the memory of the devices that hold `inputs`.
+
+    Args:
+        job: What is asked for, as the subject of a sentence.
+        needed: A lower bound for one member of any `vmap` over `inputs`.
+        remedy: What the user can change.
+        lowered: Lowers the job, if it is one jitted call. In doubt, the compiler then counts the bytes.
+    """
+    members = batch_size(*inputs)
+    if (total := needed * members) < SMALL:
+        return
+    available, owner = capacity(*inputs)
+    if lowered and total <= available < DOUBT * total and not is_traced(inputs):
+        total = max(total, _compiled_bytes(lowered()))
+    if total > available:
+        batch = f" for a batch of {members}" if members > 1 else ""
+        raise InputError(
+            f"{job} needs at least {_spelled(total)} of memory{batch}, and {owner} has "
+            f"{_spelled(available)}: {remedy}."
+        )
+
+
+def _compiled_bytes(lowered: Any) -> int:
+    if (use := lowered.compile().memory_analysis()) is None:
+        return 0
+    return (
+        use.argument_size_in_bytes
+        + use.output_size_in_bytes
+        + use.temp_size_in_bytes
+        - use.alias_size_in_bytes
+    )
+
+
+def capacity(*inputs: Any) -> tuple[float, str]:
+    """The most bytes that a computation on `inputs` can hold, and whose they are."""
+    if is_traced(inputs):  # `jit` may yet place or spread the work anywhere
+        devices = set(jax.devices(default_device().platform))
+    else:
+        arrays = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.Array)]
+        devices = {device for array in arrays for device in array.sharding.device_set} or {default_device()}
+    local = next((device for device in devices if device.process_index == jax.process_index()), None)
+    if local is None or local.platform == "cpu":
+        return _host_bytes() * len({device.process_index for device in devices}), "this machine"
+    limit = (local.memory_stats() or {}).get("bytes_limit") or math.inf
+    return limit * len(devices), f"JAX's share of the {local.device_kind}"
+
+
+def _host_bytes(root: Path = Path("/")) -> float:
+    """Main memory and swap, within the limits of the process's control groups."""
+    words = _words(root / "proc/meminfo")
+    if "MemTotal:" not in words:
+        return _growing_swap()
+    main, swap = (1024.0 * int(words[words.index(key) + 1]) for key in ("MemTotal:", "SwapTotal:"))
+    both = math.inf
+    for group in _control_groups(root):
+        main = min(main, _limit(group / "memory.max"), _limit(group / "memory.limit_in_bytes"))
+        swap = min(swap, _limit(group / "memory.swap.max"))
+        both = min(both, _limit(group / "memory.memsw.limit_in_bytes"))
+    return min(main + swap, both)
+
+
+def _growing_swap() -> float:
+    """macOS and Windows add swap as it is needed, so the free disk counts as well."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    disk = os.statvfs("/")
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") + disk.f_bavail * disk.f_frsize
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """The folders of the process's groups, of either version, and of their ancestors."""
+    for entry in _words(root / "proc/self/cgroup"):
+        controllers, _, name = entry.partition(":")[2].partition(":")
+        if not controllers or "memory" in controllers.split(","):
+            mount, group = root / "sys/fs/cgroup" / ("memory" if controllers else ""), Path(name.lstrip("/"))
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def _limit(path: Path) -> float:
+    words = _words(path)
+    return int(words[0]) if words and words[0].isdecimal() else math.inf
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").split()
+    except OSError:
+        return []
+
+
+def _spelled(size: float) -> str:
+    power = min(5, max(2, int(math.log2(max(size, 1))) // 10))
+    return f"{size / 1024**power:.1f} {'MGTP'[power - 2]}iB"
