@@ -1,6 +1,7 @@
 """The two propagators: numerical choices, and the way from an equation and a state to a run."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from ..core import InputError, is_traced, nan_where, require_choice, require_dty
 from ..core.backends import BACKENDS, Backend, choose_backend, device_of
 from ..core.checkpoints import checkpointing, require_untraced
 from ..core.files import FilePath
+from ..core.memory import require_memory
 from .equation import Equation
 from .evolution import Method, State, init, run_eager, run_traced, schedule
 from .fourier import COMPOSITIONS
@@ -27,7 +29,7 @@ from .resumption import problem
 from .run import FAILURES, Run
 from .scheme import SCHEMES
 from .stability import default_dt
-from .terms import Terms, as_field, prepare
+from .terms import Terms, as_field, field_shape, prepare
 
 DISTURBED = 0.1  # a black soliton within about two widths of a wall
 
@@ -70,7 +72,9 @@ class AbstractPropagator(eqx.Module):
             progress: Show a progress bar, if the values are concrete.
             checkpoint: A file in which the run keeps its state. The same call goes on from there.
         """
-        terms, psi, times = prepare(equation, grid), as_field("psi0", psi0, equation, grid), _as_times(times)
+        shape, times = field_shape(equation, grid), _as_times(times)
+        self._require_memory(shape, 0 if observe else len(times), (equation, psi0))
+        terms, psi = prepare(equation, grid), as_field("psi0", psi0, equation, grid)
         if self.scheme == "fourier" and grid.wall:
             raise InputError(
                 f"SplitStep needs boundary='periodic', not {grid.boundary!r}: use RK4 for walls."
@@ -104,6 +108,13 @@ class AbstractPropagator(eqx.Module):
                 stacklevel=2,
             )
         return run.check() if self.throw else run
+
+    def _require_memory(self, shape: tuple[int, ...], saved: int, inputs: Any) -> None:
+        """A step holds two states. A concrete run keeps the first too, and joins the saved ones in a copy."""
+        states = max(2, saved) if is_traced(inputs, jnp.zeros(())) else max(3, 2 * saved + 1)
+        job = f"A state of shape {shape}" + (f" saved at {saved} times" if saved > 1 else "")
+        remedy = "use fewer points" + (" or times, or save less with observe=" if saved > 1 else "")
+        require_memory(job, states * 2 * self.dtype.itemsize * math.prod(shape), remedy, inputs)
 
     def _backend(self, terms: Terms, grid: Grid, psi: Array) -> Backend:
         unsuited = None

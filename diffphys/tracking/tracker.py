@@ -27,6 +27,7 @@ from ..core.backends import BACKENDS, choose_backend, device_of
 from ..core.checkpoints import Checkpoint, checkpointing, require_untraced
 from ..core.files import FilePath
 from ..core.fingerprints import settings
+from ..core.memory import require_memory
 from .backends import lower_trial_kernel
 from .eager import run_eager
 from .maps.state import State
@@ -150,6 +151,17 @@ class Tracker(eqx.Module):
             result = jax.tree.map(lambda *x: jnp.stack(x), *(solve(ring, quiet) for ring in members))
         return result.check() if self.throw else result
 
+    def _require_memory(self, ring: Ring, count: int, recorded: int, inputs: Any) -> None:
+        """Four coordinates as tracked and five as returned. Of these, `jit` may keep only one."""
+        machines = len(ring._numbers.values) if ring.is_stack else 1
+        arrays = 1 if is_traced(ring, inputs, jnp.zeros(())) else 9
+        job = f"Tracking {machines * count} particles" + (
+            f" with {recorded} recorded turns" if recorded else ""
+        )
+        remedy = "track fewer at a time" + (", or without turn_by_turn" if recorded else "")
+        needed = arrays * self.dtype.itemsize * machines * count * (recorded + 1)
+        require_memory(job, needed, remedy, ring, inputs)
+
     def _problem(self, ring: Ring, turns: Any, **start: Any) -> dict[str, Any]:
         """All that decides the tracks, for a checkpoint. `start` describes the particles."""
         return {
@@ -185,6 +197,7 @@ class Tracker(eqx.Module):
         turns = require_count("turns", turns)
         varied = _varied(per_particle)
         shape = shape_of_bunch(particles, {f"per_particle[{name!r}]": v for name, v in varied.items()})
+        self._require_memory(ring, math.prod(shape), turns if turn_by_turn else 0, (particles, varied))
         require_untraced(checkpoint, ring, particles, varied)
 
         def problem() -> dict[str, Any]:

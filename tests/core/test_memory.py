@@ -1,0 +1,95 @@
+"""Jobs that cannot fit are refused before they start, and those that fit never are."""
+
+import jax
+import numpy as np
+import pytest
+
+import diffphys as dp
+from diffphys import bk, gravity, multigrid, nlse, tracking
+from diffphys.core import memory
+
+GIB = 2**30
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def machine(size):
+        monkeypatch.setattr(memory, "SMALL", 0)
+        monkeypatch.setattr(memory, "capacity", lambda *_: (size, "this machine"))
+
+    return machine
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {}, 18),
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": 4 * GIB}, 6),
+        ("0::/a", {"a/memory.max": 4 * GIB, "a/memory.swap.max": 0}, 4),
+        ("0::/hidden", {"memory.max": 64 * GIB}, 18),
+        ("4:memory:/a\n1:cpu:/b", {"memory/a/memory.limit_in_bytes": GIB, "b/memory.max": 1}, 3),
+        ("4:memory:/a", {"memory/memory.memsw.limit_in_bytes": 5 * GIB}, 5),
+    ],
+)
+def test_the_host_has_its_memory_and_swap_within_its_control_groups(tmp_path, groups, files, expected):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    files["proc/meminfo"] = f"MemTotal: {16 * 2**20} kB\nMemFree: 1 kB\nSwapTotal: {2 * 2**20} kB\n"
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert memory._host_bytes(tmp_path) == expected * GIB
+
+
+def test_an_accelerator_has_what_it_reports(monkeypatch):
+    class Card:
+        platform, device_kind, process_index = "gpu", "card", 0
+
+        def memory_stats(self):
+            return {"bytes_limit": 3 * GIB}
+
+    monkeypatch.setattr(memory, "default_device", Card)
+    memory.require_memory("This", 3 * GIB, "shrink it")
+    with pytest.raises(dp.InputError, match="at least 4.0 GiB of memory, and .* card has 3.0 GiB: shrink it"):
+        memory.require_memory("This", 4 * GIB, "shrink it")
+
+
+def track(x, turns):
+    return tracking.Tracker()(tracking.example_ring(), tracking.Particles(x=x), turns, turn_by_turn=True)
+
+
+def test_absurd_jobs_are_refused_on_any_machine():
+    with pytest.raises(dp.InputError, match="100000 particles with 1000000000 recorded turns .* 6.4 PiB"):
+        track(np.zeros(10**5), 10**9)
+    grid = nlse.Grid([(0, 1)] * 3, [1024] * 3, "periodic")
+    with pytest.raises(dp.InputError, match=r"saved at 100000 times needs at least 3.1 PiB.*observe="):
+        nlse.SplitStep(0.1)(nlse.Equation(a=1.0, s=1.0), grid, np.ones((1, 1, 1)), np.arange(10**5))
+
+
+def test_jobs_too_large_for_a_small_machine(machine):
+    machine(2**20)
+    kernel, initial = bk.FixedCoupling(0.2), bk.MV(0.06)
+    for job, cause in [
+        (lambda: multigrid.Poisson()(np.broadcast_to(1.0, (1025,) * 3), 0.1), "Poisson.* 32.1 GiB"),
+        (lambda: gravity.CFC(33)(gravity.Matter(energy_star=np.zeros((33,) * 3))), "CFC on 33³"),
+        (lambda: bk.Solver(dy=1e-3)(kernel, initial), "BK with 10000 steps"),
+        (lambda: bk.Solver()(bk.RunningCoupling(7.2), initial), "running coupling"),
+        (lambda: jax.vmap(lambda x: track(x, 1000))(np.zeros((50, 10))), "for a batch of 50"),
+    ]:
+        with pytest.raises(dp.InputError, match=cause):
+            job()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("method", ["v", "relaxation"])
+def test_the_compiler_settles_a_doubtful_case(machine, method, dtype):
+    solver = multigrid.Poisson(method=method, dtype=dtype, max_cycles=1, throw=False)
+    source = jax.numpy.ones((33,) * 3)
+    problem = multigrid.poisson.Problem(source, jax.numpy.asarray(0.1), None, None, None)
+    lowered = multigrid.poisson._solve.lower(problem, solver._plan(source), "dirichlet", solver.dtype)
+    needed = memory._compiled_bytes(lowered)
+    machine(needed + 64)
+    assert solver(source, 0.1).cycles == 1
+    machine(needed - 64)
+    with pytest.raises(dp.InputError, match="of memory"):
+        solver(source, 0.1)
