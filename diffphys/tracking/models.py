@@ -199,7 +199,9 @@ class Composer:
             self._emissions(field, slices.weights),
         )
         stages = [[space, kick, *emission] for space, kick, emission in zip(*parts, strict=False)]
-        if len(stages) <= KICKS_PER_STAGE:
+        # XLA's CPU code for the reverse of a longer radiating stage runs for minutes.
+        plain = self.declared <= {"l", "k2", "k3"} or not self.scheme.radiation
+        if len(stages) <= KICKS_PER_STAGE and plain:
             stages = [[each for stage in stages for each in stage]]
         return [*stages, [self._space(slices.spaces[-1])]]
 

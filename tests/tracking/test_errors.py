@@ -188,3 +188,13 @@ def test_a_drift_keeps_its_aperture_when_it_is_split_and_written(tmp_path):
             assert_array_equal(columns[name][drifts], size)
         families = ring.layout.template.definitions
         assert {families[ring.names[i]].text["apertype"] for i in drifts} == {"ellipse"}
+
+
+@pytest.mark.slow
+def test_the_gradient_through_a_misaligned_sextupole_that_radiates():
+    line = tracking.Ring([MAGNETS[1]], beam=LINE.beam).set({f"s->{key}": x for key, x in SHIFTS.items()})
+
+    def momentum(k2):
+        return Tracker("matrix", radiation=True)(line.set({"s->k2": k2}), START, 2).particles.delta
+
+    assert_allclose(jax.grad(momentum)(40.0), (momentum(40.01) - momentum(39.99)) / 0.02, rtol=1e-5)
