@@ -1,6 +1,6 @@
-"""Runs of some seconds each. `python jobs.py NAME CHECKPOINT RESULT` makes one and saves its result."""
+"""Runs of some seconds each. As a child of `test_kills`, this makes one and saves its result."""
 
-import sys
+import signal
 import warnings
 
 import jax
@@ -13,7 +13,6 @@ from diffphys.core import checkpoints
 
 
 def fit(checkpoint):
-    """A fit through the optics and the expressions of a ring would mostly compile: this one mostly steps."""
     t = np.linspace(0, 6, 20_000)
 
     def predict(p):
@@ -45,7 +44,8 @@ def run(checkpoint):
 
 
 if __name__ == "__main__":
-    name, checkpoint, result = sys.argv[1:]
+    name, checkpoint, result, stepping = globals()["ORDER"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     warnings.simplefilter("ignore", RuntimeWarning)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     checkpoints.SECONDS = checkpoints.PATIENCE = 0  # so that many kills fall within a write
@@ -53,7 +53,9 @@ if __name__ == "__main__":
 
     def announcing(self, state):
         keep(self, state)
-        print("stepping", flush=True)
+        if not stepping.closed:
+            stepping.send(True)
+            stepping.close()
 
     checkpoints.Checkpoint.keep = announcing
     if name in ("fit", "minimum"):
