@@ -26,7 +26,7 @@ def packages_imported_by(path):
             yield from (parts[1] for parts in names if parts[0] == "diffphys" and len(parts) > 1)
 
 
-@pytest.mark.parametrize("package", ALLOWED)
+@pytest.mark.parametrize("package", sorted(ALLOWED))
 def test_directions(package):
     imported = {name for path in (ROOT / package).rglob("*.py") for name in packages_imported_by(path)}
     assert package in imported
