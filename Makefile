@@ -1,27 +1,36 @@
-# `make demo` and `make test` install what they need into .venv. For a GPU: make demo EXTRAS=cuda
+# Each target installs what it needs into VENV. For a GPU: make demo EXTRAS=cuda
+# On another Python: make test PYTHON=python3.12 VENV=.venv-3.12
 PYTHON ?= python3
+VENV ?= .venv
 EXTRAS ?= base
-BIN := .venv/bin
+BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint benchmarks check-install
 
-demo: .venv/installed-$(EXTRAS)
+demo: $(VENV)/installed-$(EXTRAS)
 	$(BIN)/diffphys demo
 
-test: .venv/installed-test .venv/installed-$(EXTRAS)
+test: $(VENV)/installed-test $(VENV)/installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
-test-all: .venv/installed-test .venv/installed-$(EXTRAS)
+test-all: $(VENV)/installed-test $(VENV)/installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/installed-lint
+lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# Rewrites the tables of docs/performance.md. For some of them: make benchmarks ARGS="bk_cpu scaling"
+benchmarks: $(VENV)/installed-peers $(VENV)/installed-$(EXTRAS)
+	$(BIN)/python experiments/benchmarks/run.py $(ARGS)
 
-.venv/installed-%: pyproject.toml | $(BIN)/pip
+check-install:
+	bash .ci/check-install $(PYTHON)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".$(if $(filter-out base,$*),[$*])"
 	touch $@
