@@ -7,6 +7,7 @@ The prior is flat in the logarithms, in which the valley of χ² is nearly strai
 """
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from bk_hera import predictor
 
 import diffphys as dp
 from diffphys import bk
+
+sys.path.append(str(Path(__file__).parent / "benchmarks"))
+from measure import print_header, print_machine, print_row  # noqa: E402
 
 START = {"qs0_sq": 0.06, "ec": 18.9, "c_sq": 7.2, "sigma0_half": 16.36}  # Lappi and Mäntysaari (2013)
 
@@ -34,9 +38,17 @@ def main():
 
     start = {f"ln_{name}": np.log(value) for name, value in START.items()}
     posterior = dp.sample(from_logarithms, start, data.sigma_r, data.error, **options)
-    print(f"{posterior}\n{time.perf_counter() - began:.0f} s; processor time {time.process_time():.0f} s")
-    for name in START:
-        print("{}: {:.4g} to {:.4g}".format(name, *np.exp(posterior.interval(f"ln_{name}"))))
+    elapsed = time.perf_counter() - began
+    print(posterior)
+    print_machine("blackjax")
+    print_header(
+        "Chains", "Warm-up steps", "Draws", "Time with the fit and compilation, s", "Divergent draws"
+    )
+    print_row(*(options[name] for name in ("chains", "warmup", "draws")), elapsed, posterior.divergent.sum())
+    print_header("Parameter", "68 % interval", "R-hat", "Effective samples")
+    for name, r_hat, ess in zip(posterior.names, posterior.r_hat, posterior.ess, strict=True):
+        interval = "{:.4g} to {:.4g}".format(*np.exp(posterior.interval(name)))
+        print_row(f"`{name.removeprefix('ln_')}`", interval, f"{r_hat:.3f}", f"{ess:.0f}")
     Path("output").mkdir(exist_ok=True)
     posterior.plot().figure.savefig("output/bk_posterior.png", dpi=110)
 

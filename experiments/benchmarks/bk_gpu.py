@@ -22,7 +22,7 @@ if arguments.core:
 import jax
 import numpy as np
 from bk_cases import MVE, cross_sections, thesis, thesis_error
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import bk
 
@@ -51,18 +51,19 @@ def main():
         subprocess.run([sys.executable, *sys.argv, "--core", path], check=True)
         with np.load(path) as core:
             rates, expected = core["rates"], core["values"]
-    print_row("device", "sets at a time", "first call, s", "later, s", "sets a second")
+    print_header("Device", "Sets at a time", "First call, s", "Later, s", "Sets a second")
     for count, rate in zip((1, CORE_BATCH), rates, strict=True):
-        print_row("one core", count, "", count / rate, round(rate))
+        print_row("one core of the host", count, "", count / rate, round(rate))
     batched, sets = jax.jit(jax.vmap(predict)), jax.device_put(SETS)
     first, warm = first_and_warm(lambda: batched(sets), 7)
-    print_row(jax.default_backend(), len(SETS), first, warm, round(len(SETS) / warm))
+    print_row(jax.default_backend().upper(), len(SETS), first, warm, round(len(SETS) / warm))
     values = np.asarray(batched(sets))
-    print(f"\nThroughput: {len(SETS) / warm / rates.max():.1f} times that of one core at its best")
-    print(f"Sets that failed: {np.isnan(values).any(axis=1).sum()}")
+    print_header("Comparison", "Result")
+    print_row("throughput over that of one core at its best", len(SETS) / warm / rates.max())
+    print_row("sets that failed", np.isnan(values).any(axis=1).sum())
     difference = np.abs(values[COMPARED] / expected - 1).max()
-    print(f"Largest relative difference from the CPU, {CORE_BATCH} sets: {difference:.1e}")
-    print(f"Thesis run in float32, largest error of Rs: {thesis_error(thesis(dtype='float32')):.1e}")
+    print_row(f"largest relative difference from the CPU, in {CORE_BATCH} sets", difference)
+    print_row("error of Rs in float32, with fixed coupling to Y = 40", thesis_error(thesis(dtype="float32")))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 
 import jax
 import numpy as np
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import gravity
 
@@ -64,7 +64,7 @@ def loose_gradient():
 
 if __name__ == "__main__":
     print_machine()
-    print_row("case", "ms", "first call, s", "")
+    print_header("Nodes and case", "Later, ms", "First call, s", "Result")
     cases = {case.__name__: case for case in (static, rotating, gradient, loose_gradient)}
     for name in sys.argv[1:] or cases:
         cases[name]()

@@ -1,8 +1,12 @@
-"""Timing and reporting for all benchmarks."""
+"""Timing for all benchmarks, and their tables in the Markdown that `run.py` copies into the manual."""
 
 import importlib.metadata
+import os
 import platform
+import re
+import resource
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -20,16 +24,41 @@ def first_and_warm(run, repeats=3):
     return seconds(run), statistics.median(seconds(run) for _ in range(repeats))
 
 
+def peak_megabytes():
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    )
+
+
+def processor():
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    name = re.sub(r"\((R|TM)\)", "", found[1]) if found else platform.processor() or platform.machine()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return f"{name}, {'one core' if cores == 1 else f'{cores} cores'}"
+
+
 def print_machine(*packages):
-    device, cpuinfo = jax.devices()[0], Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    cpu = next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.processor())
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", *packages))
-    print(f"{cpu if device.platform == 'cpu' else device.device_kind}; {versions}\n")
+    device = jax.devices()[0]
+    hardware = processor() if device.platform == "cpu" else device.device_kind
+    versions = "".join(f", {name} {importlib.metadata.version(name)}" for name in packages)
+    print(f"Measured on {hardware}, with JAX {jax.__version__}{versions}.", flush=True)
+
+
+def as_text(cell):
+    """Floats get three digits, and the very small ones, which are errors, two."""
+    if not isinstance(cell, float):
+        return str(cell)
+    if 0 < abs(cell) < 1e-3:
+        return f"{cell:.1e}".replace("e-0", "e-")
+    return f"{cell:.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
 
 
 def print_row(*cells):
-    print(
-        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |",
-        flush=True,
-    )
+    print("| " + " | ".join(map(as_text, cells)) + " |", flush=True)
+
+
+def print_header(*titles):
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))

@@ -10,7 +10,7 @@ import time
 import jax.numpy as jnp
 import numpy as np
 import pyamg
-from measure import first_and_warm, print_machine, print_row, seconds
+from measure import first_and_warm, print_header, print_machine, print_row, seconds
 
 from diffphys import multigrid
 
@@ -25,12 +25,16 @@ def main():
         return float(np.linalg.norm(matrix @ np.ravel(u) - right) / np.linalg.norm(right))
 
     print_machine("pyamg")
-    print_row(f"{POINTS}³", "set-up or first call, s", "solve, s", "cycles", "residual", "times slower")
+    print_header(f"{POINTS}³ nodes", "Set-up or first call, s", "Solve, s", "Cycles", "Residual", "Over ours")
     solver, source = multigrid.Poisson(RTOL), jnp.asarray(source)
     first, own = first_and_warm(lambda: solver(source, 1.0), 5)
     solution = solver(source, 1.0)
     print_row("diffphys", first, own, int(solution.cycles), residual(solution.u[1:-1, 1:-1, 1:-1]), 1)
-    for build in (pyamg.ruge_stuben_solver, pyamg.smoothed_aggregation_solver):
+    peers = {
+        "Ruge-Stüben": pyamg.ruge_stuben_solver,
+        "smoothed aggregation": pyamg.smoothed_aggregation_solver,
+    }
+    for name, build in peers.items():
         began = time.perf_counter()
         hierarchy = build(matrix)
         setup, history, found = time.perf_counter() - began, [], []
@@ -39,9 +43,7 @@ def main():
             found.append(hierarchy.solve(right, tol=RTOL, accel="cg", residuals=history))
 
         peer = seconds(solve)
-        print_row(
-            f"PyAMG {build.__name__} + CG", setup, peer, len(history) - 1, residual(found[0]), peer / own
-        )
+        print_row(f"PyAMG, {name} with CG", setup, peer, len(history) - 1, residual(found[0]), peer / own)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import sys
 
 import jax
 import jax.numpy as jnp
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import multigrid
 
@@ -35,6 +35,6 @@ def measure(points):
 
 if __name__ == "__main__":
     print_machine()
-    print_row("source", "V(2,2) cycles", "residual", "solve, ms", "cycle, ms", "first call, s")
+    print_header("Nodes and source", "V(2,2) cycles", "Residual", "Solve, ms", "Cycle, ms", "First call, s")
     for points in map(int, sys.argv[1:] or (65, 257, 513)):
         measure(points)

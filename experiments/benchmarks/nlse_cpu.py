@@ -11,11 +11,10 @@ os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before any library st
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import re
-import resource
 import subprocess
 
 import jax
-from measure import first_and_warm, print_machine, print_row
+from measure import as_text, first_and_warm, peak_megabytes, print_header, print_machine, print_row, seconds
 from nlse_cases import cloud, dark_line, dark_run, split_step_runs
 
 from diffphys import nlse
@@ -28,36 +27,34 @@ def gradient(points=100_000, steps=10_000):
         return (nlse.density(nlse.RK4(1e-3)(equation, grid, psi0, [steps * 1e-3]).final) ** 2).sum()
 
     compiled = jax.jit(jax.grad(loss, (0, 1))).lower(equation, psi0).compile()
-    seconds = first_and_warm(lambda: compiled(equation, psi0), repeats=1)[1]
-    print(
-        f"\nGradient of {steps} steps on {points} points in a, s, V and psi0: {seconds:.0f} s, "
-        f"{compiled.memory_analysis().temp_size_in_bytes / 1e6:.0f} MB of arrays, "
-        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:.0f} MB for the process"
-    )
+    elapsed = seconds(lambda: compiled(equation, psi0))
+    arrays = compiled.memory_analysis().temp_size_in_bytes / 1e6
+    print_header("Gradient in a, s, V and ψ₀", "ns a point and step", "Arrays, MB", "Process, MB")
+    print_row(f"{steps} steps on {points} points", 1e9 * elapsed / points / steps, arrays, peak_megabytes())
 
 
 def speeds(program=None):
-    print_row("case", "ns a point and step", "first call, s", "error")
+    print_header("Case", "ns a point and step", "First call, s", "Error")
     points, steps = 100_000, 1024
     if program:
         printed = subprocess.run(
             [program, str(points), str(steps)], capture_output=True, text=True, check=True
         )
         print_row(
-            "1-D, 1e5 points, the other program", float(re.findall(r"([\d.]+) ns", printed.stdout)[0]), "", ""
+            "10⁵ points, the other program", float(re.findall(r"([\d.]+) ns", printed.stdout)[0]), "", ""
         )
     for dtype in ("float64", "float32"):
         run, error = dark_run(points, steps, dtype=dtype)
         first, warm = first_and_warm(run)
-        print_row(f"1-D, 1e5 points, MSD, {dtype}", 1e9 * warm / points / steps, first, error())
-    for side, ndim in ((256, 2), (64, 3)):
+        print_row(f"`RK4`, 10⁵ points, MSD, {dtype}", 1e9 * warm / points / steps, first, error())
+    for label, side, ndim in (("256²", 256, 2), ("64³", 64, 3)):
         problem = cloud(side, ndim, "dirichlet")
         first, warm = first_and_warm(lambda problem=problem: nlse.RK4(1e-3)(*problem, [0.128]))
-        print_row(f"{ndim}-D, {side} points an axis, Dirichlet", 1e9 * warm / side**ndim / 128, first, "")
+        print_row(f"`RK4`, {label}, Dirichlet", 1e9 * warm / side**ndim / 128, first, "")
     own, peer, difference = split_step_runs(256, 256)
-    print_row("2-D split-step, 256², pygpe", 1e9 * first_and_warm(peer)[1] / 256**3, "", "")
+    print_row("pygpe, 256²", 1e9 * first_and_warm(peer)[1] / 256**3, "", "")
     first, warm = first_and_warm(own)
-    print_row("2-D split-step, 256², against pygpe", 1e9 * warm / 256**3, first, difference())
+    print_row("`SplitStep`, 256²", 1e9 * warm / 256**3, first, f"{as_text(difference())} from pygpe")
 
 
 if __name__ == "__main__":

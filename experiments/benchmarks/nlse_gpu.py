@@ -7,9 +7,10 @@ import os
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
+import cupy  # noqa: F401 (without it, pygpe would quietly run on the CPU)
 import jax
 import jax.numpy as jnp
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 from nlse_cases import cloud, dark_run, split_step_runs
 
 from diffphys import nlse
@@ -18,7 +19,7 @@ PASSES = 30  # over a real array in a step of RK4, if each stage reads and write
 
 
 def lines():
-    print_row("1-D, MSD, 1e4 steps", "s", "first call, s", "error")
+    print_header("10⁴ steps on the line", "Later, s", "First call, s", "Error")
     for points, backend in ((10**4, "kernel"), (10**5, "kernel"), (10**6, "kernel"), (10**6, "xla")):
         for dtype in ("float32", "float64"):
             run, error = dark_run(points, 10_000, dtype=dtype, backend=backend)
@@ -30,7 +31,7 @@ def box(side=256, steps=1024):
     array = jnp.ones(2**28)
     copies = jax.jit(lambda x: jax.lax.fori_loop(0, 10, lambda _, x: x + 1, x))
     bandwidth = 20 * array.nbytes / first_and_warm(lambda: copies(array))[1]
-    print_row(f"{side}³, float64", "ms a step", "first call, s", f"share of {bandwidth / 1e12:.2f} TB/s")
+    print_header(f"`RK4`, {side}³", "A step, ms", "First call, s", f"Share of {bandwidth / 1e12:.2f} TB/s")
     for boundary in ("dirichlet", "periodic"):
         problem = cloud(side, 3, boundary)
         first, warm = first_and_warm(lambda problem=problem: nlse.RK4(1e-4)(*problem, [steps * 1e-4]).final)
@@ -39,7 +40,7 @@ def box(side=256, steps=1024):
 
 def split_step(steps=1024):
     own, peer, difference = split_step_runs(1024, steps)
-    print_row("2-D split-step, 1024²", "µs a step", "difference")
+    print_header("Split steps, 1024²", "A step, µs", "Difference from pygpe")
     print_row("pygpe", 1e6 * first_and_warm(peer)[1] / steps, "")
     print_row("diffphys", 1e6 * first_and_warm(own)[1] / steps, difference())
 

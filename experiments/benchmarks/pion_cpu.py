@@ -3,9 +3,9 @@
 python experiments/benchmarks/pion_cpu.py [DEGREE [VARIANT ...]]
 
 R is at T = 160 MeV and Γ = 50 MeV. The peer gets the same integrand, with our variables, maps and panels laid
-out on a box, and is asked for 1e-3. It also runs without the maps, and with our clustering at the ends of
-panels as well. The errors are against an independent code. Our first rule is chosen for this temperature, and
-the second is also within 1e-4 at T = 80, 100 and 180 MeV.
+out on a box, and is asked for 1e-3. It also runs without the maps and, as the variant "clustered", with our
+clustering at the ends of panels as well. The errors are against an independent code. Our first rule is chosen
+for this temperature, and the second is also within 1e-4 at T = 80, 100 and 180 MeV.
 """
 
 import os
@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import quadax
-from measure import first_and_warm, print_machine, print_row
+from measure import as_text, first_and_warm, print_header, print_machine, print_row
 
 from diffphys import pion
 from diffphys.pion import collisions
@@ -65,31 +65,31 @@ def peer(degree, variant, field, width):
 
     box = [np.arange(level.panels + 1.0) for level in problem.levels]
     value, info = quadax.cubegm(on_box, box, epsabs=0.0, epsrel=1e-3, degree=degree, max_nregion=4000)
-    return value, (info.err / value, info.neval)
+    return value, info.err / value
 
 
 def report(label, case):
     run = functools.partial(jax.jit(case), MODEL.mean_field(160.0), 50.0)
-    times, (value, claim) = first_and_warm(run, 7), run()
-    claim = f"estimate {claim[0]:.1e} after {claim[1]} evaluations" if claim else ""
-    print_row(label, *times, f"{abs(value / RATE - 1):.0e}", claim)
+    (first, warm), (value, claim) = first_and_warm(run, 7), run()
+    print_row(label, first, 1e3 * warm, float(abs(value / RATE - 1)), "" if claim is None else float(claim))
 
 
 def main(degree=9, *variants):
     print_machine("quadax")
-    print_row("case", "first call, s", "later, s", "error", "")
+    print_header("Case", "First call, s", "Later, ms", "Error", "The peer's estimate")
     for points, max_error in (
         ((12, 7, 5, 6, 5), None),
         ((12, 8, 7, 8, 5), None),
         (pion.Width().points, None),
         (pion.Width().points, 1e-4),
     ):
-        label = f"R, {points} points" + (f", certified to {max_error:g}" if max_error else "")
+        label = f"R, {points} points" + (f", certified to {as_text(max_error)}" if max_error else "")
         report(label, functools.partial(ours, points, max_error))
-    for variant in variants or ("mapped", "unmapped", "clustered"):
+    for variant in variants or ("unmapped", "mapped"):
         report(f"quadax, degree {degree}, {variant}", functools.partial(peer, int(degree), variant))
     width = functools.partial(pion.Width(), MODEL, 160.0)
-    print_row("the width", *first_and_warm(width), f"{abs(width().width / WIDTH - 1):.0e}", "")
+    first, warm = first_and_warm(width)
+    print_row("the self-consistent width", first, 1e3 * warm, float(abs(width().width / WIDTH - 1)), "")
 
 
 if __name__ == "__main__":

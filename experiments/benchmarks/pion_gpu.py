@@ -8,7 +8,7 @@ import sys
 
 import jax
 import numpy as np
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import pion
 
@@ -39,7 +39,7 @@ CASES = {
 
 if __name__ == "__main__":
     print_machine()
-    print_row("case", "first call, s", "later, s", "error")
+    print_header("Case", "First call, s", "Later, s", "Error")
     for name in sys.argv[1:] or CASES:
         label, case, temperature, expected = CASES[name]
         run, arguments = jax.jit(case), jax.device_put((pion.NJL(), temperature))

@@ -1,9 +1,9 @@
 """Nested quadrature beside quadax on one CPU core.
 
-python experiments/benchmarks/quadrature_cpu.py [genz|memory]
+python experiments/benchmarks/quadrature_cpu.py [genz [FAMILY ...]|memory]
 
 Each solver is asked for 1e-8, and certifies it with its own estimate. An error of NaN means that it did
-not. "Fixed" is the shortest rule whose true error is within 1e-8, with no estimate.
+not. "Fewest" is the shortest rule whose true error is within 1e-8, with no estimate.
 """
 
 import os
@@ -11,12 +11,11 @@ import os
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before any library starts its threads
 os.environ["JAX_PLATFORMS"] = "cpu"
 
-import resource
 import sys
 
 import jax
 import numpy as np
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, peak_megabytes, print_header, print_machine, print_row, seconds
 from quadrature_cases import GENZ, five_levels
 
 from diffphys import quadrature
@@ -41,34 +40,39 @@ def peer(f, degree):
     return integrate
 
 
+def timed(name, integrator):
+    """Seconds of the first call, milliseconds of a later one, and the error."""
+    f, exact, *p = GENZ[name]
+    p, run = list(map(np.array, p)), jax.jit(integrator(f, name))
+    first, warm = first_and_warm(lambda: run(*p), 5)
+    return first, 1e3 * warm, abs(run(*p) / exact(*p) - 1)
+
+
 def genz(*families):
-    print_row("integrand", "solver", "first call, s", "later, ms", "error")
+    families = families or list(GENZ)
+    fewest, certified = (", ".join(str(points[name]) for name in families) for points in (FEWEST, CERTIFIED))
+    integrators = {
+        f"fewest: {fewest} points": lambda f, name: ours(f, quadrature.Nested(FEWEST[name])),
+        f"certified: {certified} points": lambda f, name: ours(
+            f, quadrature.Nested(CERTIFIED[name], rtol=TOLERANCE, refinements=0)
+        ),
+        "the default 16 points": lambda f, _: ours(f, quadrature.Nested()),
+        "quadax, its default degree 9": lambda f, _: peer(f, 9),
+        "quadax, degree 13": lambda f, _: peer(f, 13),
+    }
+    titles = (f"{name.capitalize()}, ms" for name in families)
+    print_header("Rule", *titles, "Longest first call, s", "Largest error")
     jax.jit(ours(lambda x: x[0], quadrature.Nested(2)))()  # both solvers start with JAX and SciPy loaded
-    for name in families or GENZ:
-        f, exact, *p = GENZ[name]
-        p = list(map(np.array, p))
-        solvers = {
-            f"fixed, {FEWEST[name]} points": ours(f, quadrature.Nested(FEWEST[name])),
-            "default, 16 points": ours(f, quadrature.Nested()),
-            f"certified, {CERTIFIED[name]} points": ours(
-                f, quadrature.Nested(CERTIFIED[name], rtol=TOLERANCE, refinements=0)
-            ),
-            **{f"quadax, degree {degree}": peer(f, degree) for degree in (9, 11, 13)},
-        }
-        for label, integrate in solvers.items():
-            run = jax.jit(integrate)
-            first, warm = first_and_warm(lambda: run(*p), 5)  # noqa: B023
-            print_row(name, label, first, 1e3 * warm, f"{abs(run(*p) / exact(*p) - 1):.0e}")
+    for label, integrator in integrators.items():
+        first, warm, error = np.transpose([timed(name, integrator) for name in families])
+        print_row(label, *warm, first.max(), error.max())
 
 
 def memory():
-    both = jax.jit(jax.value_and_grad(lambda g: five_levels(quadrature.Nested(64), g)))
-    first, warm = first_and_warm(lambda: both(0.5), 1)
-    arrays = both.lower(0.5).compile().memory_analysis().temp_size_in_bytes / 1e6
-    process = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    print_row(
-        "64⁵ points with a gradient", first, warm, f"{arrays:.1f} MB of arrays, {process:.0f} MB in all"
-    )
+    both = jax.jit(jax.value_and_grad(lambda g: five_levels(quadrature.Nested(64), g))).lower(0.5).compile()
+    elapsed, arrays = seconds(lambda: both(0.5)), both.memory_analysis().temp_size_in_bytes / 1e6
+    print_header("Nest", "Time, s", "Arrays, MB", "Process, MB")
+    print_row("64⁵ points, with the gradient", elapsed, arrays, peak_megabytes())
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import functools
 
 import jax
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 from quadrature_cases import five_levels
 
 from diffphys import quadrature
@@ -14,14 +14,14 @@ def integral(dtype):
 
 
 CASES = {
-    "float64": integral("float64"),
+    "value": integral("float64"),
     "forward derivative": jax.jacfwd(integral("float64")),
     "gradient": jax.grad(integral("float64")),
 }
 
 if __name__ == "__main__":
     print_machine()
-    print_row("case", "first call, s", "later, ms", "result")
+    print_header("A nest of 64⁵ points", "First call, s", "Later, ms", "Result")
     g = jax.device_put(0.5)
     for name, case in CASES.items():
         run = functools.partial(jax.jit(case), g)

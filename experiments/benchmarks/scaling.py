@@ -6,7 +6,6 @@ Each size runs in a fresh process, so the times include compilation.
 """
 
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from measure import print_machine, print_row
+from measure import peak_megabytes, print_header, print_machine, print_row
 
 from diffphys import bk, gravity, multigrid, nlse, tracking
 
@@ -39,14 +38,14 @@ def ring_script(elements):
 def ring(elements, folder):
     (folder / "ring.madx").write_text(ring_script(elements))
     yield None, None
-    yield "read_madx, elements", (machine := tracking.read_madx(folder / "ring.madx"))
-    yield "ring.set", (machine := machine.set({"kf": 0.91, "qd7->k1": -0.80001}))
+    yield "`read_madx`, elements", (machine := tracking.read_madx(folder / "ring.madx"))
+    yield "then `ring.set`", (machine := machine.set({"kf": 0.91, "qd7->k1": -0.80001}))
     particles = tracking.Particles(x=np.linspace(0, 1e-4, 16))
-    yield "track 16 particles for 10 turns", tracking.Tracker()(machine, particles, 10)
-    yield "twiss", (optics := tracking.twiss(machine))
-    yield "write_madx", tracking.write_madx(machine, folder / "copy.madx")
-    yield "write_tfs", tracking.write_tfs(optics, folder / "ring.tfs", machine)
-    yield "read_tfs", tracking.read_tfs(folder / "ring.tfs").shape
+    yield "then 10 turns of 16 particles", tracking.Tracker()(machine, particles, 10)
+    yield "then `twiss`", (optics := tracking.twiss(machine))
+    yield "then `write_madx`", tracking.write_madx(machine, folder / "copy.madx")
+    yield "then `write_tfs`", tracking.write_tfs(optics, folder / "ring.tfs", machine)
+    yield "then `read_tfs`", tracking.read_tfs(folder / "ring.tfs").shape
 
 
 def turns(count, _):
@@ -58,21 +57,21 @@ def turns(count, _):
 def hera(rows, folder):
     np.savetxt(folder / "table", np.random.default_rng(0).uniform(0.1, 0.9, (rows, 5)))
     yield None, None
-    yield "read_hera, rows", bk.read_hera(folder / "table")
+    yield "`read_hera`, rows", bk.read_hera(folder / "table")
 
 
 def eos(rows, folder):
     e = np.geomspace(1e-22, 2e-9, rows)
     np.savetxt(folder / "table", np.column_stack([1e8 * e**2, e]))
     yield None, None
-    yield "read_eos, rows", gravity.read_eos(folder / "table")
+    yield "`read_eos`, rows", gravity.read_eos(folder / "table")
 
 
 def field(nodes, folder):
     positions = np.stack(np.meshgrid(*3 * [np.linspace(-1, 1, side(nodes))]), -1).reshape(-1, 3)
     np.savetxt(folder / "table", np.column_stack([positions, positions[:, 0] ** 2]))
     yield None, None
-    yield "read_field, nodes", gravity.read_field(folder / "table")
+    yield "`read_field`, nodes", gravity.read_field(folder / "table")
 
 
 def bk_steps(steps, _):
@@ -121,10 +120,6 @@ JOBS = {
 BY_NAME = {job.__name__: job for job in JOBS}
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-
-
 def measure(job, size):
     """For each labelled stage: its CPU seconds, and the peak memory so far above that of the imports."""
     stages, idle, began = {}, peak_megabytes(), time.process_time()
@@ -144,8 +139,7 @@ def in_fresh_process(name, size):
 
 def main(names):
     print_machine()
-    print_row("Job", "Sizes", "CPU s", "Peak MB")
-    print_row(*4 * ["---"])
+    print_header("Job", "Size", "Processor time, s", "Peak memory, MB")
     for name in names:
         sizes = JOBS[BY_NAME[name]]
         small, large = (in_fresh_process(name, size) for size in sizes)

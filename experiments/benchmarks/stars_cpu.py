@@ -10,7 +10,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
 import numpy as np
-from measure import first_and_warm, print_machine, print_row
+from measure import as_text, first_and_warm, print_header, print_machine, print_row
 
 from diffphys import gravity
 
@@ -23,24 +23,23 @@ def mass(k):
 
 def main():
     print_machine()
-    print_row("case", "first call, s", "later, s", "relative error of the mass")
+    print_header("Case", "First call, s", "Later, s", "Relative error of the mass")
     # The masses are those of independent solvers, good to 1e-9 at rest and to 1e-5 in rotation.
     cases = {
         "static star": (lambda: gravity.TOV()(EOS, DENSITY), 1.40015973),
         "heaviest star": (lambda: gravity.heaviest_star(EOS), 1.637276151),
         "rotating, axis ratio 0.7": (lambda: gravity.Rotating()(EOS, DENSITY, 0.7), 1.62727),
-        "rotating, axis ratio 0.6": (lambda: gravity.Rotating()(EOS, DENSITY, 0.6), 1.69128),
         "j-law, axis ratio 0.5": (lambda: gravity.Rotating()(EOS, DENSITY, 0.5, 1.0), 2.16715),
         "rotating, at a given rate": (lambda: gravity.Rotating()(EOS, DENSITY, omega=0.0208422), 1.54325),
     }
     for name, (run, expected) in cases.items():
-        print_row(name, *first_and_warm(run), f"{abs(run().mass / expected - 1):.0e}")
+        print_row(name, *first_and_warm(run), float(abs(run().mass / expected - 1)))
     densities = np.linspace(1e-4, 3e-3, 10_000)
     print_row("10000 static stars", *first_and_warm(lambda: gravity.TOV()(EOS, densities)), "")
     both = jax.jit(jax.value_and_grad(mass))
     times, difference = first_and_warm(lambda: both(100.0)), (mass(100.01) - mass(99.99)) / 0.02
-    mismatch = abs(both(100.0)[1] / difference - 1)
-    print_row("rotating, with its gradient", *times, f"gradient {mismatch:.0e} from finite differences")
+    mismatch = as_text(float(abs(both(100.0)[1] / difference - 1)))
+    print_row("rotating, with its gradient", *times, f"gradient {mismatch} from finite differences")
 
 
 if __name__ == "__main__":

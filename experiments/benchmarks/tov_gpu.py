@@ -7,7 +7,7 @@ import functools
 
 import jax
 import numpy as np
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import gravity
 
@@ -34,7 +34,7 @@ def batched(solver):
 
 def main():
     print_machine()
-    print_row("stars", "first call, s", "later, s", "largest error")
+    print_header("Static stars", "First call, s", "Later, s", "Largest error")
     one = functools.partial(gravity.TOV(), gravity.Polytrope(100, 2), 1.28e-3)
     print_row("one", *first_and_warm(one), float(abs(one().mass / 1.40015973 - 1)))
     solve, finer = batched(gravity.TOV()), batched(gravity.TOV(4 * gravity.TOV().steps))

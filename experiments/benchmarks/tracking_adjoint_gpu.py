@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from alba_bunch import bunch
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import tracking
 
@@ -61,18 +61,21 @@ def seeds(ring):
         tracking.dynamic_aperture, machines, AXIS, AXIS, 0, 1000, tracking.Tracker("matrix")
     )
     first, warm = first_and_warm(scan)
-    print(f"\n{scan()}\n{warm:.3g} s; first call {first:.3g} s")
+    print(scan())
+    print_header("Machines with errors", "First call, s", "Later, s")
+    print_row(MACHINES, first, warm)
 
 
 def main(path):
     print_machine()
     ring = tracking.read_madx(path)
-    print_row("model", "forward, ms", "gradient, ms", "ratio", "peak memory so far, GB", "first call, s")
+    print_header("Model", "Forward, ms", "Gradient, ms", "Ratio", "Peak memory so far, GB", "First call, s")
     for model in ("matrix", "exact"):
         gradients(ring, model)
     seeds(ring)
+    print_header("Model", "Difference from XLA's gradient")
     for model in ("matrix", "exact"):
-        print(f"{model}: the adjoint kernel differs from XLA by {difference_from_xla(ring, model):.1e}")
+        print_row(model, difference_from_xla(ring, model))
 
 
 if __name__ == "__main__":

@@ -4,12 +4,14 @@ Each case runs in a process of its own, with no compilation cache.
 """
 
 import multiprocessing
+import subprocess
 import sys
+import tempfile
 import warnings
 
 import numpy as np
 from alba_bunch import bunch
-from measure import first_and_warm, print_machine, print_row, seconds
+from measure import first_and_warm, print_header, print_machine, print_row, seconds
 
 import diffphys as dp
 from diffphys import tracking
@@ -21,7 +23,7 @@ def track(path):
     strength = f"{ring.names[ring.indices('quadrupole')[0]]}->k1"
     changed = ring.set({strength: 1.001 * float(ring[strength])})
     print_row(
-        f"one turn of {len(ring)} elements, then with a new strength",
+        f"one turn of {len(ring)} elements; later with a new strength",
         first,
         seconds(lambda: tracker(changed, particles)),
     )
@@ -29,7 +31,7 @@ def track(path):
 
 def twiss(path):
     ring = tracking.read_madx(path)
-    print_row(f"twiss of {len(ring)} elements", *first_and_warm(lambda: tracking.twiss(ring)))
+    print_row(f"`twiss` of {len(ring)} elements", *first_and_warm(lambda: tracking.twiss(ring)))
 
 
 def match(path):
@@ -45,6 +47,12 @@ def match(path):
     print_row("read ALBA and fit its tunes and chromaticities", seconds(run), "")
 
 
+def demo():
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "diffphys.cli", "demo", "--output", folder]
+        print_row("`diffphys demo`, with its imports", seconds(lambda: subprocess.check_output(command)), "")
+
+
 def quietly(case, *arguments):
     warnings.filterwarnings("ignore", ".*defined")  # variables that a lattice file leaves at zero
     case(*arguments)
@@ -52,12 +60,13 @@ def quietly(case, *arguments):
 
 def header():
     print_machine()
-    print_row("exact model", "first call, s", "later, s")
+    print_header("Exact model", "First call, s", "Later, s")
 
 
 if __name__ == "__main__":
     alba, large = sys.argv[1:]
-    for arguments in ((header,), (track, alba), (track, large), (twiss, alba), (twiss, large), (match, alba)):
+    cases = (track, alba), (track, large), (twiss, alba), (twiss, large), (match, alba), (demo,)
+    for arguments in ((header,), *cases):
         process = multiprocessing.get_context("spawn").Process(target=quietly, args=arguments)
         process.start()
         process.join()

@@ -10,7 +10,7 @@ import at
 import jax
 import numpy as np
 from alba_bunch import bunch, one_turn_error, own_error
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import tracking
 
@@ -48,13 +48,13 @@ def six_dimensions(path, ring, particles):
     tracker = tracking.Tracker(cavities=True, radiation=True)
     first, own = first_and_warm(lambda: tracker(ring, particles, TURNS))
     own = 1e6 * own / PARTICLES / TURNS
-    print_row("diffphys exact, cavity and radiation", own, first, "", peer / own)
+    print_row("`exact`, cavity and radiation", own, first, "", peer / own)
 
 
 def main(path):
     print_machine("accelerator-toolbox")
     ring, particles = tracking.read_madx(path), tracking.Particles(**bunch(PARTICLES))
-    print_row("code", "µs a particle-turn", "first call, s", "error in x after a turn, m", "speed-up")
+    print_header("Code", "A particle-turn, µs", "First call, s", "Error, m", "Speed-up")
     for model, linear in (("matrix", True), ("exact", False)):
         track, tracker = pyat_tracker(path, linear), tracking.Tracker(model)
         _, peer = first_and_warm(lambda: track(PARTICLES, TURNS))  # noqa: B023
@@ -67,9 +67,7 @@ def main(path):
             error,
             "",
         )
-        print_row(
-            f"diffphys {model}", 1e6 * own / PARTICLES / TURNS, first, own_error(ring, tracker), peer / own
-        )
+        print_row(f"`{model}`", 1e6 * own / PARTICLES / TURNS, first, own_error(ring, tracker), peer / own)
     six_dimensions(path, ring, particles)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import xobjects
 import xtrack
 from alba_bunch import bunch, one_turn_error, own_error
-from measure import first_and_warm, print_machine, print_row
+from measure import first_and_warm, print_header, print_machine, print_row
 
 from diffphys import tracking
 
@@ -77,9 +77,7 @@ def main(path):
     ring, particles = tracking.read_madx(path), tracking.Particles(**bunch(PARTICLES))
     x, y = (axis.ravel() for axis in np.meshgrid(AXIS, AXIS))
     scale = 1e9 / PARTICLES / TURNS
-    print_row(
-        "code", "ns a particle-turn", "speed-up", "61 x 61 aperture, s", "first call, s", "error in x, m"
-    )
+    print_header("Code", "A particle-turn, ns", "Speed-up", "Aperture, s", "First call, s", "Error, m")
     for model, build in (("matrix", thin_line), ("exact", exact_line)):
         prepare, track = xsuite_tracker(build(path))
         error = one_turn_error(ring, model, track(prepare(**bunch(64)), 1))
