@@ -55,6 +55,8 @@ def replacing(path: FilePath) -> Iterator[Path]:
     target = Path(os.path.realpath(as_path(path)))
     temporary = target.parent / _temporary_name(target, uuid.uuid4().hex)
     try:
+        if target.exists() and not target.is_file():
+            raise OSError("it is a folder, a device or a pipe")
         try:
             yield temporary
             with temporary.open("rb+") as file:

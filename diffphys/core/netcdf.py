@@ -80,10 +80,11 @@ def write(
     footer = {"checksum": _checksum(text, {k: v.values for k, v in variables.items()}), "structure": text}
     others = {name: value for name, value in attributes.items() if name not in header | footer}
     dataset = xarray.Dataset({k: tuple(v) for k, v in variables.items()}, attrs=header | others | footer)
-    with _uninterrupted(), replacing(path) as temporary:
-        temporary.touch()  # so that the system, and not HDF5, says why a folder cannot be written
-        encoding = {name: {"_FillValue": None} for name in variables}
-        dataset.to_netcdf(temporary, engine="h5netcdf", encoding=encoding)
+    encoding = {name: {"_FillValue": None} for name in variables}
+    with _uninterrupted():  # in memory, since HDF5 crashes the process when a write to a full disk fails
+        image = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
+    with replacing(path) as temporary:
+        temporary.write_bytes(image)
 
 
 def read(path: FilePath, form: str, newest: int) -> Contents:

@@ -66,8 +66,10 @@ def has_fields(obj: Any) -> bool:
 
 
 def field_names(cls: Any) -> tuple[str, ...]:
-    """Of a dataclass or a named tuple."""
-    return tuple(f.name for f in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else cls._fields
+    """Of a dataclass or a named tuple. Those that say on which devices to compute load as their defaults."""
+    if not dataclasses.is_dataclass(cls):
+        return cls._fields
+    return tuple(field.name for field in dataclasses.fields(cls) if not field.metadata.get("placement"))
 
 
 def static_fields(obj: Any) -> set[str]:

@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 from pathlib import Path
 
@@ -32,3 +33,20 @@ def assert_identical():
                 assert repr(a) == repr(b)
 
     return check
+
+
+@pytest.fixture(scope="session")
+def full_disk():
+    """Within `with full_disk(size)`, the system refuses to write beyond so many bytes of a file."""
+    resource = pytest.importorskip("resource")
+
+    @contextlib.contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited

@@ -10,7 +10,7 @@ import pytest
 
 import diffphys as dp
 from diffphys import nlse, tracking
-from diffphys.core import checkpoints, netcdf
+from diffphys.core import checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* did not converge")
 
@@ -162,14 +162,12 @@ def test_files_that_are_not_this_checkpoint_are_left_alone(path):
         fit(checkpoint=True)
 
 
-def test_a_full_disk_does_not_end_the_run(path, monkeypatch):
-    def full(*_):
-        raise dp.InputError("No space left on device.")
-
+def test_a_full_disk_does_not_end_the_run(path, full_disk):
     fit(max_steps=1, checkpoint=path)
-    monkeypatch.setattr(netcdf, "write", full)
-    with pytest.warns(RuntimeWarning, match="out of date"):
+    before = path.read_bytes()
+    with full_disk(len(before) // 2), pytest.warns(RuntimeWarning, match="out of date"):
         assert fit(checkpoint=path).converged
+    assert path.read_bytes() == before
 
 
 GRID = nlse.Grid([(-6, 6)], [32], "periodic")

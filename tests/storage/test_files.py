@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -77,6 +78,16 @@ def test_every_kind_has_a_file_of_version_1():
             assert file.attrs["format_version"] == 1
             structures += file.attrs["structure"]
     assert [name for name in KINDS if f'"kind":"{name}"' not in structures] == []
+
+
+def test_the_codes_in_files_keep_their_meaning():
+    codes = {
+        dp.Status: "OK INVALID_INPUT NOT_CONVERGED UNSTABLE UNRESOLVED NOT_FINITE",
+        bk.evolution.Fault: "NONE PARAMETERS INITIAL TOP INITIAL_TAIL STEEP UNSTABLE BOTTOM STEP",
+        nlse.health.Fault: "NONE INVALID STEP NO_BACKGROUND COLLAPSE BLOW_UP RESONANCE DAMPED",
+    }
+    for kind, names in codes.items():
+        assert [kind(number).name for number in range(len(names.split()))] == names.split()
 
 
 def test_the_table_describes_fields_that_exist():
@@ -188,6 +199,14 @@ def test_networks_and_other_containers(reloaded, assert_identical):
         reloaded(ordered, collections.OrderedDict(a=0, c=0))
 
 
+def test_where_to_compute_is_not_saved(reloaded):
+    class Solver(eqx.Module):
+        steps: int = eqx.field(static=True)
+        mesh: object = eqx.field(static=True, default=None, metadata={"placement": True})
+
+    assert reloaded(Solver(3, jax.devices()[0]), Solver(1)) == Solver(3)
+
+
 def test_plain_values(reloaded, assert_identical):
     values = {
         "numbers": [1, -0.0, np.inf, np.nan, 2j, 2**70, True, None, "é\n\0", np.float32(0.1), np.bool_(True)],
@@ -219,6 +238,23 @@ def test_a_refused_save_leaves_the_old_file(thing, message, path):
         dp.save(path, thing)
     assert dp.load(path).qs0_sq == 0.1
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_full_disk_leaves_the_old_file(path, full_disk):
+    dp.save(path, 1.0)
+    for size in (100, 100_000):
+        with full_disk(size), pytest.raises(dp.InputError, match="Cannot write.*File too large"):
+            dp.save(path, np.ones(100_000))
+    assert dp.load(path) == 1.0
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_only_a_file_is_replaced(path):
+    os.mkfifo(path)
+    with pytest.raises(dp.InputError, match="a device or a pipe"):
+        dp.save(path, 1.0)
+    assert path.is_fifo()
 
 
 def test_traced_values_and_bad_paths_are_refused(path):
