@@ -39,6 +39,7 @@ _MEANING = {word: name for name, words in _SPELLINGS.items() for word in words.s
 # A structure function, a relative error or a part of the error.
 _OTHER_QUANTITY = re.compile(r"percent|^rel|^(f2|fl|sta|stat|staterr|staterror|sys|syst)$")
 _PER_CENT = re.compile(r"(?i)[(\[]?(in )?(%|per ?cent|pct|rel(ative|\.)?)[)\]]?")
+_MISSING = re.compile(r"(?i)[+-]?(nan|inf|infinity)|n/?a|#\S+")
 _SPLIT_NUMBER = " Is a cell empty, or does a number hold the separator?"
 
 
@@ -96,6 +97,8 @@ def read_table(path: FilePath) -> Table:
             )
         if len(first) > _MAX_UNNAMED:
             raise header.error(f"a table of {len(first)} columns needs the header that names them.")
+    if spoilt := next((line for line in above if _is_spoilt_row(line)), None):
+        raise spoilt.error("this row has a stray quote, or cells that are not finite numbers.")
     if len(body) > MAX_POINTS:
         raise InputError(f"{path} has {len(body)} rows, and the limit is {MAX_POINTS}.")
     rows = [split(line.content, separator) for line in body]
@@ -137,6 +140,12 @@ def _is_damaged_row(line: Line, separator: str | None) -> bool:
     return bool(words) and (
         all(word[0] in "0123456789.-+" for word in words[:2]) or (bool(separator) and len(words) >= 5)
     )
+
+
+def _is_spoilt_row(line: Line) -> bool:
+    """Whether only a quote or missing values keep a line from being a row."""
+    words = cells_of(line.content.replace('"', ""))
+    return len(words) >= len(PLAIN) and all(number(w) is not None or _MISSING.fullmatch(w) for w in words)
 
 
 def _require_no_data(header: Line, between: list[Line], separator: str | None, names: list[str]) -> None:

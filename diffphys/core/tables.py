@@ -21,7 +21,9 @@ MAX_LINE = 20_000  # characters
 _MARKS = ",;|"
 _VOTERS = 25  # rows that choose the separator
 _FAILED_CELL = r"(?:N/[AD]|NV)\b|NAME\?|¡?(?:DIV/0|VALUE|VALEUR|VALOR|WERT|REF|BEZUG|NUM|ZAHL|NULL)!"
-_REMARK = re.compile(rf"#(?!{_FAILED_CELL}).*")
+# Spreadsheets have many more, in each language. Those are told from comments by the numbers after them.
+_LIKE_FAILED_CELL = r'[¡¿]?[^\W\d](?:[\w/]{2,15}[!?]|/\w)[ \t,;|"]++[-+.#\d](?!.{0,200}[a-df-z])'
+_REMARK = re.compile(rf"#(?!{_FAILED_CELL}|{_LIKE_FAILED_CELL}).*")
 _WHOLE_COMMENT = re.compile(r'^[ \t"]*+(?:%|!|//|```).*|^[ \t|:+]*+[-=_]{3}[-=_ \t|:+]*+$', re.MULTILINE)
 _QUOTED = re.compile(r'"[^"\n]*+"')
 _WORD = re.compile(r'(?:"[^"]*+"(?!\S)|\S++)')

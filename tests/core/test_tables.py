@@ -155,6 +155,11 @@ def test_layouts_of_spreadsheets(save, table, content):
         (hera, text(HERA, ";", point=",").replace("1200", "1.200"), "line 4: '1.200' is ambiguous"),
         (hera, text(HERA).replace("1200", "1.5-120"), "line 4: q_sq"),
         (hera, text(HERA).replace("Q2", "Q²").encode("cp1252"), "line 1: .* not in UTF-8"),
+        (hera, text(HERA, ",").replace("\n", '\n"', 1), "line 2: this row has a stray quote"),
+        (hera, text([["nan", "nan", 0.3, "nan", 0.02], *HERA[1:]]), "line 1: .* not finite numbers"),
+        (hera, text([*HERA, ["#NOMBRE!", *HERA[1][1:]]], ";", point=","), "line 5: q_sq .* '#NOMBRE!'"),
+        (hera, text([*HERA, ["#Н/Д", *HERA[1][1:]]], ","), "line 5: q_sq"),
+        (eos, text([*EOS, ["#ERROR!", "3e-9"]], ","), "line 14: '#ERROR!'"),
         (eos, text([["approx", *EOS[1]], *EOS[2:]]), "line 1: 'approx'"),
         (eos, text([["missing", EOS[1][1]], *EOS[2:]]), "line 1: 'missing'"),
         (eos, text([*EOS, ["1,200", "3e-9"]], "\t"), "line 14: '1,200' is ambiguous"),
@@ -164,11 +169,15 @@ def test_layouts_of_spreadsheets(save, table, content):
         (tfs, text(TFS).replace("1.25", "big"), "line 1: Q1"),
         (tfs, text([*TFS, ["Q9", 1, 2.5, 0]]), "line 8: N must be a whole number"),
     ],
-    ids=range(14),
+    ids=range(19),
 )
 def test_what_could_be_misread_is_refused(save, read, content, cause):
     with pytest.raises(dp.InputError, match=f"table.txt, {cause}"):
         read(save(content))
+
+
+def test_a_comment_may_shout(save):
+    assert_same(hera(save(text([*HERA, ["#NOTE! 3 points"], ["#WHY?"]]))), hera(save(text(HERA))))
 
 
 def test_compose_with_decimal_commas_and_an_empty_cell(save, tmp_path):
