@@ -1,6 +1,6 @@
 """Differentiable, GPU-fast physics solvers. Importing the package switches JAX to float64."""
 
-from .core import InputError, SolverError, Status
+from .core import InputError, SolverError, Status, batch
 from .inference import (
     FitResult,
     MinimizeResult,
@@ -23,6 +23,7 @@ __all__ = [
     "SensitivityResult",
     "SolverError",
     "Status",
+    "batch",
     "fit",
     "load",
     "minimize",

@@ -3,11 +3,13 @@ import math
 import os
 from pathlib import Path
 
+import jax
 import matplotlib
 import pytest
 
 from diffphys import tracking
 
+jax.config.update("jax_num_cpu_devices", 4)  # for tests/devices; the others use the first
 matplotlib.use("Agg")
 gc.set_threshold(200_000, 50, 100)  # JAX keeps millions of objects, which each collection visits
 

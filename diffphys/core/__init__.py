@@ -17,6 +17,7 @@ from .arguments import (
 from .batches import any_member, batch_size
 from .errors import InputError, SolverError
 from .loops import checkpointed_scan
+from .meshes import batch
 from .named import NamedParameters
 from .roots import bracketed_root
 from .status import AbstractResult, Status, first_failure, nan_where
@@ -34,6 +35,7 @@ __all__ = [
     "as_constant",
     "as_float",
     "as_key",
+    "batch",
     "batch_size",
     "bounded",
     "bracketed_root",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+from jax.sharding import Mesh
 from jaxtyping import Array
 
 from .arguments import is_traced
@@ -20,9 +21,11 @@ class Backend(NamedTuple):
     platform: str
 
 
-def device_of(array: Array) -> Any:
-    """Where an array lies or, for a traced one, the default device."""
-    return default_device() if is_traced(array) else next(iter(array.devices()))
+def device_of(array: Array | None, mesh: Mesh | None = None) -> Any:
+    """A device of the mesh, or else where an array lies or, for a traced one, the default device."""
+    if mesh is not None:
+        return mesh.local_devices[0]
+    return default_device() if array is None or is_traced(array) else next(iter(array.devices()))
 
 
 def default_device() -> Any:

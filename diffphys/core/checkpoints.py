@@ -11,12 +11,14 @@ from typing import Any, NoReturn, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from . import netcdf
 from .arguments import is_traced
 from .errors import InputError
 from .files import FilePath, as_path, remove_unfinished
 from .fingerprints import fingerprint
+from .meshes import spans_processes
 
 Tree = TypeVar("Tree")
 
@@ -138,6 +140,14 @@ def checkpointing(
         yield opened
     finally:
         opened.flush()
+
+
+def require_one_process(mesh: Mesh | None) -> None:
+    if spans_processes(mesh):
+        raise InputError(
+            "checkpoint needs a mesh within one process, since several could resume from different states. "
+            "Run in stages, and save the result of each."
+        )
 
 
 def require_untraced(checkpoint: Any, *values: Any) -> None:

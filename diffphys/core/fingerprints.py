@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .meshes import is_mesh_field
 from .netcdf import storable
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, np.dtype)
@@ -20,7 +21,7 @@ def fingerprint(value: Any) -> str:
 
 def settings(solver: Any) -> dict[str, str]:
     """The fields of a solver on which its numbers depend."""
-    fields = (field.name for field in dataclasses.fields(solver))
+    fields = (field.name for field in dataclasses.fields(solver) if not is_mesh_field(field))
     return {name: str(getattr(solver, name)) for name in fields if name != "throw"}
 
 

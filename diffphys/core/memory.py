@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
 from .arguments import is_traced
 from .backends import default_device
@@ -22,9 +23,14 @@ DOUBT = 30  # a lower bound within this factor of the capacity is too rough to l
 
 
 def require_memory(
-    job: str, needed: float, remedy: str, *inputs: Any, lowered: Callable[[], Any] | None = None
+    job: str,
+    needed: float,
+    remedy: str,
+    *inputs: Any,
+    lowered: Callable[[], Any] | None = None,
+    mesh: Mesh | None = None,
 ) -> None:
-    """Raise `InputError` if `needed` bytes exceed the memory of the devices that hold `inputs`.
+    """Raise `InputError` if `needed` bytes exceed the memory of the mesh, or else of where `inputs` lie.
 
     Args:
         job: What is asked for, as the subject of a sentence.
@@ -35,9 +41,9 @@ def require_memory(
     members = batch_size(*inputs)
     if (total := needed * members) < SMALL:
         return
-    available, owner = capacity(*inputs)
+    available, owner = capacity(*inputs, mesh=mesh)
     if lowered and total <= available < DOUBT * total and not is_traced(inputs):
-        total = max(total, _compiled_bytes(lowered()))
+        total = max(total, _compiled_bytes(lowered()) * (1 if mesh is None else mesh.size))
     if total > available:
         batch = f" for a batch of {members}" if members > 1 else ""
         raise InputError(
@@ -57,9 +63,11 @@ def _compiled_bytes(lowered: Any) -> int:
     )
 
 
-def capacity(*inputs: Any) -> tuple[float, str]:
+def capacity(*inputs: Any, mesh: Mesh | None = None) -> tuple[float, str]:
     """The most bytes that a computation on `inputs` can hold, and whose they are."""
-    if is_traced(inputs):  # `jit` may yet place or spread the work anywhere
+    if mesh is not None:
+        devices = set(mesh.devices.flat)
+    elif is_traced(inputs):  # `jit` may yet place or spread the work anywhere
         devices = set(jax.devices(default_device().platform))
     else:
         arrays = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.Array)]

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..core import (
@@ -27,6 +28,7 @@ from ..core import (
 )
 from ..core.backends import device_of
 from ..core.memory import require_memory
+from ..core.meshes import MeshLike, as_mesh, mesh_field, placed, spread
 from ..multigrid.fields import inside, require_points
 from .cfc_equations import Solved, Sources, solve_metric
 from .cfc_scalar import Settings
@@ -56,6 +58,7 @@ class CFC(eqx.Module):
         rtol: On the residual of each equation, relative to its source.
         max_cycles: For each equation.
         throw: Whether a failure with concrete values raises `SolverError`.
+        mesh: Devices over which to spread the x axis of the grid: a `jax.sharding.Mesh`, or a list.
     """
 
     points: int = eqx.field(static=True)
@@ -63,6 +66,7 @@ class CFC(eqx.Module):
     rtol: float = eqx.field(static=True)
     max_cycles: int = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    mesh: Mesh | None = mesh_field()
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class CFC(eqx.Module):
         rtol: float = 1e-8,
         max_cycles: int = 200,
         throw: bool = True,
+        mesh: MeshLike = None,
     ) -> None:
         self.points = require_count("points", points)
         require_points("points", self.points, FEWEST_POINTS)
@@ -79,6 +84,7 @@ class CFC(eqx.Module):
         require_single("half_width", self.half_width)
         self.rtol, self.throw = require_between("rtol", rtol, 0, 1), throw
         self.max_cycles = require_count("max_cycles", max_cycles, 1, 100_000)
+        self.mesh = as_mesh(mesh)
 
     @property
     def coordinates(self) -> tuple[Array, Array, Array]:
@@ -98,8 +104,9 @@ class CFC(eqx.Module):
             raise InputError("CFC takes one star, not a batch: use jax.vmap.")
         starred = not isinstance(matter, Matter) or matter.starred
         self._require_memory(matter)
-        sources, valid = _sample(matter, self.half_width, self.points)
-        settings = Settings(self.rtol, self.max_cycles, device_of(sources.energy).platform)
+        sources, valid = _sample(placed(self.mesh, matter), self.half_width, self.points, self.mesh)
+        platform = device_of(sources.energy, self.mesh).platform
+        settings = Settings(self.rtol, self.max_cycles, platform, self.mesh)
         arguments = sources, valid, self.half_width, starred, settings
         self._require_memory(sources, lambda: _solve.lower(*arguments))
         metric = _solve(*arguments)
@@ -111,7 +118,7 @@ class CFC(eqx.Module):
 
     def _require_memory(self, matter: Any, lowered: Callable[[], Any] | None = None) -> None:
         job, needed = f"CFC on {self.points}³ nodes", FIELDS * 8 * self.points**3
-        require_memory(job, needed, "lower points", matter, self.half_width, lowered=lowered)
+        require_memory(job, needed, "lower points", matter, self.half_width, lowered=lowered, mesh=self.mesh)
 
     def _require_same_grid(self, matter: Matter) -> None:
         if matter.energy.shape != (self.points,) * 3:
@@ -163,8 +170,10 @@ def _on_faces(matter: Matter) -> Float[Array, ""]:
     return jnp.where(inside(size.shape), 0, size).max() / jnp.maximum(size.max(), np.finfo(float).tiny)
 
 
-@functools.partial(jax.jit, static_argnames="points")
-def _sample(matter: Any, half_width: Array, points: int) -> tuple[Sources, Bool[Array, ""]]:
+@functools.partial(jax.jit, static_argnames=("points", "mesh"))
+def _sample(
+    matter: Any, half_width: Array, points: int, mesh: Mesh | None
+) -> tuple[Sources, Bool[Array, ""]]:
     """The sources on the nodes, and whether they can be used."""
     if isinstance(matter, Matter):
         sources = Sources(matter.energy, matter.stress, matter.momentum)
@@ -174,7 +183,8 @@ def _sample(matter: Any, half_width: Array, points: int) -> tuple[Sources, Bool[
         return sources, valid
     energy, stress, momentum = matter.sources(*_coordinates(points, half_width))
     momentum = None if momentum is None else jnp.stack([jnp.broadcast_to(s, energy.shape) for s in momentum])
-    return Sources(energy, stress, momentum), matter.ok & (matter.coordinate_radius < half_width)
+    sources = spread(mesh, Sources(energy, stress, momentum), -3)
+    return sources, matter.ok & (matter.coordinate_radius < half_width)
 
 
 def _ambiguous(solved: Solved) -> Bool[Array, ""]:
@@ -193,7 +203,8 @@ def _solve(sources: Sources, valid: Array, half_width: Array, starred: bool, set
     valid &= (half_width > 0) & jnp.isfinite(half_width)
     # A NaN ends the iterations at once, so that a failed member does not hold up its batch.
     scale = nan_where(~valid, half_width**2)
-    solved, records = solve_metric(jax.tree.map(lambda s: scale * s, sources), starred, settings)
+    sources = spread(settings.mesh, jax.tree.map(lambda s: scale * s, sources), -3)
+    solved, records = solve_metric(sources, starred, settings)
     residual = jnp.stack([record.residual for record in records]).max()
     depth = solved.conformal_factor.max() - 1
     failures = {

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from ..core import nan_where
@@ -28,6 +29,7 @@ class Settings(NamedTuple):
     rtol: float
     max_cycles: int
     platform: str
+    mesh: Mesh | None = None
 
 
 class Regions(NamedTuple):
@@ -89,7 +91,7 @@ def _iterate(
 
         def improved() -> Field:
             c = None if constant else _slope(source, u, coefficients.box)
-            return own + correction(Cycle(), r, c, settings.platform)
+            return own + correction(Cycle(), r, c, settings.platform, settings.mesh)
 
         going = (residual > settings.rtol) & (record.cycles + 1 < settings.max_cycles)
         cycles = record.cycles + 1

@@ -11,21 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from blackjax.adaptation.step_size import dual_averaging_adaptation
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
 from ..core import InputError
+from ..core.meshes import in_shares, placed, readable
 from .search import progress_bar
 
 FIRST_STEP = 0.5
-SPREAD = (
-    1.5  # of the starts, in widths of the fit: more than 1, so that R-hat can tell chains that do not mix
-)
-WINDOWS = (
-    0.1,
-    0.2,
-    0.4,
-    0.8,
-)  # of the warm-up. The metric is learnt between each two, and then the step alone
+SPREAD = 1.5  # of the starts, in widths of the fit: more than 1, so that R-hat sees chains that do not mix
+WINDOWS = (0.1, 0.2, 0.4, 0.8)  # of the warm-up. The metric is learnt between each two, then the step alone
 DENSE_UP_TO = 100  # parameters
 
 Density = Callable[[Float[Array, " n"], Any], Float[Array, ""]]
@@ -73,6 +68,7 @@ def run_chains(
     acceptance: float,
     max_depth: int,
     progress: bool | None,
+    mesh: Mesh | None,
 ) -> Chains:
     """Sample a density that is roughly a unit Gaussian. After Ctrl-C it returns the draws that it has.
 
@@ -86,10 +82,14 @@ def run_chains(
 
     @jax.jit
     def transition(number: int, states: Any, step: float, metric: Array, arguments: Any) -> tuple[Any, Any]:
-        def one(key: Array, state: Any) -> Any:
-            return kernel(key, state, lambda v: density(v, arguments), step, metric, max_depth)
+        def one(chain: tuple[Array, Any], step: float, metric: Array, arguments: Any) -> Any:
+            return kernel(*chain, lambda v: density(v, arguments), step, metric, max_depth)
 
-        states, info = jax.vmap(one)(jax.random.split(jax.random.fold_in(key, number + 1), chains), states)
+        keys, many = (
+            jax.random.split(jax.random.fold_in(key, number + 1), chains),
+            jax.vmap(one, (0, None, None, None)),
+        )
+        states, info = readable(mesh, in_shares(many, mesh, (keys, states), step, metric, arguments))
         stalled = (info.num_trajectory_expansions >= max_depth) & ~info.is_turning
         return states, (
             info.acceptance_rate.mean(),
@@ -100,6 +100,7 @@ def run_chains(
         )
 
     states = _starts(density, arguments, jax.random.fold_in(key, 0), (chains, size))
+    states, arguments = placed(mesh, (states, arguments))
     metric, tuner = np.eye(size) if size <= DENSE_UP_TO else np.ones(size), restart(FIRST_STEP)
     ends, step = [int(share * warmup) for share in WINDOWS], FIRST_STEP
     rows: list[Any] = []

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core import InputError, Status, as_key, require_between, require_count
+from ..core.meshes import MeshLike, as_mesh
 from .bounds import Bounds
 from .fitting import fit
 from .model import Model
@@ -46,6 +47,7 @@ def sample(
     max_steps: int | None = None,
     mode: str = "auto",
     progress: bool | None = None,
+    mesh: MeshLike = None,
 ) -> Posterior:
     r"""Draw from $p \propto e^{-\chi^2/2}$ times a prior, by NUTS. Needs `diffphys[sample]`.
 
@@ -60,6 +62,7 @@ def sample(
         key: A JAX random key, or an integer to make one from.
         acceptance: The mean acceptance that the step size is tuned to. Raise it against divergences.
         max_depth: A trajectory has fewer than 2^max_depth steps.
+        mesh: Devices over which to spread the chains: a `jax.sharding.Mesh`, or a list.
     """
     if not all(map(importlib.util.find_spec, ("blackjax", "corner"))):
         raise ImportError('dp.sample needs BlackJAX and corner: pip install "diffphys[sample]".')
@@ -85,7 +88,7 @@ def sample(
         raise InputError(
             "With no more data than parameters their scatter is unknown: give sigma or covariance."
         )
-    key, model = as_key(key), Model(predict, observations.flatten, parameters, mode)
+    key, mesh, model = as_key(key), as_mesh(mesh), Model(predict, observations.flatten, parameters, mode)
     prior = None if log_prior is None else Model(log_prior, _one_number, parameters, mode)
 
     options: Any = {"max_steps": max_steps, "mode": mode, "progress": progress}
@@ -104,7 +107,7 @@ def sample(
 
     arguments = model.arrays, jnp.asarray(observations.values), jnp.asarray(observations.whitener)
     density = _zero_where_invalid(log_density, _mode(log_density, mode, np.zeros(shape[2]), arguments))
-    run = run_chains(density, arguments, key, shape, *settings, progress)
+    run = run_chains(density, arguments, key, shape, *settings, progress, mesh)
     samples, volumes = map(np.asarray, jax.jit(jax.vmap(jax.vmap(space)))(run.positions))
     measures = diagnostics.rhat, diagnostics.ess_bulk, diagnostics.ess_tail
     r_hat, ess, ess_tail = np.reshape(jax.jit(lambda x: [f(x) for f in measures])(samples), (3, -1))

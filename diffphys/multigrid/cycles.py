@@ -1,20 +1,25 @@
 """Red-black relaxation, the V-cycle and full multigrid, for Δu − cu = f at unit spacing."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from .interpolation import local_polynomials, transform
+from .interpolation import local_polynomials
 from .lattice import BLACK, RED, Colours, Field, Lattice, Vector
+from .slabs import over_slabs
 
 
 def coarsest(lattice: Lattice) -> Lattice:
     """Where coarsening stops: relaxation alone solves 9 nodes between fixed faces quickly."""
-    small = min(lattice.shape) <= 3 or lattice.size <= 125 if lattice.mirror else min(lattice.shape) <= 9
+    narrowest, nodes = min(lattice.shape), math.prod(lattice.shape)
+    small = narrowest <= 3 or nodes <= 125 if lattice.mirror else narrowest <= 9
     return lattice if small else coarsest(lattice.coarser)
 
 
@@ -132,11 +137,24 @@ class Cycle(NamedTuple):
         lattice, coarse_f = level.lattice, level.lattice.restrict(f)
         coarse_u = self(level.below, self.nested(level.below, coarse_f), coarse_f)
         cubics = [local_polynomials(np.arange(0, n, 2), np.arange(n), 4) for n in lattice.shape]
-        return lattice.split(transform(lattice.coarser.join(coarse_u), *cubics))
+        return lattice.split(lattice.interpolated(lattice.coarser.join(coarse_u), *cubics))
 
 
-def correction(cycle: Cycle, residual: Field, c: Field | None, platform: str) -> Field:
+def on_lattice(
+    solve: Callable[..., tuple[Field, Any]], lattice: Lattice, mesh: Mesh | None, *fields: Field | None
+) -> tuple[Field, Any]:
+    """`solve(lattice, *fields)`, split over the mesh. A grid that is solved by a dense matrix stays whole."""
+    levels = round(math.log2((lattice.shape[0] - 1) / (coarsest(lattice).shape[0] - 1)))
+    if mesh is None or (lattice.mirror and not levels):
+        return solve(lattice, *fields)
+    return over_slabs(solve, lattice, max(levels, 1), mesh, *fields)
+
+
+def correction(cycle: Cycle, residual: Field, c: Field | None, platform: str, mesh: Mesh | None) -> Field:
     """One cycle from zero between fixed faces: a step of an iteration that keeps its own residual."""
-    lattice = Lattice(residual.shape, False, platform)
-    f, diagonal = lattice.stored(lambda: (lattice.split(residual), None if c is None else lattice.split(c)))
-    return lattice.join(cycle(hierarchy(lattice, diagonal), zeros_like(f), f))
+
+    def solve(lattice: Lattice, *fields: Field | None) -> tuple[Field, None]:
+        f, diagonal = lattice.stored(lambda: jax.tree.map(lattice.split, fields))
+        return lattice.join(cycle(hierarchy(lattice, diagonal), zeros_like(f), f)), None
+
+    return on_lattice(solve, Lattice(residual.shape, False, platform), mesh, residual, c)[0]

@@ -5,10 +5,12 @@ of one factor for each axis. A quadrature in time so turns the sum over all sour
 """
 
 import functools
+from collections.abc import Iterator
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 from scipy import linalg, special
 
 from .lattice import Field
@@ -46,16 +48,21 @@ def _kernels(n: int) -> tuple[np.ndarray, np.ndarray]:
     return weights, line[:, np.abs(np.arange(n)[:, None] - np.arange(n))]
 
 
-def with_isolated_faces(u: Field, source: Field) -> Field:
-    """u, with the faces of the solution of Δu = source that vanishes at infinity, at unit spacing."""
-    weights, kernel = _kernels(max(u.shape))
+def isolated_faces(source: Field) -> Iterator[tuple[int, int, Float[Array, "rows columns"]]]:
+    """Axis, index and values of each face, where Δu = source at unit spacing and u vanishes at infinity."""
+    weights, kernel = _kernels(max(source.shape))
     shared = jnp.asarray(kernel)
-    across = [shared[:, :n, :n] for n in u.shape]
-    for axis, n in enumerate(u.shape):
+    across = [shared[:, :n, :n] for n in source.shape]
+    for axis, n in enumerate(source.shape):
         first, second = across[:axis] + across[axis + 1 :]
         ends = -weights[:, None] * np.stack([kernel[:, 0, :n], kernel[:, n - 1, :n]])
         planes = jnp.tensordot(ends, source, (2, axis))
         faces = jnp.einsum("stjc,tbj->sbc", jnp.einsum("stjk,tck->stjc", planes, second), first)
-        for face, index in zip(faces, (0, n - 1), strict=True):
-            u = lax.dynamic_update_index_in_dim(u, face, index, axis)
+        yield from ((axis, index, face) for face, index in zip(faces, (0, n - 1), strict=True))
+
+
+def with_isolated_faces(u: Field, source: Field) -> Field:
+    """u with those faces, written in place. In reverse mode that would gather a grid that is split."""
+    for axis, index, face in isolated_faces(source):
+        u = lax.dynamic_update_index_in_dim(u, face, index, axis)
     return u

@@ -1,12 +1,14 @@
 """The loop over cycles, with its stopping test."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array
 
-from .cycles import Cycle, Level, hierarchy, zeros_like
+from .cycles import Cycle, Level, hierarchy, on_lattice, zeros_like
 from .lattice import BLACK, RED, Colours, Field, Lattice, Vector
 
 
@@ -19,6 +21,7 @@ class Plan(NamedTuple):
     rtol: float
     acceptable: float
     platform: str
+    mesh: Mesh | None = None
 
 
 class Progress(NamedTuple):
@@ -29,8 +32,12 @@ class Progress(NamedTuple):
 
 def iterate(plan: Plan, mirror: bool, source: Field, c: Field | None) -> tuple[Field, Progress]:
     """Cycles until the residual is `rtol` of that of u = 0. The test runs on the device."""
-    lattice, cycle = Lattice(source.shape, mirror, plan.platform), plan.cycle
-    largest = jnp.abs(source).max()
+    lattice = Lattice(source.shape, mirror, plan.platform)
+    return on_lattice(functools.partial(_iterate, plan), lattice, plan.mesh, source, c)
+
+
+def _iterate(plan: Plan, lattice: Lattice, source: Field, c: Field | None) -> tuple[Field, Progress]:
+    cycle, largest = plan.cycle, lattice.largest(source)
     scale = jnp.where(largest == 0, 1, largest)  # squares would overflow or vanish in some units
     f, diagonal = lattice.stored(
         lambda: (lattice.split(source / scale), None if c is None else lattice.split(c))

@@ -7,15 +7,18 @@ touches no more memory than it needs, and has no strides.
 The spacing is 1 here: the equation is (sum of neighbours) − (6 + c)u = f.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, UInt32
+
+from .interpolation import Matrix, transform
 
 Vector = Float[Array, " length"]
 Colours = tuple[Vector, Vector]
@@ -36,7 +39,8 @@ def _mirrored_sum(below: Array, above: Array, index: Array, count: int) -> Array
     return jnp.where(index == 0, above, below) + jnp.where(index == count - 1, below, above)
 
 
-class Lattice(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Lattice:
     """With `mirror` the faces are unknowns, with a mirror image beyond them. Otherwise they are zero."""
 
     shape: tuple[int, ...]
@@ -44,8 +48,13 @@ class Lattice(NamedTuple):
     platform: str
 
     @property
+    def held(self) -> tuple[int, ...]:
+        """The shape of the part that is on this device."""
+        return self.shape
+
+    @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.held)
 
     @property
     def length(self) -> int:
@@ -58,7 +67,12 @@ class Lattice(NamedTuple):
 
     @property
     def coarser(self) -> "Lattice":
-        return self._replace(shape=tuple(n // 2 + 1 for n in self.shape))
+        return self.halved
+
+    @property
+    def halved(self) -> "Lattice":
+        """The coarser lattice, as far as it lies within the part that is held."""
+        return dataclasses.replace(self, shape=tuple(n // 2 + 1 for n in self.shape))
 
     def stored(self, compute: Callable[[], Tree]) -> Tree:
         """`compute()`, kept from fusing into the next stencil, which would repeat it for each neighbour."""
@@ -76,11 +90,14 @@ class Lattice(NamedTuple):
         return lax.slice(flat, (RED,), flat.shape, (2,)), lax.slice(flat, (BLACK,), flat.shape, (2,))
 
     def join(self, colours: Colours) -> Field:
-        return jnp.stack(colours, axis=1).ravel()[: self.size].reshape(self.shape)
+        return jnp.stack(colours, axis=1).ravel()[: self.size].reshape(self.held)
+
+    def index(self, axis: int) -> UInt32[Array, "x y z"]:
+        return lax.broadcasted_iota(np.uint32, self.held, axis)
 
     def indices(self, colour: int) -> list[UInt32[Array, " length"]]:
         # Not by integer division, on which the compiler spends time for each element: a minute at 513³.
-        return [self.split(lax.broadcasted_iota(np.uint32, self.shape, axis))[colour] for axis in range(3)]
+        return [self.split(self.index(axis))[colour] for axis in range(3)]
 
     def unknown(self, colour: int) -> Bool[Array, " length"]:
         if self.mirror:
@@ -89,10 +106,15 @@ class Lattice(NamedTuple):
         x, y, z = (index - 1 < n - 2 for index, n in axes)  # 0 wraps round
         return x & y & z
 
+    def shifts(self, vector: Vector) -> Callable[[int, int], Vector]:
+        """Gives so many entries from an offset on, which may reach as far as a diagonal neighbour."""
+        return lambda offset, length: _shifted(vector, offset, length)
+
     def neighbours(self, other: Vector, colour: int) -> Vector:
         """The sum over the six neighbours of each node of `colour`."""
+        shifted = self.shifts(other)
         pairs = [
-            [_shifted(other, (colour + step) // 2, self.length) for step in (-stride, stride)]
+            [shifted((colour + step) // 2, self.length) for step in (-stride, stride)]
             for stride in self.strides
         ]
         if self.mirror:
@@ -104,21 +126,23 @@ class Lattice(NamedTuple):
 
     def restrict(self, colours: Colours) -> Colours:
         """Full weighting onto the coarser lattice, times the 4 by which the squared spacing grows."""
-        coarse = self.coarser
-        (mx, my, mz), (_, ny, nz) = coarse.shape, self.shape
+        field = self.restricted_field(colours)
+        return self.stored(lambda: self.coarser.split(field))
+
+    def restricted_field(self, colours: Colours) -> Field:
+        coarse, shifted = self.halved, [self.shifts(vector) for vector in colours]
+        (mx, my, mz), (_, ny, nz) = coarse.held, self.shape
 
         def weighted(offset: int, axis: int) -> Field:
             if axis == 3:  # the coarse node (i, j, k) has the flat index 2(i·ny·nz + j·nz + k)
-                planes = _shifted(colours[offset % 2], offset // 2, mx * ny * nz)
+                planes = shifted[offset % 2](offset // 2, mx * ny * nz)
                 return planes.reshape(mx, ny, nz)[:, :my, :mz]
             below, middle, above = (weighted(offset + k * self.strides[axis], axis + 1) for k in (-1, 0, 1))
             if not self.mirror:
                 return 2 * middle + (below + above)
-            index = lax.broadcasted_iota(np.uint32, coarse.shape, axis)
-            return 2 * middle + _mirrored_sum(below, above, index, coarse.shape[axis])
+            return 2 * middle + _mirrored_sum(below, above, coarse.index(axis), coarse.shape[axis])
 
-        field = self.stored(lambda: weighted(0, 0) / 16)
-        return self.stored(lambda: coarse.split(field))
+        return self.stored(lambda: weighted(0, 0) / 16)
 
     def prolong(self, coarse: Field) -> Colours:
         """Trilinear interpolation. In each colour an even and an odd row lie side by side, as do planes."""
@@ -137,6 +161,13 @@ class Lattice(NamedTuple):
             self.stored(lambda: pairs(even, odd, 0)) if self.platform == "cpu" else pairs(even, odd, 0)
         )
         return _shifted(red.ravel(), 0, self.length), _shifted(black.ravel(), 0, self.length)
+
+    def interpolated(self, coarse: Field, x: Matrix, y: Matrix, z: Matrix) -> Field:
+        """A field of the coarser lattice on this one, by a matrix for each axis."""
+        return transform(coarse, x, y, z)
+
+    def largest(self, field: Field) -> Float[Array, ""]:
+        return jnp.abs(field).max()
 
     def squares(self, vector: Vector) -> Float[Array, "..."]:
         """Partial sums of squares."""

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -27,9 +28,10 @@ from ..core import (
 )
 from ..core.backends import device_of
 from ..core.memory import require_memory
+from ..core.meshes import MeshLike, as_mesh, mesh_field, placed, spread
 from .cycles import Cycle, coarsest
 from .fields import from_centre, inside, laplacian, on_faces, require_points, volumes
-from .isolated import with_isolated_faces
+from .isolated import isolated_faces
 from .iteration import Plan, Progress, iterate
 from .lattice import Field, Lattice
 from .solution import Solution
@@ -61,6 +63,7 @@ class Poisson(eqx.Module):
         max_cycles: By default 50, and for "relaxation" ten times the square of the nodes on an axis.
         dtype: float64 or float32.
         throw: Whether a failure with concrete values raises `SolverError`.
+        mesh: Devices over which to spread the first axis of the grid: a `jax.sharding.Mesh`, or a list.
     """
 
     rtol: float | None = eqx.field(static=True)
@@ -71,6 +74,7 @@ class Poisson(eqx.Module):
     max_cycles: int | None = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    mesh: Mesh | None = mesh_field()
 
     def __init__(
         self,
@@ -83,6 +87,7 @@ class Poisson(eqx.Module):
         max_cycles: int | None = None,
         dtype: DTypeLike = "float64",
         throw: bool = True,
+        mesh: MeshLike = None,
     ) -> None:
         require_choice("boundary", boundary, ("dirichlet", "robin", "isolated"))
         require_choice("method", method, ("v", "full", "relaxation"))
@@ -96,6 +101,7 @@ class Poisson(eqx.Module):
         )
         self.sweeps, self.omega = (before, after), require_between("omega", omega, 0, 2)
         self.boundary, self.method, self.dtype, self.throw = boundary, method, np.dtype(dtype), throw
+        self.mesh = as_mesh(mesh)
 
     def __call__(
         self,
@@ -128,7 +134,7 @@ class Poisson(eqx.Module):
             raise InputError('boundary="isolated" takes neither diagonal nor boundary_values.')
         given = {"diagonal": diagonal, "boundary_values": boundary_values, "robin": robin}
         problem = Problem(source, spacing, *(_on_nodes(*item, source.shape) for item in given.items()))
-        arguments = problem, self._plan(source), self.boundary, self.dtype
+        arguments = placed(self.mesh, problem), self._plan(source), self.boundary, self.dtype
         self._require_memory(source.shape, problem, lambda: _solve.lower(*arguments))
         solution = _solve(*arguments)
         if is_traced(solution) or np.asarray(solution.status) == Status.OK:
@@ -145,7 +151,7 @@ class Poisson(eqx.Module):
         """The right-hand side, the iterate and the result, and a concrete source beside them."""
         per_node = 2 * self.dtype.itemsize if is_traced(inputs) else 3 * self.dtype.itemsize + 8
         job, remedy = f"Poisson on a grid of shape {shape}", "use fewer nodes"
-        require_memory(job, per_node * math.prod(shape), remedy, inputs, lowered=lowered)
+        require_memory(job, per_node * math.prod(shape), remedy, inputs, lowered=lowered, mesh=self.mesh)
 
     def _require_grid(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 3:
@@ -162,8 +168,8 @@ class Poisson(eqx.Module):
         rounding = float(np.finfo(self.dtype).eps) * squared
         rtol = self.rtol or (1e-10 if self.dtype == np.float64 else rounding)
         max_cycles = self.max_cycles or (10 * squared if self.method == "relaxation" else 50)
-        cycle = Cycle(*self.sweeps, self.omega)
-        return Plan(cycle, self.method, max_cycles, rtol, max(rtol, rounding), device_of(source).platform)
+        cycle, platform = Cycle(*self.sweeps, self.omega), device_of(source, self.mesh).platform
+        return Plan(cycle, self.method, max_cycles, rtol, max(rtol, rounding), platform, self.mesh)
 
 
 def _on_nodes(name: str, value: Any, shape: tuple[int, ...]) -> Array | None:
@@ -192,7 +198,10 @@ def _at_unit_spacing(problem: Problem, boundary: str) -> tuple[Field, Field | No
             f -= sum(2 * h * jnp.where(face, values, 0) for face in faces)
         return f, jnp.asarray(leak if c is None else c + leak), None
     if boundary == "isolated":
-        values = with_isolated_faces(jnp.zeros_like(f), f)
+        values = jnp.zeros_like(f)
+        for axis, index, face in isolated_faces(f):
+            here = lax.broadcasted_iota(np.int32, shape, axis) == index
+            values = jnp.where(here, jnp.expand_dims(face, axis), values)
     unknown = inside(shape)
     lift = None if values is None else jnp.where(unknown, 0, values)
     f = jnp.where(unknown, f if lift is None else f - laplacian(lift), 0)
@@ -234,10 +243,11 @@ def _valid(problem: Problem, mirror: bool, c: Field | None, progress: Progress) 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _solve(problem: Problem, plan: Plan, boundary: str, dtype: np.dtype) -> Solution:
     mirror = boundary == "robin"
-    f, c, lift = jax.tree.map(lambda field: field.astype(dtype), _at_unit_spacing(problem, boundary))
+    fields = spread(plan.mesh, _at_unit_spacing(spread(plan.mesh, problem), boundary))
+    f, c, lift = jax.tree.map(lambda field: field.astype(dtype), fields)
     found, progress = iterate(plan, mirror, *lax.stop_gradient((f, c)))
     u = _implicit(plan, mirror, found, f, c)
     invalid, unfinished = ~_valid(problem, mirror, c, progress), ~(progress.residual <= plan.rtol)
     status = first_failure({Status.INVALID_INPUT: invalid, Status.NOT_CONVERGED: unfinished})
-    u = nan_where(status != 0, u if lift is None else u + lift)
+    u = spread(plan.mesh, nan_where(status != 0, u if lift is None else u + lift))
     return Solution(u, problem.spacing, *progress, status, plan.method)

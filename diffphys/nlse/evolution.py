@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Complex, Float
 
 from ..core import InputError, checkpointed_scan, is_traced
 from ..core.backends import Backend, device_of
 from ..core.checkpoints import Checkpoint
+from ..core.meshes import agreed, spread
 from . import fourier, stages
 from .functions import Traced
 from .grid import Grid
@@ -23,6 +25,7 @@ from .health import Health, first_health, next_health
 from .loops import Block, Plan
 from .pairs import Pair
 from .resumption import Progress, keep, resume
+from .slabs import on_mesh
 from .stability import largest_step
 from .terms import Terms
 
@@ -39,6 +42,7 @@ class Method(NamedTuple):
     scheme: str
     order: int
     backend: Backend
+    mesh: Mesh | None = None
 
     @property
     def block(self) -> int:
@@ -85,26 +89,29 @@ def init(
     terms: Terms, psi: Array, dt: Any, t_max: Any, method: Method, dtype: np.dtype
 ) -> tuple[Terms, State, Float[Array, ""]]:
     """The terms and the state in the precision of the run, and the largest stable step."""
+    terms, psi = on_mesh(terms, psi, method.grid, method.mesh)
     limit = largest_step(*lax.stop_gradient((terms, psi)), t_max, method.grid, method.scheme)
     terms, psi = terms.astype(dtype), psi.astype(np.result_type(dtype, np.complex64))
-    return terms, State(psi, first_health(terms, psi, dt, limit, method.grid, method.scheme)), limit
+    health = first_health(terms, psi, dt, limit, method.grid, method.scheme, method.mesh)
+    return terms, State(psi, health), limit
 
 
 def _block(terms: Terms, state: State, interval: Interval, index: Array, method: Method, plan: Plan) -> State:
     done = index * plan.size
     count = jnp.minimum(plan.size, interval.steps - done)
     start = interval.start + done * interval.dt
-    psi = method.steps(terms, state.psi, Block(start, interval.dt, count), plan)
-    end = start + count * interval.dt
+    grid, mesh, end = method.grid, method.mesh, start + count * interval.dt
+    terms, psi = on_mesh(terms, state.psi, grid, mesh)
+    psi = spread(mesh, method.steps(terms, psi, Block(start, interval.dt, count), plan), grid.axes[0])
     return State(
-        psi, next_health(state.health, terms, psi, end, interval.dt, count, method.grid, method.scheme)
+        psi, next_health(state.health, terms, psi, end, interval.dt, count, grid, method.scheme, mesh)
     )
 
 
 @functools.partial(jax.jit, static_argnames="method")
 def advance(terms: Terms, state: State, interval: Interval, first: Any, last: Any, method: Method) -> State:
     """Take the blocks of an interval from `first` to before `last`. All numbers are data."""
-    plan = Plan(method.backend.platform, method.block)
+    plan = Plan(method.backend.platform, method.block, mesh=method.mesh)
     return lax.fori_loop(first, last, lambda k, state: _block(terms, state, interval, k, method, plan), state)
 
 
@@ -130,7 +137,7 @@ def run_eager(
                 state = jax.block_until_ready(advance(terms, state, interval, first, last, method))
                 bar.update(min(last * method.block, int(interval.steps)) - first * method.block)
                 speed = (last - first) / max(time.perf_counter() - began, 1e-6)
-                first, stride = last, max(1, int(STRIDE_SECONDS * speed))
+                first, stride = last, agreed(method.mesh, max(1, int(STRIDE_SECONDS * speed)))
                 keep(checkpoint, Progress(state, first, saved, seen))
             saved.append(observe(interval.end, state.psi) if observe else state.psi)
             first, seen = 0, state.psi if observe and checkpoint.path else None
@@ -146,8 +153,9 @@ def run_eager(
 
 def _stack(values: tuple[Any, ...]) -> Array:
     """Through NumPy where that is cheap, since XLA would compile for each number of times."""
-    if is_traced(values) or any(
-        isinstance(v, jax.Array) and device_of(v).platform != "cpu" for v in values[:1]
+    first = values[0]
+    if is_traced(values) or (
+        isinstance(first, jax.Array) and (device_of(first).platform != "cpu" or len(first.devices()) > 1)
     ):
         return jnp.stack(values)
     return jnp.asarray(np.stack(values))
@@ -173,7 +181,9 @@ def _cross_jvp(primals: Any, tangents: Any, *, nesting: _Nesting) -> tuple[State
     """Loops of fixed length that skip what an interval does not need, with checkpoints at every level."""
     terms, state, interval = primals
     method, blocks = nesting.method, max(1, -(-nesting.longest // BLOCK))
-    plan = Plan(method.backend.platform, max(1, -(-nesting.longest // blocks)), reversible=True)
+    plan = Plan(
+        method.backend.platform, max(1, -(-nesting.longest // blocks)), reversible=True, mesh=method.mesh
+    )
 
     def cross(terms: Terms, psi: Array) -> tuple[Array, Health]:
         @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]

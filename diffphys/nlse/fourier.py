@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import expm
+from jax.sharding import Mesh
 from jaxtyping import Array, Complex, Float
 
 from .grid import Grid, along
 from .loops import Block, Plan, repeat
 from .pairs import Real, density
+from .slabs import split_transform
 from .terms import Terms, mixed
 
 Field = Complex[Array, "..."]
@@ -27,6 +30,14 @@ def wavenumbers(grid: Grid, axis: int, odd: bool = False) -> Float[Array, "..."]
     n = grid.points[axis]
     index = (jnp.arange(n) + n // 2) % n - n // 2
     return along(axis, jnp.where(odd & (2 * index == -n), 0, index) * (2 * np.pi / (n * grid.spacing[axis])))
+
+
+def _transform(
+    field: Field, axes: Sequence[int], grid: Grid, mesh: Mesh | None, inverse: bool = False
+) -> Field:
+    if mesh is not None:
+        return split_transform(field, axes, grid, mesh, inverse)
+    return (jnp.fft.ifftn if inverse else jnp.fft.fftn)(field, axes=axes)
 
 
 def _phase(angle: Real) -> Field:
@@ -74,6 +85,8 @@ def advance(terms: Terms, psi: Field, block: Block, plan: Plan, grid: Grid, orde
     weights, dt = COMPOSITIONS[order], block.dt
     apart = () if terms.rotation is None else (grid.axes[1],)
     axes = tuple(axis for axis in grid.axes if axis not in apart)
+    forward = functools.partial(_transform, grid=grid, mesh=plan.mesh)
+    backward = functools.partial(forward, inverse=True)
 
     def propagator(axes: tuple[int, ...], weight: float) -> Field:
         factors = [_phase(-weight * dt * _kinetic(terms, grid, axis)) for axis in axes]
@@ -88,19 +101,19 @@ def advance(terms: Terms, psi: Field, block: Block, plan: Plan, grid: Grid, orde
     ]
 
     def along_y(psi: Field, factor: Field | None) -> Field:
-        return psi if factor is None else jnp.fft.ifftn(factor * jnp.fft.fftn(psi, axes=apart), axes=apart)
+        return psi if factor is None else backward(factor * forward(psi, apart), apart)
 
     def step(t: Any, spectrum: Field) -> Field:
         for k, w in enumerate(weights):
             now = terms.at(t + (sum(weights[:k]) + w / 2) * dt, grid)
-            psi = along_y(jnp.fft.ifftn(spectrum, axes=axes), sideways[k])
+            psi = along_y(backward(spectrum, axes), sideways[k])
             psi = _local_flow(now, psi, (w * dt).astype(terms.s.dtype), exchanges[k], plan.platform)
-            spectrum = merged[k] * jnp.fft.fftn(along_y(psi, sideways[k]), axes=axes)
+            spectrum = merged[k] * forward(along_y(psi, sideways[k]), axes)
         return spectrum
 
     half = propagator(axes, weights[0] / 2)
-    spectrum = repeat(step, half * jnp.fft.fftn(psi, axes=axes), block, plan)
-    end = jnp.fft.ifftn(half.conj() * spectrum, axes=axes)
+    spectrum = repeat(step, half * forward(psi, axes), block, plan)
+    end = backward(half.conj() * spectrum, axes)
     if psi.dtype != np.complex64 or terms.absorption is not None:
         return end
     # In float32 the rounding of the transforms takes 1e-7 of the norm in every step.
@@ -108,8 +121,8 @@ def advance(terms: Terms, psi: Field, block: Block, plan: Plan, grid: Grid, orde
     return end + end * jnp.where(after > 0, jnp.sqrt(before / after) - 1, 0).astype(np.float32)
 
 
-def resonant_share(terms: Terms, psi: Field, dt: Any, grid: Grid) -> Float[Array, ""]:
+def resonant_share(terms: Terms, psi: Field, dt: Any, grid: Grid, mesh: Mesh | None) -> Float[Array, ""]:
     """The share of the norm in waves that turn by π or more in a step, where the splitting can feed them."""
     turn = dt * terms.a * sum(wavenumbers(grid, axis) ** 2 for axis in grid.axes)
-    power = density(jnp.fft.fftn(psi, axes=tuple(grid.axes))).astype(float)
+    power = density(_transform(psi, tuple(grid.axes), grid, mesh)).astype(float)
     return jnp.where(turn > np.pi, power, 0).sum() / jnp.maximum(power.sum(), np.finfo(float).tiny)

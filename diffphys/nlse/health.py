@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Complex, Float, Int
 
 from ..core import first_failure
@@ -13,6 +14,7 @@ from . import fourier
 from .grid import Grid
 from .observables import integrate
 from .pairs import Real, density
+from .slabs import on_mesh
 from .stability import curvatures, fastest_rate
 from .stages import layers
 from .terms import Terms
@@ -83,20 +85,22 @@ def focus(terms: Terms, densities: Real, grid: Grid) -> Float[Array, ""]:
     return (terms.interaction(densities) * (h**2 / terms.a)).max()
 
 
-def _on_walls(densities: Real, grid: Grid, depth: int) -> Float[Array, " points"]:
-    return jnp.concatenate([layers(axis, depth)(densities).ravel() for axis in grid.walled_axes])
+def _on_walls(densities: Real, grid: Grid, depth: int, mesh: Mesh | None) -> Float[Array, " points"]:
+    return jnp.concatenate([layers(grid, axis, depth, mesh)(densities).ravel() for axis in grid.walled_axes])
 
 
-def _read(terms: Terms, psi: Complex[Array, "..."], dt: Array, grid: Grid, scheme: str) -> Reading:
+def _read(
+    terms: Terms, psi: Complex[Array, "..."], dt: Array, grid: Grid, scheme: str, mesh: Mesh | None
+) -> Reading:
     densities, background, dip = density(psi), jnp.inf, 0.0
     if grid.wall == "msd":
-        edge, inner = (_on_walls(densities, grid, depth) for depth in (0, 1))
+        edge, inner = (_on_walls(densities, grid, depth, mesh) for depth in (0, 1))
         background = jnp.minimum(edge, inner).min()
         healing = jnp.sqrt(2 * terms.a.max() / (jnp.abs(terms.s).max() * edge.max()))
         healing = jnp.minimum(healing, min(upper - lower for lower, upper in grid.bounds) / 10)
         dip = jnp.maximum(0, 1 - jnp.sqrt((inner / edge).min())) * healing / max(grid.spacing)
     if scheme == "fourier":
-        strain = fourier.resonant_share(terms, psi, dt, grid)
+        strain = fourier.resonant_share(terms, psi, dt, grid, mesh)
     else:
         strain = dt * fastest_rate(terms, densities, grid, scheme)
     norm = integrate(grid, densities.astype(float)).sum()
@@ -104,24 +108,30 @@ def _read(terms: Terms, psi: Complex[Array, "..."], dt: Array, grid: Grid, schem
     return Reading(*(jnp.asarray(measure).astype(float) for measure in measures))
 
 
-def _has_background(densities: Real, grid: Grid) -> Bool[Array, ""]:
+def _has_background(densities: Real, grid: Grid, mesh: Mesh | None) -> Bool[Array, ""]:
     """Whether the state fills the box, so that it is not faint on every face."""
-    faces = jnp.stack([layers(axis, 0)(densities).max() for axis in grid.axes])
+    faces = jnp.stack([layers(grid, axis, 0, mesh)(densities).max() for axis in grid.axes])
     return faces.max() > 1e-2 * densities.max()
 
 
 def first_health(
-    terms: Terms, psi: Complex[Array, "..."], dt: Array, limit: Array, grid: Grid, scheme: str
+    terms: Terms,
+    psi: Complex[Array, "..."],
+    dt: Array,
+    limit: Array,
+    grid: Grid,
+    scheme: str,
+    mesh: Mesh | None,
 ) -> Health:
     """`limit` is the largest stable step."""
-    terms, psi = lax.stop_gradient((terms.at(0.0, grid), psi))
-    reading, densities = _read(terms, psi, dt, grid, scheme), density(psi)
+    terms, psi = lax.stop_gradient(on_mesh(terms.at(0.0, grid), psi, grid, mesh))
+    reading, densities = _read(terms, psi, dt, grid, scheme, mesh), density(psi)
     too_long = dt > limit * (1 + 1e-6)
     if scheme == "fourier":  # a confined state may do with longer steps, and is watched instead
-        too_long &= (terms.s != 0).any() & _has_background(densities, grid)
+        too_long &= (terms.s != 0).any() & _has_background(densities, grid, mesh)
     closed = jnp.asarray(grid.wall is None)
     if grid.wall == "dirichlet":
-        closed = _on_walls(densities, grid, 0).max() <= 1e-12 * reading.peak
+        closed = _on_walls(densities, grid, 0, mesh).max() <= 1e-12 * reading.peak
     faults = {
         Fault.INVALID: ~(terms.valid() & jnp.isfinite(reading.norm + limit)),
         Fault.STEP: too_long,
@@ -142,10 +152,11 @@ def next_health(
     steps: Array,
     grid: Grid,
     scheme: str,
+    mesh: Mesh | None,
 ) -> Health:
     """After `steps` more steps, which ended at `t`."""
-    terms, psi = lax.stop_gradient((terms.at(t, grid), psi))
-    now, initial = _read(terms, psi, dt, grid, scheme), health.initial
+    terms, psi = lax.stop_gradient(on_mesh(terms.at(t, grid), psi, grid, mesh))
+    now, initial = _read(terms, psi, dt, grid, scheme, mesh), health.initial
     growth, resonant = health.growth, jnp.asarray(False)
     if scheme == "fourier":
         allowed = jnp.where((terms.s != 0).any(), RESONANT, RESONANT_LINEAR)

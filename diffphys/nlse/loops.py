@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 Carry = TypeVar("Carry")
@@ -22,6 +23,7 @@ class Plan(NamedTuple):
     platform: str
     size: int
     reversible: bool = False
+    mesh: Mesh | None = None
 
 
 class Block(NamedTuple):

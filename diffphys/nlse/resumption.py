@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..core.checkpoints import Checkpoint
+from ..core.checkpoints import Checkpoint, require_one_process
 from ..core.fingerprints import settings
 from .functions import Traced
 from .grid import Grid
@@ -34,6 +34,7 @@ def problem(
     terms: Terms, grid: Grid, psi: Array, times: np.ndarray, solver: Any, *choices: Any
 ) -> dict[str, Any]:
     """All that decides the states. `choices` are those that the solver has made for this run."""
+    require_one_process(solver.mesh)
     if isinstance(terms.potential, Traced):
         terms = terms._replace(potential=(terms.potential.constants, terms.potential.code.jaxpr))
     return {

@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
@@ -18,6 +19,7 @@ from ..core.backends import BACKENDS, Backend, choose_backend, device_of
 from ..core.checkpoints import checkpointing, require_untraced
 from ..core.files import FilePath
 from ..core.memory import require_memory
+from ..core.meshes import MeshLike, as_mesh, mesh_field, placed
 from .equation import Equation
 from .evolution import Method, State, init, run_eager, run_traced, schedule
 from .fourier import COMPOSITIONS
@@ -28,6 +30,7 @@ from .pairs import Pair
 from .resumption import problem
 from .run import FAILURES, Run
 from .scheme import SCHEMES
+from .slabs import require_room
 from .stability import default_dt
 from .terms import Terms, as_field, field_shape, prepare
 
@@ -41,8 +44,11 @@ class AbstractPropagator(eqx.Module):
     dtype: np.dtype = eqx.field(static=True)
     backend: str = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    mesh: Mesh | None = mesh_field()
 
-    def _set(self, dt: Any, scheme: str, order: int, dtype: DTypeLike, backend: str, throw: bool) -> None:
+    def _set(
+        self, dt: Any, scheme: str, order: int, dtype: DTypeLike, backend: str, throw: bool, mesh: MeshLike
+    ) -> None:
         if is_traced(dt):
             raise InputError("dt fixes the number of steps and cannot be traced: pass a Python number.")
         if dt is not None and not (concrete("dt", dt).shape == () and 0 < dt < np.inf):
@@ -50,7 +56,7 @@ class AbstractPropagator(eqx.Module):
         require_dtype(dtype)
         require_choice("backend", backend, BACKENDS)
         self.dt, self.scheme, self.order = None if dt is None else float(dt), scheme, order
-        self.dtype, self.backend, self.throw = np.dtype(dtype), backend, throw
+        self.dtype, self.backend, self.throw, self.mesh = np.dtype(dtype), backend, throw, as_mesh(mesh)
 
     def __call__(
         self,
@@ -74,16 +80,18 @@ class AbstractPropagator(eqx.Module):
         """
         shape, times = field_shape(equation, grid), _as_times(times)
         self._require_memory(shape, 0 if observe else len(times), (equation, psi0))
+        equation, psi0 = placed(self.mesh, (equation, psi0))
         terms, psi = prepare(equation, grid), as_field("psi0", psi0, equation, grid)
         if self.scheme == "fourier" and grid.wall:
             raise InputError(
                 f"SplitStep needs boundary='periodic', not {grid.boundary!r}: use RK4 for walls."
             )
+        require_room(grid, self.mesh, self.scheme == "fourier")
         if not (observe is None or callable(observe)):
             raise InputError(f"observe must be a function (t, psi), not {observe!r}.")
         dt = self.dt or default_dt(equation, grid, psi0, self.scheme, times[-1])
         intervals = schedule(times, dt)
-        method = Method(grid, self.scheme, self.order, self._backend(terms, grid, psi))
+        method = Method(grid, self.scheme, self.order, self._backend(terms, grid, psi), self.mesh)
         terms, state, limit = init(terms, psi, dt, times[-1], method, self.dtype)
         require_untraced(checkpoint, terms, state)
         if is_traced(terms, state):
@@ -114,13 +122,17 @@ class AbstractPropagator(eqx.Module):
         states = max(2, saved) if is_traced(inputs, jnp.zeros(())) else max(3, 2 * saved + 1)
         job = f"A state of shape {shape}" + (f" saved at {saved} times" if saved > 1 else "")
         remedy = "use fewer points" + (" or times, or save less with observe=" if saved > 1 else "")
-        require_memory(job, states * 2 * self.dtype.itemsize * math.prod(shape), remedy, inputs)
+        require_memory(
+            job, states * 2 * self.dtype.itemsize * math.prod(shape), remedy, inputs, mesh=self.mesh
+        )
 
     def _backend(self, terms: Terms, grid: Grid, psi: Array) -> Backend:
         unsuited = None
         if self.scheme == "fourier" or grid.ndim > 1 or terms.s.ndim or terms.moving:
             unsuited = "it serves RK4 for one component in one dimension, with a potential that does not move"
-        return choose_backend(self.backend, device_of(psi), lower_trial_kernel, unsuited)
+        elif self.mesh is not None:
+            unsuited = "it keeps the whole line on one device"
+        return choose_backend(self.backend, device_of(psi, self.mesh), lower_trial_kernel, unsuited)
 
 
 class RK4(AbstractPropagator):
@@ -133,6 +145,7 @@ class RK4(AbstractPropagator):
         dtype: float64 or float32, for states in complex128 or complex64.
         backend: "kernel" (one dimension, on Hopper GPUs), "xla", or "auto" for the first that can run.
         throw: Whether a failure raises when the values are concrete.
+        mesh: Devices over which to spread the first axis of the grid: a `jax.sharding.Mesh`, or a list.
     """
 
     def __init__(
@@ -143,16 +156,17 @@ class RK4(AbstractPropagator):
         dtype: DTypeLike = "float64",
         backend: str = "auto",
         throw: bool = True,
+        mesh: MeshLike = None,
     ) -> None:
         require_choice("scheme", scheme, SCHEMES)
-        self._set(dt, scheme, 4, dtype, backend, throw)
+        self._set(dt, scheme, 4, dtype, backend, throw, mesh)
 
 
 class SplitStep(AbstractPropagator):
     """Split-step Fourier, for periodic grids: spectral in space, and it keeps the norm.
 
     Args:
-        dt, dtype, backend, throw: As for `RK4`. There is no kernel.
+        dt, dtype, backend, throw, mesh: As for `RK4`. There is no kernel.
         order: In time: 2 (Strang), or 4 (Yoshida) for three times the work a step.
     """
 
@@ -164,10 +178,11 @@ class SplitStep(AbstractPropagator):
         dtype: DTypeLike = "float64",
         backend: str = "auto",
         throw: bool = True,
+        mesh: MeshLike = None,
     ) -> None:
         if is_traced(order) or order not in tuple(COMPOSITIONS):
             raise InputError(f"order must be 2 or 4, not {order!r}.")
-        self._set(dt, "fourier", int(order), dtype, backend, throw)
+        self._set(dt, "fourier", int(order), dtype, backend, throw, mesh)
 
 
 def _as_times(times: ArrayLike) -> Float[np.ndarray, " times"]:

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 
+from ..core.meshes import spread
 from . import scheme
 from .grid import Grid, along
 from .loops import Block, Plan, repeat
 from .pairs import Pair, Real
 from .scheme import Line
+from .slabs import split_line
 from .terms import Terms
 
 Take = Callable[[Real], Real]
@@ -30,14 +33,25 @@ def _stored(platform: str, compute: Callable[[], Pair], like: Pair) -> Pair:
     return lax.cond(lax.optimization_barrier(jnp.array(True)), compute, lambda: like.map(jnp.zeros_like))
 
 
-def layers(axis: int, depth: int) -> Take:
+def layers(grid: Grid, axis: int, depth: int, mesh: Mesh | None) -> Take:
     """Picks the two layers that lie `depth` points inside the two walls of an axis."""
 
     def take(field: Real) -> Real:
         n = field.shape[axis]
+        if _is_split(grid, axis, mesh):
+            return _picked(field, axis, [depth, n - 1 - depth])
         return lax.slice_in_dim(field, depth, n - depth, n - 1 - 2 * depth, axis % field.ndim)
 
     return take
+
+
+def _is_split(grid: Grid, axis: int, mesh: Mesh | None) -> bool:
+    return mesh is not None and axis == grid.axes[0]
+
+
+def _picked(field: Real, axis: int, indices: list[int]) -> Real:
+    """Layers of a split axis. Their owners send them, whereas for a slice the compiler gathers the field."""
+    return jnp.take(field, lax.optimization_barrier(np.array(indices)), axis, mode="clip")
 
 
 def _part(field: Real, axis: int, start: int, length: int) -> Real:
@@ -83,6 +97,7 @@ class Stages(NamedTuple):
     grid: Grid
     scheme: str
     platform: str
+    mesh: Mesh | None = None
 
     def step(self, terms: Terms, dt: Any, t: Any, psi: Pair) -> Pair:
         """Classical RK4. It keeps the states of the stages and not their slopes, which moves less memory."""
@@ -116,9 +131,17 @@ class Stages(NamedTuple):
             # Axis after axis, so that an edge or a corner follows its diagonal neighbour.
             for axis in grid.walled_axes:
                 out = self._with_walls(out, psi, terms, base, step, axis)
-        return out
+        return spread(self.mesh, out, grid.axes[0])
+
+    def _layers(self, axis: int, depth: int) -> Take:
+        return layers(self.grid, axis, depth, self.mesh)
 
     def _line(self, psi: Pair, beyond: Pair | None, axis: int) -> Line:
+        if self.mesh is not None and _is_split(self.grid, axis, self.mesh):
+            n, ends = self.grid.points[0], None if beyond is None else _ends(psi, beyond, axis)
+            if beyond is None and n % self.mesh.size:
+                ends = tuple(psi.map(lambda u, k=k: _picked(u, axis, [k, k + 1])) for k in (n - 2, 0))
+            return split_line(psi, ends, axis, self.mesh)
         return (_copied_line if self.platform == "cpu" else _padded_line)(psi, beyond, axis)
 
     def _apart(self, value: Any) -> Any:
@@ -130,7 +153,7 @@ class Stages(NamedTuple):
         if grid.wall is None or axis not in grid.walled_axes:
             return None
         if self.scheme == "central":
-            return psi.map(layers(axis, 0))  # read only on the walls, which have their own rule
+            return psi.map(self._layers(axis, 0))  # read only on the walls, which have their own rule
 
         def across(face: Pair) -> Pair:
             parts = [
@@ -144,8 +167,8 @@ class Stages(NamedTuple):
 
         ghost = scheme.ghost(
             grid.wall,
-            lambda depth: psi.map(layers(axis, depth)),
-            lambda depth: terms.where(layers(axis, depth)),
+            lambda depth: psi.map(self._layers(axis, depth)),
+            lambda depth: terms.where(self._layers(axis, depth)),
             grid.spacing[axis],
             across if grid.ndim > 1 else None,
         )
@@ -154,10 +177,10 @@ class Stages(NamedTuple):
     def _with_walls(
         self, out: Pair, psi: Pair, terms: Terms, base: Callable[[Take], Pair], step: Real, axis: int
     ) -> Pair:
-        edge, inner = layers(axis, 0), layers(axis, 1)
+        edge, inner = self._layers(axis, 0), self._layers(axis, 1)
         change = scheme.change_on_wall(
             str(self.grid.wall),
-            lambda depth: psi.map(layers(axis, depth)),
+            lambda depth: psi.map(self._layers(axis, depth)),
             terms.where(edge),
             out.map(inner) - base(inner),
             step,
@@ -165,6 +188,10 @@ class Stages(NamedTuple):
 
         def write(field: Real, walls: Real) -> Real:
             for side, index in enumerate((0, field.shape[axis] - 1)):
+                if _is_split(self.grid, axis, self.mesh):
+                    here = along(axis, jnp.arange(field.shape[axis]) == index)
+                    field = jnp.where(here, _part(walls, axis, side, 1), field)
+                    continue
                 field = lax.dynamic_update_slice_in_dim(field, _part(walls, axis, side, 1), index, axis)
                 field = self._apart(field)
             return field
@@ -180,7 +207,7 @@ class Stages(NamedTuple):
         grid = self.grid
 
         def slope(axis: int) -> Pair:
-            beyond = psi.map(layers(axis, 0)) if axis in grid.walled_axes else None
+            beyond = psi.map(self._layers(axis, 0)) if axis in grid.walled_axes else None
             line = self._line(psi, beyond, axis)
             return scheme.first_difference(line, self.scheme) * (1 / grid.spacing[axis])
 
@@ -189,10 +216,10 @@ class Stages(NamedTuple):
 
 
 def advance(terms: Terms, psi: Pair, block: Block, plan: Plan, grid: Grid, name: str) -> Pair:
-    long_line = grid.ndim == 1 and grid.points[0] > LONG_LINE
+    long_line = grid.ndim == 1 and grid.points[0] > LONG_LINE and plan.mesh is None
     if long_line and plan.platform == "cpu" and not (plan.reversible or terms.moving):
         return _in_tiles(terms, psi, block, plan, grid, name)
-    step = functools.partial(Stages(grid, name, plan.platform).step, terms, block.dt)
+    step = functools.partial(Stages(grid, name, plan.platform, plan.mesh).step, terms, block.dt)
     return repeat(step, psi, block, plan)
 
 

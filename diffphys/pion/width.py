@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool
 
@@ -25,6 +26,7 @@ from ..core import (
     require_between,
     require_single,
 )
+from ..core.meshes import MeshLike, mesh_field, placed
 from ..quadrature import Integral, Nested
 from ..quadrature.nested import memory_share
 from . import collisions
@@ -51,6 +53,7 @@ class Width(eqx.Module):
         max_error: A result whose estimated relative error is larger fails as unresolved. With None the
             estimate is not made under `jit` unless it is read.
         memory: As for `quadrature.Nested`, and shared by an array of temperatures.
+        mesh: Devices over which to spread the nodes in s: a `jax.sharding.Mesh`, or a list.
     """
 
     points: tuple[int, ...] = eqx.field(static=True)
@@ -58,6 +61,7 @@ class Width(eqx.Module):
     memory: int | None = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    mesh: Mesh | None = mesh_field()
 
     def __init__(
         self,
@@ -67,13 +71,14 @@ class Width(eqx.Module):
         memory: int | None = None,
         dtype: DTypeLike = "float64",
         throw: bool = True,
+        mesh: MeshLike = None,
     ) -> None:
-        rule = Nested(points, memory=memory, dtype=dtype)
+        rule = Nested(points, memory=memory, dtype=dtype, mesh=mesh)
         self.points = (rule.points,) * 5 if isinstance(rule.points, int) else rule.points
         if len(self.points) != 5:
             raise InputError(f"points must be one number or five, not {points!r}.")
         self.max_error = None if max_error is None else require_between("max_error", max_error, 0, np.inf)
-        self.memory, self.dtype, self.throw = rule.memory, rule.dtype, bool(throw)
+        self.memory, self.dtype, self.throw, self.mesh = rule.memory, rule.dtype, bool(throw), rule.mesh
 
     def __call__(
         self, model: NJL | MeanField, temperature: ArrayLike, amplitude: Amplitude | None = None
@@ -132,9 +137,9 @@ class Width(eqx.Module):
             if amplitude is None or amplitude is njl_amplitude
             else CustomAmplitude(amplitude, self.dtype)
         )
-        memory = memory_share(self.memory, field, custom, numbers) // max(1, math.prod(shape))
-        numerics = _Numerics(self.points, self.max_error, max(1, memory), self.dtype)
-        result = _for_each(one, numerics, custom, field, numbers)
+        memory = memory_share(self.memory, self.mesh, field, custom, numbers) // max(1, math.prod(shape))
+        numerics = _Numerics(self.points, self.max_error, max(1, memory), self.dtype, self.mesh)
+        result = _for_each(one, numerics, *placed(self.mesh, (custom, field, numbers)))
         return result.check() if self.throw else result
 
 
@@ -162,9 +167,10 @@ class _Numerics(NamedTuple):
     max_error: float | None
     memory: int
     dtype: np.dtype
+    mesh: Mesh | None
 
     def solver(self, points: Sequence[int]) -> Nested:
-        return Nested(points, memory=self.memory, finite=True, dtype=self.dtype, throw=False)
+        return Nested(points, memory=self.memory, finite=True, dtype=self.dtype, throw=False, mesh=self.mesh)
 
     def status(self, good: Array, finite: Array, error: Array, converged: ArrayLike = True) -> Array:
         failures = {

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool
 
@@ -25,7 +26,8 @@ from ..core import (
     require_count,
     require_dtype,
 )
-from ..core.backends import default_device
+from ..core.backends import device_of
+from ..core.meshes import MeshLike, as_mesh, mesh_field, placed
 from .estimate import comparisons, estimate
 from .integral import Integral
 from .maps import AbstractMap
@@ -51,6 +53,7 @@ class Nested(eqx.Module):
         max_evaluations: No refinement is tried that has more nodes than this.
         memory: Bytes for the arrays of a value or a gradient: by default 256 MiB, or 8 GiB on a GPU.
         finite: Promises that no traced limit is infinite, which saves compiling for that case.
+        mesh: Devices over which to spread the outermost nodes: a `jax.sharding.Mesh`, or a list.
     """
 
     points: int | tuple[int, ...] = eqx.field(static=True)
@@ -62,6 +65,7 @@ class Nested(eqx.Module):
     finite: bool = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    mesh: Mesh | None = mesh_field()
 
     def __init__(
         self,
@@ -75,6 +79,7 @@ class Nested(eqx.Module):
         finite: bool = False,
         dtype: DTypeLike = "float64",
         throw: bool = True,
+        mesh: MeshLike = None,
     ) -> None:
         require_dtype(dtype)
         count = functools.partial(require_count, "points", minimum=1, maximum=_MOST_POINTS)
@@ -86,6 +91,7 @@ class Nested(eqx.Module):
         self.max_evaluations = require_between("max_evaluations", max_evaluations, 0, np.inf)
         self.memory = None if memory is None else require_count("memory", memory, 1, 2**60)
         self.finite, self.dtype, self.throw = bool(finite), np.dtype(dtype), bool(throw)
+        self.mesh = as_mesh(mesh)
 
     def __call__(
         self,
@@ -103,10 +109,10 @@ class Nested(eqx.Module):
             breakpoints: One list for each level, of such numbers or functions, in any order.
             maps: One for each level, or None to let the solver choose.
         """
-        problem = Problem(f, limits, breakpoints, maps, self.dtype, self.finite)
+        problem = placed(self.mesh, Problem(f, limits, breakpoints, maps, self.dtype, self.finite))
         tolerance = (self.rtol or 0.0, self.atol or 0.0) if self.rtol or self.atol else None
-        budget = _budget(memory_share(self.memory, problem.constants), problem.constants)
-        found = survey(problem, budget, choose_ends=tolerance is not None)
+        budget = _budget(self.memory, self.mesh, problem.constants)
+        found = survey(problem, budget._replace(mesh=None), choose_ends=tolerance is not None)
         first, *finer = self._ladder(problem)
         attempt = functools.partial(_attempt, problem, found, budget=budget, tolerance=tolerance)
         integral = attempt(first)
@@ -133,18 +139,19 @@ class Nested(eqx.Module):
         return ladder
 
 
-def _default_budget() -> Budget:
-    return _CPU if default_device().platform == "cpu" else _ACCELERATOR
+def _default_budget(mesh: Mesh | None) -> Budget:
+    return _CPU if device_of(None, mesh).platform == "cpu" else _ACCELERATOR
 
 
-def memory_share(memory: int | None, *arrays: Any) -> int:
+def memory_share(memory: int | None, mesh: Mesh | None, *arrays: Any) -> int:
     """The bytes for each member of the batch that `vmap` carries in these arrays."""
-    return max(1, (memory or _default_budget().memory) // batch_size(*arrays))
+    return max(1, (memory or _default_budget(mesh).memory) // batch_size(*arrays))
 
 
-def _budget(memory: int, *arrays: Any) -> Budget:
-    default = _default_budget()
-    return default._replace(memory=memory, points=max(default.points // batch_size(*arrays), 256))
+def _budget(memory: int | None, mesh: Mesh | None, *arrays: Any) -> Budget:
+    default = _default_budget(mesh)
+    points = max(default.points // batch_size(*arrays), 256)
+    return Budget(memory_share(memory, mesh, *arrays), points, default.shortest, mesh)
 
 
 def _tolerance(name: str, value: float | None, upper: float) -> float | None:

@@ -78,15 +78,19 @@ def off_centre(rule: Rule) -> Rule:
     return Rule(t + 1e-3 * t * (1 - t), w * (1 + 1e-3 * (1 - 2 * t))) if len(t) % 2 else rule
 
 
-def equally_long(tables: Sequence[Table]) -> list[Table]:
-    """The tables, with nodes of no weight added to the shorter ones."""
-    length = max(len(table.finite.nodes) for table in tables)
+def padded(table: Table, length: int) -> Table:
+    """The table, with nodes of no weight added."""
 
-    def padded(rule: Rule) -> Rule:
+    def longer(rule: Rule) -> Rule:
         missing = (0, length - len(rule.nodes))
         return Rule(jnp.pad(rule.nodes, missing, "edge"), jnp.pad(rule.weights, missing))
 
-    return [Table._make(rule and padded(rule) for rule in table) for table in tables]
+    return Table._make(rule and longer(rule) for rule in table)
+
+
+def equally_long(tables: Sequence[Table]) -> list[Table]:
+    length = max(len(table.finite.nodes) for table in tables)
+    return [padded(table, length) for table in tables]
 
 
 def with_tails(rule: Rule, median: Array, reach: Array, far_nodes: bool = False) -> Table:

@@ -9,12 +9,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array
 
+from ..core.meshes import WHOLE, on_each, split
 from .empty import cleaned, shielded
 from .panels import panels
 from .problem import Problem
-from .rules import Table
+from .rules import Table, padded
 from .stages import Values, read
 
 _OVERHEAD = 48  # bytes for a node, its weight and their derivatives
@@ -22,26 +24,42 @@ _SMALL = 64  # entries of an array that can be copied for each outer point
 
 
 class Budget(NamedTuple):
-    """The most that one block may hold. An innermost level of up to `shortest` nodes is a loop inside it."""
+    """The most that one block may hold. An innermost level of up to `shortest` nodes is a loop inside it.
+
+    Each device of `mesh` has such a budget, and a share of the nodes of each panel of the outermost level.
+    """
 
     memory: int
     points: int
     shortest: int = 0
+    mesh: Mesh | None = None
 
 
 def block_sizes(problem: Problem, nodes: Sequence[int], budget: Budget) -> list[int]:
     """How many nodes of each level go through together."""
-    sizes, memory, points, split = [], 0, 1, False
+    sizes, memory, points, cut = [], 0, 1, False
     for count, stage in zip(nodes[::-1], problem.stages.sizes[::-1], strict=False):
         memory += 2 * stage + _OVERHEAD  # reverse mode holds each value and its cotangent
-        size = 1 if split else max(1, min(count, budget.memory // memory, budget.points // points))
+        size = 1 if cut else max(1, min(count, budget.memory // memory, budget.points // points))
         sizes.insert(0, size)
-        memory, points, split = size * memory, size * points, split or size < count
+        memory, points, cut = size * memory, size * points, cut or size < count
     return sizes
 
 
 def total(problem: Problem, tables: Sequence[Table], budget: Budget, magnitude: bool = False) -> Any:
     """The integral by these rules, or with `magnitude` the pair of it and (∫|f|, the volume)."""
+    if (mesh := budget.mesh) is None:
+        return _total(problem, tables, budget, magnitude)
+
+    def share(outermost: Table, inner: Sequence[Table], problem: Problem) -> Any:
+        return lax.psum(_total(problem, [outermost, *inner], budget, magnitude), mesh.axis_names)
+
+    count = len(tables[0].finite.nodes)
+    outermost = padded(tables[0], count + -count % mesh.size)
+    return on_each(share, mesh, (split(mesh), WHOLE, WHOLE), WHOLE)(outermost, tables[1:], problem)
+
+
+def _total(problem: Problem, tables: Sequence[Table], budget: Budget, magnitude: bool) -> Any:
     stages, levels = problem.stages, problem.levels
     nodes = [level.panels * len(table.finite.nodes) for level, table in zip(levels, tables, strict=True)]
     sizes = block_sizes(problem, nodes, budget)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..core import InputError
+from ..core.meshes import is_mesh_field
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +70,7 @@ def field_names(cls: Any) -> tuple[str, ...]:
     """Of a dataclass or a named tuple. Those that say on which devices to compute load as their defaults."""
     if not dataclasses.is_dataclass(cls):
         return cls._fields
-    return tuple(field.name for field in dataclasses.fields(cls) if not field.metadata.get("placement"))
+    return tuple(field.name for field in dataclasses.fields(cls) if not is_mesh_field(field))
 
 
 def static_fields(obj: Any) -> set[str]:

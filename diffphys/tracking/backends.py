@@ -1,13 +1,17 @@
 """Hands a program to the GPU kernel or to XLA."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from ..core.backends import Backend
+from ..core.meshes import in_shares, readable
 from . import xla
 from .maps import linear
 from .maps.state import State
@@ -32,7 +36,20 @@ def lower_trial_kernel() -> None:
     jax.jit(there_and_back).trace().lower(lowering_platforms=("cuda",))
 
 
-@functools.partial(jax.jit, static_argnames="backend")
+def shared_out(
+    run: Callable[..., Any], mesh: Mesh | None, program: Program, bunch: Bunch, delta: Array, *rest: Array
+) -> Any:
+    """`run(program, bunch, delta, *rest)`, with a share of the particles on each device of the mesh."""
+
+    def share(own: tuple[Array | None, Bunch, Array], program: Program, *rest: Array) -> Any:
+        lanes, bunch, delta = own
+        return run(dataclasses.replace(program, lanes=lanes), bunch, delta, *rest)
+
+    own, common = (program.lanes, bunch, delta), dataclasses.replace(program, lanes=None)
+    return readable(mesh, in_shares(share, mesh, own, common, *rest, axis=-1))
+
+
+@functools.partial(jax.jit, static_argnames=("backend", "mesh"))
 def advance(
     program: Program,
     bunch: Bunch,
@@ -40,8 +57,13 @@ def advance(
     limit: Float[Array, ""],
     turns: Int[Array, ""],
     backend: Backend,
+    mesh: Mesh | None = None,
 ) -> Bunch:
     """The bunch `turns` later. The number of turns is data, so changing it compiles nothing."""
+    if mesh is not None:
+        return shared_out(
+            functools.partial(advance, backend=backend), mesh, program, bunch, delta, limit, turns
+        )
     if backend.name == "kernel":
         from . import kernel
 

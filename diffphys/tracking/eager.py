@@ -12,10 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from ..core.backends import Backend
 from ..core.checkpoints import Checkpoint
+from ..core.meshes import agreed
 from .backends import advance
 from .maps.state import State
 from .program import Program
@@ -36,6 +38,7 @@ def run_eager(
     progress: bool,
     record: bool,
     checkpoint: Checkpoint,
+    mesh: Mesh | None,
 ) -> tuple[Bunch, State | None]:
     """The final bunch and, with `record`, the coordinates at the start and after each turn."""
     from tqdm.auto import tqdm
@@ -52,10 +55,15 @@ def run_eager(
 
     def step(bunch: Bunch, done: int, stride: int) -> Bunch:
         if not record:
-            run = _advance_survivors if backend.platform == "cpu" else advance
-            return jax.block_until_ready(run(program, bunch, delta, limit, np.int32(stride), backend))
+            arguments = program, bunch, delta, limit, np.int32(stride), backend
+            threaded = backend.platform == "cpu" and mesh is None
+            return (
+                _advance_survivors(*arguments)
+                if threaded
+                else jax.block_until_ready(advance(*arguments, mesh))
+            )
         for turn in range(done + 1, done + stride + 1):
-            bunch = advance(program, bunch, delta, limit, np.int32(1), backend)
+            bunch = advance(program, bunch, delta, limit, np.int32(1), backend, mesh)
             alive = np.asarray(bunch.alive) > 0
             _enter(history, turn, jax.tree.map(lambda q, alive=alive: np.where(alive, q, np.nan), bunch.z))
         return bunch
@@ -70,7 +78,7 @@ def run_eager(
             done += stride
             bar.update(stride)
             speed = stride / max(time.perf_counter() - began, 1e-6)
-            stride = max(FIRST_STRIDE, min(4 * stride, int(STRIDE_SECONDS * speed)))
+            stride = agreed(mesh, max(FIRST_STRIDE, min(4 * stride, int(STRIDE_SECONDS * speed))))
             checkpoint.keep(functools.partial(state, done, bunch))
     return bunch, history
 

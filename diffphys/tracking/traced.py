@@ -11,12 +11,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from ..core import checkpointed_scan
 from ..core.backends import Backend
 from . import xla
-from .backends import advance
+from .backends import advance, shared_out
 from .maps.state import Real, State
 from .program import Program
 from .turns import Bunch, bunch_tangent, filled, select
@@ -69,7 +70,7 @@ def _all_turns_jvp(primals: Any, tangents: Any, *, turns: int, backend: Backend)
     return out, bunch_tangent(out, tangent.z)
 
 
-@functools.partial(jax.jit, static_argnames=("turns", "backend", "record"))
+@functools.partial(jax.jit, static_argnames=("turns", "backend", "record", "mesh"))
 def run_traced(
     program: Program,
     bunch: Bunch,
@@ -78,8 +79,12 @@ def run_traced(
     turns: int,
     backend: Backend,
     record: bool,
+    mesh: Mesh | None = None,
 ) -> tuple[Bunch, State | None]:
     """The final bunch and, with `record`, the coordinates at the start and after each turn."""
+    if mesh is not None:
+        share = functools.partial(run_traced, turns=turns, backend=backend, record=record)
+        return shared_out(share, mesh, program, bunch, delta, limit)
     if not record:
         return _all_turns(program, bunch, delta, limit, turns=turns, backend=backend), None
     out, history = _turn_by_turn(program, bunch, delta, limit, turns=turns, backend=backend, record=True)

@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
@@ -24,10 +25,11 @@ from ..core import (
     require_dtype,
 )
 from ..core.backends import BACKENDS, choose_backend, device_of
-from ..core.checkpoints import Checkpoint, checkpointing, require_untraced
+from ..core.checkpoints import Checkpoint, checkpointing, require_one_process, require_untraced
 from ..core.files import FilePath
 from ..core.fingerprints import settings
 from ..core.memory import require_memory
+from ..core.meshes import MeshLike, as_mesh, mesh_field, placed
 from .backends import lower_trial_kernel
 from .eager import run_eager
 from .maps.state import State
@@ -65,6 +67,7 @@ class Tracker(eqx.Module):
         dtype: float64 or float32. Optics are always computed in float64.
         backend: "kernel" (Hopper GPUs), "xla" (any device), or "auto" for the first that can run.
         throw: Whether a failure raises `SolverError` when the values are concrete.
+        mesh: Devices over which to spread the particles: a `jax.sharding.Mesh`, or a list.
     """
 
     model: str = eqx.field(static=True)
@@ -78,6 +81,7 @@ class Tracker(eqx.Module):
     cavities: bool = eqx.field(static=True)
     radiation: bool = eqx.field(static=True)
     apertures: bool = eqx.field(static=True)
+    mesh: Mesh | None = mesh_field()
 
     def __init__(
         self,
@@ -93,6 +97,7 @@ class Tracker(eqx.Module):
         dtype: DTypeLike = "float64",
         backend: str = "auto",
         throw: bool = True,
+        mesh: MeshLike = None,
     ) -> None:
         if slicing is None:
             slicing = "teapot" if model == "matrix" else "gauss"
@@ -112,6 +117,7 @@ class Tracker(eqx.Module):
         self.model, self.fringe, self.slicing = model, fringe, slicing
         self.slices = require_count("slices", slices, 1, MAX_SLICES)
         self.limit, self.dtype, self.backend, self.throw = float(limit), np.dtype(dtype), backend, throw
+        self.mesh = as_mesh(mesh)
 
     @property
     def _scheme(self) -> Scheme:
@@ -144,7 +150,9 @@ class Tracker(eqx.Module):
         """
         quiet = self._but(throw=False)
         leaf = rings._numbers.values
-        if is_traced(rings, jnp.zeros(())) or not (one_by_one or device_of(leaf).platform == "cpu"):
+        if is_traced(rings, jnp.zeros(())) or not (
+            one_by_one or device_of(leaf, self.mesh).platform == "cpu"
+        ):
             result = jax.vmap(lambda ring: solve(ring, quiet))(rings)
         else:
             members = (jax.tree.map(lambda x, i=i: x[i], rings) for i in range(len(leaf)))
@@ -160,10 +168,11 @@ class Tracker(eqx.Module):
         )
         remedy = "track fewer at a time" + (", or without turn_by_turn" if recorded else "")
         needed = arrays * self.dtype.itemsize * machines * count * (recorded + 1)
-        require_memory(job, needed, remedy, ring, inputs)
+        require_memory(job, needed, remedy, ring, inputs, mesh=self.mesh)
 
     def _problem(self, ring: Ring, turns: Any, **start: Any) -> dict[str, Any]:
         """All that decides the tracks, for a checkpoint. `start` describes the particles."""
+        require_one_process(self.mesh)
         return {
             "ring": (ring.layout._digest, ring._numbers),
             "particles": [(jax.tree_util.keystr(path), x) for path, x in jax.tree.leaves_with_path(start)],
@@ -224,17 +233,17 @@ class Tracker(eqx.Module):
                 lambda ring, tracker: tracker._track(ring, *options), ring, checkpoint.path is not None
             )
         scheme = self._scheme_for(ring, timed=particles.path is not None)
-
+        ring, particles, varied = placed(self.mesh, (ring, particles, varied))
         varied = {name: jnp.broadcast_to(values, shape).ravel() for name, values in varied.items()}
         bunch, delta, lowest = inject(particles, shape, scheme, self.dtype)
         program, status = build_program(_divided_for(ring, varied), varied, lowest, scheme, self.dtype)
-        backend = choose_backend(self.backend, device_of(program.table), lower_trial_kernel)
+        backend = choose_backend(self.backend, device_of(program.table, self.mesh), lower_trial_kernel)
         limit = jnp.asarray(np.asarray(self.limit, self.dtype))
         if (record and checkpoint.path is None) or is_traced(program, bunch, delta, limit):
-            bunch, history = run_traced(program, bunch, delta, limit, turns, backend, record)
+            bunch, history = run_traced(program, bunch, delta, limit, turns, backend, record, self.mesh)
         else:
             bunch, history = run_eager(
-                program, bunch, delta, limit, turns, backend, progress, record, checkpoint
+                program, bunch, delta, limit, turns, backend, progress, record, checkpoint, self.mesh
             )
         final, alive, survived, history = _extract(bunch, history, delta, status, shape)
         tracks = Tracks(final, alive, survived, history, status, turns, backend.name)

@@ -1,0 +1,97 @@
+"""A field that is split over a mesh along the grid's first axis: its halos and its Fourier transform."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from ..core import InputError
+from ..core.meshes import WHOLE, on_each, split, spread
+from .grid import Grid, along
+from .pairs import Pair, Real
+from .scheme import Line
+from .terms import Terms
+
+HALO = 2  # the reach of the stencils
+
+
+def require_room(grid: Grid, mesh: Mesh | None, spectral: bool) -> None:
+    if mesh is None:
+        return
+    if spectral and grid.ndim == 1:
+        raise InputError("SplitStep cannot split one line over a mesh: use RK4, or dp.batch for many lines.")
+    if not spectral and grid.points[0] < HALO * mesh.size:
+        raise InputError(
+            f"A mesh of {mesh.size} devices needs {HALO * mesh.size} points on the grid's first axis, which "
+            f"has {grid.points[0]}. Use fewer devices, or put the longest axis first."
+        )
+
+
+def on_mesh(terms: Terms, psi: Array, grid: Grid, mesh: Mesh | None) -> tuple[Terms, Array]:
+    """With every field split."""
+    split_up = functools.partial(spread, mesh, axis=grid.axes[0])
+    potential = terms.potential if terms.moving else split_up(terms.potential)
+    return terms._replace(potential=potential, absorption=split_up(terms.absorption)), split_up(psi)
+
+
+def _filled(field: Array, axis: int, mesh: Mesh) -> Array:
+    """With zeros, up to the same number of layers for each device."""
+    spare = -field.shape[axis] % mesh.size
+    return jnp.pad(field, [(0, spare * (k == axis)) for k in range(-field.ndim, 0)])
+
+
+def split_line(psi: Pair, ends: Sequence[Pair] | None, axis: int, mesh: Mesh) -> Line:
+    """ψ at each offset, after one exchange with both neighbours.
+
+    Args:
+        ends: The layers before and after the axis. None wraps it round, and needs equal slabs.
+    """
+    n, names, count = psi.re.shape[axis], mesh.axis_names, mesh.size
+    offsets = [offset for offset in range(-HALO, HALO + 1) if offset]
+
+    def shifted(own: Real, *ends: Real) -> list[Real]:
+        size = own.shape[axis]
+        part = functools.partial(lax.slice_in_dim, axis=own.ndim + axis)
+        below = lax.ppermute(
+            part(own, size - HALO, size), names, [(k, (k + 1) % count) for k in range(count)]
+        )
+        above = lax.ppermute(part(own, 0, HALO), names, [((k + 1) % count, k) for k in range(count)])
+        longer = jnp.concatenate([below, own, above], axis)
+        index = along(axis, lax.axis_index(names) * size + jnp.arange(-HALO, size + HALO))
+        for start, layers in zip((-HALO, n), ends, strict=False):
+            for k in range(HALO):
+                longer = jnp.where(index == start + k, part(layers, k, k + 1), longer)
+        return [part(longer, HALO + offset, HALO + offset + size) for offset in offsets]
+
+    def all_offsets(field: Real, *ends: Real) -> list[Real]:
+        slabs = split(mesh, field.ndim + axis)
+        fields = on_each(shifted, mesh, (slabs, *[WHOLE] * len(ends)), slabs)(
+            _filled(field, axis, mesh), *ends
+        )
+        return [lax.slice_in_dim(each, 0, n, axis=field.ndim + axis) for each in fields]
+
+    parts = psi.map(all_offsets, *(ends or ()))
+    return {
+        0: psi,
+        **{offset: Pair(re, im) for offset, re, im in zip(offsets, parts.re, parts.im, strict=True)},
+    }.__getitem__
+
+
+def split_transform(field: Array, axes: Sequence[int], grid: Grid, mesh: Mesh, inverse: bool) -> Array:
+    """The transform over `axes`. For that along the first axis the field is split along the second."""
+    first, second = grid.axes[:2]
+    transform = jnp.fft.ifftn if inverse else jnp.fft.fftn
+    passes = [([axis for axis in axes if axis != first], first), ([first] * (first in axes), second)]
+    for over, across in passes[:: -1 if inverse else 1]:
+        if over:
+            field = _across(functools.partial(transform, axes=over), field, across, mesh)
+    return field
+
+
+def _across(function: Callable[[Array], Array], field: Array, axis: int, mesh: Mesh) -> Array:
+    slabs, field = split(mesh, field.ndim + axis), spread(mesh, field, axis)
+    result = on_each(function, mesh, slabs, slabs)(_filled(field, axis, mesh))
+    return spread(mesh, lax.slice_in_dim(result, 0, field.shape[axis], axis=field.ndim + axis), axis)
