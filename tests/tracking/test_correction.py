@@ -180,6 +180,8 @@ def test_a_measured_orbit_is_corrected_on_the_machine(steered):
         assert np.isnan(result.after).sum() == 1 and np.nanstd(result.after) < 0.1 * np.nanstd(measured)
         misses.append(np.nanstd(twiss_readings(result.apply(machine)) - result.after))
     assert_allclose(misses[0] / misses[1], 4, rtol=0.05)  # the prediction is right to first order
+    masked = np.ma.masked_array(np.nan_to_num(measured, nan=0.01), np.isnan(measured))
+    assert_allclose(correct(steered, measured=masked, singular_values=12).kicks, result.kicks)
 
 
 @pytest.mark.slow
@@ -240,6 +242,7 @@ def test_derivatives_of_a_finite_measurement_with_the_rf_on(crooked):
         (respond, {"sides": 3}, "sides"),
         (respond, {"fixed": "rf"}, "path_length"),
         (respond, {"fixed": "path_length", "delta": 0.01}, "leave delta out"),
+        (respond, {"monitors": MATRIX}, "as tracker="),
         (correct, {"measured": np.ones(32)}, "in m"),
         (correct, {"measured": np.zeros((16, 2))}, "16 horizontal and then 16 vertical"),
         (correct, {"measured": np.full(32, np.nan)}, "no readings"),

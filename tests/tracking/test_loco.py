@@ -142,6 +142,7 @@ def test_mistakes(steered, machine):
         (good, {"quadrupoles": []}, "nothing to fit"),
         (good, {"quadrupoles": "qf", "free": "qf[1]->k1"}, "twice"),
         (good, {"prior": 0}, "prior"),
+        (good, {"reject": 3.0}, "True or False"),
         (good, {"fixed": "rf"}, "path_length"),
         (response, {"monitors": "qf"}, "rows and columns"),
     ]:
@@ -163,3 +164,57 @@ def test_rolls_and_gradients_in_other_magnets(steered):
     result = fit(steered, respond(machine), quadrupoles=["qf", "b"], skews="sd", rolls="qf")
     assert list(result.groups()) == ["k1", "dksl[1]", "dpsi"]
     assert_allclose(result.changes, np.concatenate(changes), atol=1e-8)
+
+
+@pytest.fixture(scope="module")
+def noisy(machine):
+    return np.asarray(respond(machine)) + np.random.default_rng(4).normal(0, 0.005, (32, 32))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("where", "spoil", "named"),
+    [
+        (np.s_[[6, 7]], lambda rows: rows[::-1], r"bpm\[7\]:x, bpm\[8\]:x\."),
+        (np.s_[20], lambda row: row + 0.3 * np.sin(np.arange(32) ** 2), r"faulty: bpm\[5\]:y\."),
+        (np.s_[:, 3], lambda column: column + 0.3 * np.sin(np.arange(32) ** 2), r"faulty: cor\[4\]->hkick\."),
+        (
+            np.s_[[2, 11, 30], [9, 25, 17]],
+            lambda entries: entries + 5,
+            r"faulty: bpm\[3\]:x by cor\[10\]->hkick, ",
+        ),
+    ],
+    ids=["swapped cables", "noisy monitor", "unsteady corrector", "spikes"],
+)
+def test_faults_are_found_named_and_left_out(steered, noisy, where, spoil, named):
+    faulty, marked = noisy.copy(), noisy.copy()
+    faulty[where], marked[where] = spoil(noisy[where]), np.nan
+    with pytest.warns(RuntimeWarning, match=named):
+        result = fit(steered, faulty, kick=0)
+    assert_allclose(result.changes, fit(steered, marked, kick=0).changes, atol=1e-10)
+    assert np.array_equal(np.isnan(result.residual), np.isnan(marked)) and result.rejected[0] in repr(result)
+
+
+@pytest.mark.slow
+def test_what_is_no_fault_stays(steered, machine, noisy):
+    """Noise that is declared or of a whole plane, errors that are not fitted, and anything if so asked."""
+    rng, true = np.random.default_rng(5), np.asarray(respond(machine))
+    one, plane = np.where(np.arange(32) == 20, 0.3, 0.005), np.repeat([0.002, 0.04], 16)
+    unfitted = machine.set_values("b", "k1", rng.normal(0, 3e-3, 16)).set({"qd[2]->k1s": 0.02})
+    for measured, options in [
+        (true + one[:, None] * rng.normal(size=true.shape), {"sigma": one}),
+        (true + one[:, None] * rng.normal(size=true.shape), {"reject": False}),
+        (true + plane[:, None] * rng.normal(size=true.shape), {}),
+        (np.asarray(respond(unfitted)), {}),
+        (noisy, {"quadrupoles": "qf"}),
+    ]:
+        assert not fit(steered, measured, kick=0, **options).rejected
+
+
+@pytest.mark.slow
+def test_a_missing_reading_needs_no_sigma(steered, machine, noisy):
+    measured, sigma = noisy.copy(), np.full(noisy.shape, 0.005)
+    measured[7, 3] = sigma[7, 3] = np.nan
+    options = {"dispersion": respond(machine).dispersion, "kick": 0}
+    expected = fit(steered, measured, sigma=0.005, **options)
+    assert_allclose(fit(steered, measured, sigma=sigma, **options).changes, expected.changes, atol=1e-12)

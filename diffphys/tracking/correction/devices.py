@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from ...core import InputError, as_constant, is_traced
 from ..catalogue import KICKERS
 from ..ring import Ring
+from ..tracker import Tracker
 
 MONITORS = ("monitor", "hmonitor", "vmonitor")
 PLANES = ("x", "y")
@@ -51,7 +52,7 @@ class Channels:
 
     def array(self, name: str, value: Any, missing: bool = False) -> Float[Array, " channels"]:
         """An argument with one number for all channels or one for each. If `missing`, NaN is allowed."""
-        array = checkable(name, value)
+        array = checkable(name, np.ma.filled(value.astype(float), np.nan) if np.ma.isMA(value) else value)
         if array.shape not in ((), (len(self),)):
             counts = "{} horizontal and then {} vertical".format(*map(len, self.elements))
             raise InputError(f"{name} must have {len(self)} entries, {counts}, not the shape {array.shape}.")
@@ -81,6 +82,8 @@ def element_labels(ring: Ring) -> list[str]:
 
 
 def _channels(ring: Ring, name: str, selection: Any, kinds: tuple[str, ...], suffixes: list[str]) -> Channels:
+    if isinstance(selection, Tracker):
+        raise InputError(f"A Tracker stands in the place of {name}: pass it by name, as tracker=.")
     if selection is None:
         selection = [index for index, kind in enumerate(ring.kinds) if kind in kinds]
         if not selection:

@@ -1,6 +1,5 @@
 """Linear optics from closed orbits (Safranek 1997): the errors of a ring, fitted to its response matrix."""
 
-import functools
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,6 +14,7 @@ from ..ring import Ring, require_ring
 from ..tracker import Tracker, tracker_or_default
 from .calibration import Calibration, Vector
 from .devices import Channels, chosen
+from .faults import find_faults, listed, name_faults
 from .measurement import make_measurement
 from .prediction import Predictor, as_table, with_values
 from .regression import Regression, Solution
@@ -28,6 +28,7 @@ NORMAL = {"quadrupole": "k1", "sbend": "k1", "rbend": "k1", "multipole": "knl[1]
 SKEW = {"quadrupole": "k1s", "multipole": "ksl[1]"}, "dksl[1]"
 ROLL = {}, "dpsi"
 
+REJECTIONS = 3  # rounds; a gross fault can hide a lesser one, or make its neighbours look faulty
 POOR_CHI2 = 4.0  # for each degree of freedom
 UNEXPLAINED = 0.2  # of the matrix: a residual this large, and not within the noise, is a false minimum
 
@@ -44,7 +45,7 @@ class ResponseFit(AbstractSteeringResult):
         monitor_matrix: The readings are this times the true ones. Gains are on its diagonal.
         corrector_matrix: The true kicks are this times those that were asked for.
         monitor_gain_errors, corrector_gain_errors: One standard deviation; zero if not fitted.
-        residual: The measured matrix less the fitted one, in m/rad; NaN where there is no reading.
+        residual: The measured matrix less the fitted one, in m/rad; NaN where no reading was used.
         dispersion_residual: The same of the dispersion, in m.
         chi2: The sum of the squared residuals over their `sigma`, or over 1 m/rad if none was given.
         dof: The number of readings less the number of parameters that they decide.
@@ -52,6 +53,7 @@ class ResponseFit(AbstractSteeringResult):
         one_sided_kick: If it was not given, the kick in rad of each plane that the matrix's terms of second
             order point to. It is near zero for a two-sided measurement.
         fixed: What the measurement held fixed, as given or as found.
+        rejected: What was left out as faulty: labels of rows, of columns, and of single entries.
     """
 
     ring: Ring
@@ -75,6 +77,7 @@ class ResponseFit(AbstractSteeringResult):
     _has_errors: bool = eqx.field(static=True)
     _monitors: Channels = eqx.field(static=True)
     _correctors: Channels = eqx.field(static=True)
+    rejected: tuple[str, ...] = eqx.field(static=True, default=())
 
     advice: ClassVar = {
         Status.NOT_CONVERGED: (
@@ -142,6 +145,8 @@ class ResponseFit(AbstractSteeringResult):
             for name, changes, errors, resolved in rows
             if errors.any()
         ]
+        if self.rejected:
+            lines.append(f"  left out as faulty: {listed(self.rejected, 3)}")
         if self.one_sided_kick is not None:
             lines.append(
                 "  as if from one-sided kicks of {:.1f} and {:.1f} µrad".format(*1e6 * self.one_sided_kick)
@@ -176,6 +181,7 @@ def fit_response(
     sides: int | None = None,
     fixed: str | None = None,
     delta: float = 0.0,
+    reject: bool = True,
     max_steps: int = 100,
 ) -> ResponseFit:
     """Fit the errors of a model ring to a measured orbit response matrix, as LOCO does.
@@ -202,6 +208,8 @@ def fit_response(
             own units where the value is below 1. One number, or one for each name.
         kick, sides, fixed, delta: How the matrix was measured, as in `response_matrix`. The effects of those
             that are None are fitted too.
+        reject: Repeat the fit, with a warning, without the monitors, correctors and single readings that it
+            misses by far more than the others.
 
     Raises:
         SolverError: If the model is unstable, or the fit does not converge and `tracker` throws.
@@ -211,6 +219,8 @@ def fit_response(
         raise InputError("fit_response runs from Python: it cannot be called under jit, vmap or grad.")
     tracker, max_steps = tracker_or_default(tracker), require_count("max_steps", max_steps, 1)
     require_single("delta", as_float("delta", delta))
+    if not isinstance(reject, bool | np.bool_):
+        raise InputError(f"reject must be True or False, not {reject!r}.")
     errors = {"sigma": sigma, "dispersion": dispersion, "dispersion_sigma": dispersion_sigma}
     measurement = make_measurement(
         ring, measured, monitors, correctors, **errors, kick=kick, sides=sides, fixed=fixed
@@ -218,33 +228,34 @@ def fit_response(
     if isinstance(measured, ResponseMatrix) and measurement.fixed == measured.fixed == "momentum":
         delta = delta or float(measured.delta)
     names = _parameters(ring, quadrupoles, skews, rolls, _as_names("free", free))
-    calibrate = functools.partial(Calibration, measurement.monitors, measurement.correctors)
     if crosstalk is None and not chosen(ring, skews) + chosen(ring, rolls):
         crosstalk = False  # it would stand in for the coupling that is not fitted
     wanted = {"gains": gains, "crosstalk": crosstalk}
-    calibration = calibrate(**wanted)
-    if not len(names) + len(calibration):
+    if not len(names) + len(Calibration(measurement.monitors, measurement.correctors, **wanted)):
         raise InputError("There is nothing to fit: give quadrupoles, skews, rolls, free or gains.")
     prior = np.asarray(as_float("prior", prior))
     if prior.shape not in ((), (len(names),)) or not np.all((prior > 0) & (prior <= 100)):
         raise InputError(f"prior must be above 0 and at most 100: one number, or {len(names)} for the names.")
+    faults = np.zeros(measurement.table.shape, bool)
     predictor = Predictor(ring, names, measurement, tracker._scheme, float(delta))
     first = as_table(predictor.stable(np.zeros(len(names))))
     measurement.require_like(first)
-    while True:
-        regression = Regression(predictor, calibration, prior * predictor.sizes)
-        solution = regression.solve(max_steps)
-        undecided = (option for option, choice in wanted.items() if choice is None)
-        shown = {
-            option: True
-            for option in undecided
-            if regression.calls_for(calibrate(**{option: True}), solution)
-        }
-        if not shown:
+    regression, solution = _solve(predictor, wanted, prior, max_steps)
+    for _ in range(REJECTIONS if reject else 0):
+        found = find_faults(measurement, solution.estimate.residual)
+        if np.array_equal(found, faults):
             break
-        wanted |= shown
-        calibration = calibrate(**wanted)
-    result = _as_result(regression, solution, measurement.table - first)
+        faults, sound = found, measurement._replace(weights=measurement.weights * ~found)
+        predictor = Predictor(ring, names, sound, tracker._scheme, float(delta))
+        regression, solution = _solve(predictor, wanted, prior, max_steps)
+    result = _as_result(regression, solution, measurement.table - first, name_faults(measurement, faults))
+    if result.ok and result.rejected:
+        warnings.warn(
+            f"The fit left out as faulty: {listed(result.rejected, 10)}. It misses them by far more "
+            "than the rest. Mark them with NaN, give them a larger sigma, or pass reject=False.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     if result.ok and measurement.has_errors and result.chi2 > POOR_CHI2 * max(result.dof, 10):
         warnings.warn(
             f"The residuals are {np.sqrt(result.chi2 / max(result.dof, 1)):.3g} times sigma, the noise "
@@ -254,6 +265,24 @@ def fit_response(
             stacklevel=2,
         )
     return result.check() if tracker.throw else result
+
+
+def _solve(
+    predictor: Predictor, wanted: dict[str, Any], prior: np.ndarray, max_steps: int
+) -> tuple[Regression, Solution]:
+    """Fit, and again with each part of the calibration that is undecided and that the residuals call for."""
+    devices = predictor.measurement.monitors, predictor.measurement.correctors
+    while True:
+        regression = Regression(predictor, Calibration(*devices, **wanted), prior * predictor.sizes)
+        solution = regression.solve(max_steps)
+        shown = {
+            option: True
+            for option, choice in wanted.items()
+            if choice is None and regression.calls_for(Calibration(*devices, **{option: True}), solution)
+        }
+        if not shown:
+            return regression, solution
+        wanted = wanted | shown
 
 
 def _as_names(argument: str, names: Any) -> tuple[str, ...]:
@@ -280,7 +309,9 @@ def _parameters(
     return (*names, *free)
 
 
-def _as_result(regression: Regression, solution: Solution, first_residual: np.ndarray) -> ResponseFit:
+def _as_result(
+    regression: Regression, solution: Solution, first_residual: np.ndarray, rejected: tuple[str, ...]
+) -> ResponseFit:
     predictor, measurement, estimate = regression.predictor, regression.measurement, solution.estimate
     within_noise = measurement.has_errors and estimate.chi2 < POOR_CHI2 * regression.count
     explained = within_noise or estimate.chi2 < UNEXPLAINED**2 * regression.signal * regression.count
@@ -317,4 +348,5 @@ def _as_result(regression: Regression, solution: Solution, first_residual: np.nd
         _has_errors=measurement.has_errors,
         _monitors=measurement.monitors,
         _correctors=measurement.correctors,
+        rejected=rejected,
     )

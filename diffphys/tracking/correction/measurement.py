@@ -24,7 +24,7 @@ class Measurement(NamedTuple):
 
     Attributes:
         table: Zero where there is no reading.
-        weights: One over the error of each entry, and zero where there is no reading.
+        weights: One over the error of each entry, and zero where there is no reading or a faulty one.
         has_errors: Whether the weights are absolute.
         kicks: Zero for the limit of small kicks.
     """
@@ -126,7 +126,8 @@ def make_measurement(
     errors = _array("sigma", 1.0 if sigma is None else sigma, (), rows, (*rows, 1), (1, shape[1]), shape)
     errors = np.broadcast_to(errors[:, None] if errors.ndim == 1 else errors, shape)
     if dispersion_sigma is None:
-        dispersion_sigma = KICK_PER_DELTA * np.median(errors, axis=1)
+        stated = np.ma.masked_where(np.isnan(errors) | (np.isnan(matrix) & (errors <= 0)), errors)
+        dispersion_sigma = KICK_PER_DELTA * np.ma.filled(np.ma.median(stated, axis=1), np.inf)
     last = np.full(rows, np.nan) if dispersion is None else _array("dispersion", dispersion, rows)
     last_errors = np.broadcast_to(_array("dispersion_sigma", dispersion_sigma, (), rows), rows)
     table, errors = np.column_stack([matrix, last]), np.column_stack([errors, last_errors])
