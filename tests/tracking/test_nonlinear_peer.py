@@ -119,3 +119,30 @@ def test_alba_in_the_exact_model(data, tmp_path, monkeypatch):
     )
     assert_allclose(found[0].coefficients.ravel(), 2 * peer[:4], rtol=1e-4)
     assert_allclose(found[1].derivatives[1:].ravel(), peer[4:], rtol=1e-4)
+
+
+def test_a_coupled_ring_with_an_orbit(fodo, tmp_path, monkeypatch):
+    """PTC gives the generating function, which is the Hamiltonian over the resonance's divisor."""
+    monkeypatch.chdir(tmp_path)
+    errors = tracking.Errors(["quadrupole", "sextupole"], dx=4e-4, dy=4e-4, dpsi=1e-2)
+    ring, tracker = tracking.with_errors(fodo, 3, errors), tracking.Tracker(slices=4)
+    tracking.write_madx(ring, "ring.madx")
+    with pytest.importorskip("cpymad.madx").Madx(stdout=False) as madx:
+        madx.call("ring.madx")
+        madx.input(
+            "ptc_create_universe; ptc_create_layout, model=1, method=6, nst=10, exact=true, time=false;"
+            "ptc_align; ptc_twiss, icase=4, no=3, closed_orbit, normal, trackrdts;"
+            + "".join(f"select_ptc_normal, anh{q}={j}, 0;" for q in "xy" for j in ("1, 0", "0, 1"))
+            + "".join(f"select_ptc_normal, dq{q}={n};" for n in (1, 2, 3) for q in (1, 2))
+            + "ptc_normal, closed_orbit, normal, icase=5, no=4; ptc_end;"
+        )
+        peer, table = np.array(madx.table.normal_results.value), madx.table.twissrdt
+        generating = {"h" + name[5:14:2]: table[name][-1] for name in table if name.startswith("gnfa")}
+    terms = tracking.driving_terms(ring, tracker)
+    for name in terms.GEOMETRIC + terms.SKEW[:5]:
+        j, k, l, m = map(int, name[1:5])
+        divisor = 1 - np.exp(2j * np.pi * np.dot([j - k, l - m], terms.phase[-1]))
+        assert_allclose(abs(terms[name] / divisor), generating[name], rtol=1e-6, err_msg=name)
+    assert_allclose(tracking.amplitude_detuning(ring, tracker).coefficients.ravel(), 2 * peer[:4], rtol=1e-4)
+    chromaticity = tracking.nonlinear_chromaticity(ring, tracker, delta=0)
+    assert_allclose(chromaticity.derivatives[1:].ravel(), peer[4:], rtol=1e-4)
