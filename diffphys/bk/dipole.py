@@ -11,7 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..core import AbstractResult, InputError, as_float, bracketed_root, is_traced, nan_where, require_choice
+from ..core import (
+    AbstractResult,
+    InputError,
+    as_float,
+    bracketed_root,
+    common_shape,
+    is_traced,
+    nan_where,
+    placeholder,
+    require_choice,
+)
 from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL, Fault
 from .interpolation import hermite, stencil, stencil_start
 from .momentum import TRANSFORMS, to_momentum_space
@@ -137,10 +147,8 @@ class Dipole(AbstractResult):
         )
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Dipole(traced)"
-        if self.status.ndim or not self.ok:
-            return f"Dipole{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         ends = np.unique([0.0, self.y_max])
         rows = zip(ends, *(np.asarray(_evaluate(_scales, i, self, ends)) for i in range(3)), strict=True)
         lines = [
@@ -188,13 +196,7 @@ class Dipole(AbstractResult):
 
 
 def require_broadcastable(arrays: dict[str, Array]) -> None:
-    try:
-        np.broadcast_shapes(*(array.shape for array in arrays.values()))
-    except ValueError:
-        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
-        raise InputError(
-            f"The shapes do not broadcast: {shapes}. For a table, give one of them [:, None]."
-        ) from None
+    common_shape(arrays, "For a table, give one of them [:, None].")
 
 
 def over_batch(function: Callable[[Dipole], Any], dipole: Dipole) -> Any:

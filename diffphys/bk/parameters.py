@@ -3,11 +3,12 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..core import InputError, as_constant, is_traced
+from ..core import InputError, bounded, is_traced
 
 
 def known(value: Any) -> np.ndarray | None:
@@ -16,14 +17,9 @@ def known(value: Any) -> np.ndarray | None:
 
 
 def positive(name: str, value: Any, *, or_zero: bool = False) -> Float[Array, "..."]:
-    """A parameter as an array leaf. A traced one is checked by `all_positive` when it is used."""
-    array = as_constant(name, value)
-    values = known(array)
-    if values is not None and not (np.isfinite(values) & ((values >= 0) if or_zero else (values > 0))).all():
-        raise InputError(
-            f"{name} must be finite and {'not negative' if or_zero else 'positive'}, not {values}."
-        )
-    return array
+    """`bounded`, for which a constant stays known under `jit`. `all_positive` checks a traced one."""
+    with jax.ensure_compile_time_eval():
+        return bounded(name, value, or_equal=or_zero)
 
 
 def all_positive(*values: Float[Array, ""]) -> Bool[Array, ""]:

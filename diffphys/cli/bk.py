@@ -12,6 +12,7 @@ from .. import bk
 from ..core import InputError, SolverError
 from ..inference import fit
 from .outputs import check_outputs, save_plot
+from .settings import parse_settings
 
 _START = {"qs0_sq": 0.1, "gamma": 1.0, "ec": 1.0, "c_sq": 7.0, "sigma0_half": 16.0, "quark_mass": 0.14}
 _MODELS = {"mv": [], "mvgamma": ["gamma"], "mve": ["ec"]}
@@ -57,8 +58,6 @@ def bk_fit(
     """Fit running-coupling BK evolution to reduced cross-sections."""
     for file in files:
         check_outputs(file, plot, table)
-    if table and table.resolve() == plot.resolve():
-        raise InputError("--table and --plot name the same file.")
     if not 0 < x_max <= 1:
         raise InputError(f"--x-max must be between 0 and 1, not {x_max}.")
     start = _START | _parsed(settings or [])
@@ -97,16 +96,11 @@ def bk_fit(
 
 
 def _parsed(settings: list[str]) -> dict[str, float]:
-    values, names = {}, [*_START, "charm_mass"]
-    for setting in settings:
-        name, _, value = (part.strip().lower() for part in setting.partition("="))
+    values, names = parse_settings(map(str.lower, settings)), [*_START, "charm_mass"]
+    for name, value in values.items():
         if name not in names:
             raise InputError(f"--set knows {', '.join(names)}, not {name!r}.")
-        try:
-            values[name] = float(value)
-        except ValueError:
-            raise InputError(f"--set takes NAME=NUMBER, not {setting!r}.") from None
-        if not math.isfinite(values[name]):
+        if not math.isfinite(value):
             raise InputError(f"--set {name} must be finite, not {value}.")
     return values
 

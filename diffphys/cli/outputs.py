@@ -9,15 +9,17 @@ from typer import echo
 from ..core import InputError
 
 
-def check_outputs(source: Path | None, plot: Path | None, *others: Path | None) -> None:
+def check_outputs(source: Path | None, plot: Path | None, table: Path | None = None) -> None:
     """Refuse, before the work is done, what could not be saved or would replace the input."""
-    for path in filter(None, (plot, *others)):
+    for path in filter(None, (plot, table)):
         if not path.parent.is_dir() or path.is_dir():
             raise InputError(f"Cannot write {path}: it must be a file in a folder that exists.")
         if source and path.resolve() == source.resolve():
             raise InputError(f"{path} is the input file: choose another name for the output.")
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--plot must end in .png, .pdf or .svg, not {plot.name!r}.")
+    if plot and table and table.resolve() == plot.resolve():
+        raise InputError("--table and --plot name the same file.")
 
 
 def save_plot(draw: Callable[[Any], Any], path: Path, size: tuple[float, float], **settings: Any) -> None:

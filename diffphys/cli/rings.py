@@ -13,6 +13,7 @@ from ..core import InputError, SolverError, require_count
 from ..core.files import replacing
 from ..inference import fit
 from .outputs import check_outputs, save_plot
+from .settings import parse_settings
 
 _PLOT_SIZE = 10, 5
 
@@ -143,15 +144,7 @@ def _write_csv(optics: tracking.Optics, path: Path) -> None:
 def _load(lattice: Path | None, sequence: str | None, settings: list[str] | None) -> tracking.Ring:
     if lattice is None and sequence:
         raise InputError("--sequence needs a MAD-X file.")
-    values = {}
-    for setting in settings or []:
-        name, _, value = setting.partition("=")
-        try:
-            values[name.strip()] = float(value)
-        except ValueError:
-            raise InputError(
-                f"--set takes NAME=NUMBER, in quotes if NAME has '->', not {setting!r}."
-            ) from None
+    values = parse_settings(settings or [])
     return (tracking.example_ring() if lattice is None else tracking.read_madx(lattice, sequence)).set(values)
 
 

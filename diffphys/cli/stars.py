@@ -43,8 +43,6 @@ def star(
         *(Path(eos, parent, f"eos.{end}") for parent in ("", "..") for end in ("nb", "thermo")),
     ):
         check_outputs(source, plot, table)
-    if table and table.resolve() == plot.resolve():
-        raise InputError("--table and --plot name the same file.")
     matter = _chosen(eos)
     asked = None if mass is None else gravity.star_of_mass(matter, mass)
     stars = gravity.mass_radius_curve(matter, points)

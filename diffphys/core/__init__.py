@@ -7,6 +7,7 @@ from .arguments import (
     as_float,
     as_key,
     bounded,
+    common_shape,
     is_traced,
     require_between,
     require_choice,
@@ -20,7 +21,7 @@ from .loops import checkpointed_scan
 from .meshes import batch
 from .named import NamedParameters
 from .roots import bracketed_root
-from .status import AbstractResult, Status, first_failure, nan_where
+from .status import AbstractResult, Status, first_failure, nan_where, placeholder
 from .steppers import euler_step, rk4_step
 
 jax.config.update("jax_enable_x64", True)
@@ -40,10 +41,12 @@ __all__ = [
     "bounded",
     "bracketed_root",
     "checkpointed_scan",
+    "common_shape",
     "euler_step",
     "first_failure",
     "is_traced",
     "nan_where",
+    "placeholder",
     "require_between",
     "require_choice",
     "require_count",

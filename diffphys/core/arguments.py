@@ -1,7 +1,7 @@
 """Checks and conversions of arguments, made in Python before anything is compiled."""
 
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -45,7 +45,17 @@ def as_key(key: Any) -> Array:
         raise InputError(f"key must be one jax.random.key or an integer, not {key!r}.") from error
 
 
+def common_shape(arrays: Mapping[str, Array], advice: str = "") -> tuple[int, ...]:
+    """The shape to which named arrays broadcast. `advice` ends the message if there is none."""
+    try:
+        return np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items() if array.ndim)
+        raise InputError(f"These shapes must broadcast, but do not: {shapes}. {advice}".rstrip()) from None
+
+
 def require_single(name: str, tree: Any) -> None:
+    """Refuse a value, or any leaf of a tree, that is an array and not one number."""
     for leaf in jax.tree.leaves(tree):
         if np.ndim(leaf):
             raise InputError(
@@ -54,7 +64,7 @@ def require_single(name: str, tree: Any) -> None:
 
 
 def require_between(name: str, value: Any, lower: float, upper: float) -> float:
-    """A numerical setting of a solver."""
+    """A solver's setting as a float. Refuses one that is traced, or not strictly between the limits."""
     number = not is_traced(value) and isinstance(value, int | float | np.integer | np.floating)
     if not (number and lower < value < upper):
         raise InputError(f"{name} must be a Python number between {lower:g} and {upper:g}, not {value!r}.")

@@ -1,15 +1,19 @@
-"""Chooses between a GPU kernel and XLA."""
+"""What depends on the device: the choice between a GPU kernel and XLA, and the control of fusion."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
 from .arguments import is_traced
 from .errors import InputError
+
+Tree = TypeVar("Tree")
 
 BACKENDS = ("auto", "xla", "kernel")
 
@@ -31,6 +35,11 @@ def device_of(array: Array | None, mesh: Mesh | None = None) -> Any:
 def default_device() -> Any:
     default = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
     return jax.devices(default)[0] if default is None or isinstance(default, str) else default
+
+
+def on_gpu(mesh: Mesh | None = None) -> bool:
+    """Whether the mesh, or else the default device, is anything but a CPU."""
+    return device_of(None, mesh).platform != "cpu"
 
 
 def choose_backend(
@@ -59,3 +68,19 @@ def _obstacle(device: Any, lower_trial: Callable[[], None]) -> str | None:
     except Exception as error:  # Mosaic GPU is experimental, and its interface changes between releases
         return f"Mosaic GPU in JAX {jax.__version__} does not accept it ({type(error).__name__}: {error})"
     return None
+
+
+def stored(platform: str, compute: Callable[[], Tree], like: Tree | None = None) -> Tree:
+    """`compute()`, kept from fusing into a stencil that reads it, which would repeat it for each neighbour.
+
+    Args:
+        like: A tree with the shapes of the result, which saves tracing `compute` twice.
+    """
+    if platform != "cpu":
+        return lax.optimization_barrier(compute())
+
+    def zeros() -> Tree:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(compute) if like is None else like)
+
+    # The CPU compiler fuses through a barrier, but not through a branch that it cannot predict.
+    return lax.cond(lax.optimization_barrier(jnp.array(True)), compute, zeros)

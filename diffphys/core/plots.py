@@ -6,8 +6,10 @@ from matplotlib.axes import Axes
 from .errors import InputError
 from .status import AbstractResult
 
+SIZE = 6.4, 4.4  # inches
 
-def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> Axes:
+
+def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
     """`ax`, or the axes of a new figure."""
     return ax or plt.subplots(figsize=size, layout="constrained")[1]
 
@@ -15,3 +17,9 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> Axes:
 def require_member(result: AbstractResult) -> None:
     if result.status.ndim:
         raise InputError("Plot one member of a batch: jax.tree.map(lambda leaf: leaf[0], result).plot().")
+
+
+def checked_axes(result: AbstractResult, ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
+    """`axes` for the picture of one result. A failed result or a batch is refused before a figure opens."""
+    require_member(result.check())
+    return axes(ax, size)

@@ -29,5 +29,10 @@ def bracketed_root(
 
         return lax.fori_loop(0, _HALVINGS, halve, (start, (upper - lower) / 2))[0]
 
-    root = lax.custom_root(f, lower, bisect, lambda linear, value: value / linear(jnp.ones_like(value)))
+    root = lax.custom_root(f, lower, bisect, solve_diagonal)
     return nan_where(~(sign * lax.stop_gradient(f(upper)) <= 0), root)
+
+
+def solve_diagonal(linear: Callable[[Array], Array], value: Array) -> Array:
+    """The `tangent_solve` of `lax.custom_root` for one equation, or for an array of independent ones."""
+    return value / linear(jnp.ones_like(value))

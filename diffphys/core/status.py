@@ -71,3 +71,16 @@ def nan_where(bad: Bool[Array, "..."], tree: Tree) -> Tree:
     """
     factor = jnp.where(bad, jnp.nan, 1.0)
     return jax.tree.map(lambda x: x * factor.astype(x.dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def placeholder(result: AbstractResult, shows_batches: bool = False) -> str | None:
+    """How a result prints if it has no numbers to show: under tracing, after a failure, or as a batch.
+
+    With `shows_batches`, a batch that has no failure is left to the caller.
+    """
+    name = type(result).__name__
+    if is_traced(result):
+        return f"{name}(traced)"
+    if not np.all(result.ok) or (result.status.ndim and not shows_batches):
+        return f"{name}{list(result.status.shape) or ''}: {result.message}"
+    return None

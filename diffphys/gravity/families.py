@@ -17,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from ..core import InputError, SolverError, Status, bounded, is_traced, require_count
+from ..core.roots import solve_diagonal
 from . import structure
 from .eos import AbstractEOS, require_eos
 from .star import Star
@@ -244,7 +245,7 @@ def _crossing(eos: AbstractEOS, family: _Family, mass: Array, steps: int) -> tup
 
 def _implicit(condition: Callable[[Array], Array], found: Array) -> Array:
     """`found`, with the derivatives that keep each entry of `condition` at zero."""
-    return lax.custom_root(condition, found, lambda _, x: x, lambda linear, y: y / linear(jnp.ones_like(y)))
+    return lax.custom_root(condition, found, lambda _, x: x, solve_diagonal)
 
 
 @functools.partial(jax.jit, static_argnames="steps")

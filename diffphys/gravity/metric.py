@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import AbstractResult, Status, is_traced
+from ..core import AbstractResult, Status, is_traced, placeholder
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,6 +70,14 @@ class Metric(AbstractResult):
         """The coordinates of the nodes, the same along x, y and z."""
         return self.half_width[..., None] * jnp.linspace(-1, 1, self.lapse.shape[-1])
 
+    @property
+    def history(self) -> Float[Array, "... 2 cycles"]:
+        """`residuals` up to the last cycle run. Under tracing it keeps its full length."""
+        if is_traced(self.residuals):
+            return self.residuals
+        cycles = np.nonzero(~np.isnan(np.asarray(self.residuals)))[-1]
+        return self.residuals[..., : cycles.max(initial=0) + 1]
+
     def plot(self, ax: "Axes | None" = None, kind: str = "profiles") -> "Axes":
         """The "profiles" along x, "conformal_factor", "lapse" or "shift" at z = 0, or the "history"."""
         from .metric_plots import plot_metric
@@ -77,10 +85,8 @@ class Metric(AbstractResult):
         return plot_metric(self, ax, kind)
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Metric(traced)"
-        if self.status.ndim or not self.ok:
-            return f"Metric{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         lines = [
             f"Metric on {len(self.lapse)}³ nodes, half-width {float(self.half_width):.6g}",
             f"  central lapse {float(self.central_lapse):.6g}, "

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from .. import quadrature
 from ..core import (
     InputError,
     Status,
@@ -20,7 +21,7 @@ from ..core import (
     require_count,
     require_single,
 )
-from . import sampling, units
+from . import units
 from .eos import AbstractEOS, require_eos
 from .equilibrium import Fields, Model, find_scales, inner_fluid, orbital_rate, totals
 from .meridian import meridian
@@ -149,7 +150,7 @@ def _described(physics: _Physics, found: Outcome, cells: int, modes: int, max_er
         # At rest the rate is zero whatever the matter, and only its slope in the axis ratio is infinite.
         at_rest = axis_ratio == 1
         edge = jnp.where(at_rest, jnp.sqrt(jnp.where(at_rest, 1 - axis_ratio, 1)), 0)
-        omega = sampling.root(jnp.where(at_rest, 0, scales.spin_sq)) / r_e + edge
+        omega = quadrature.root(jnp.where(at_rest, 0, scales.spin_sq)) / r_e + edge
     unit, virial = scales.strength * r_e, (total.komar_mass - total.mass) / total.binding
     spectrum = jnp.abs(fields.coefficients[0, : cells + 1])
     error = lax.stop_gradient(_VIRIAL_SAFETY * jnp.abs(virial) + spectrum[:, -2:].max() / spectrum.max())

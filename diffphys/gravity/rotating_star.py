@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ..core import AbstractResult, Status, is_traced, nan_where
+from .. import quadrature
+from ..core import AbstractResult, Status, nan_where, placeholder
 from . import sampling, units
 from .eos import AbstractEOS, FluidState
 from .equilibrium import Fluid, Scales, fluid
@@ -121,10 +122,8 @@ class RotatingStar(AbstractResult):
         return plot_meridian(self, ax)
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "RotatingStar(traced)"
-        if self.status.ndim or not self.ok:
-            return f"RotatingStar{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         shear, omega = self.spacetime.shear, float(self.omega)
         law = "uniformly" if shear is None else f"by the j-law with A = {float(shear) ** -0.5:.6g} r_e"
         return (
@@ -143,8 +142,8 @@ class RotatingStar(AbstractResult):
 
 def _position(star: RotatingStar, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
     """The radius over r_e, and the fractional row and column in the tables."""
-    cylinder, height = sampling.root(x**2 + y**2), z * jnp.sign(z)
-    r, span = sampling.root(x**2 + y**2 + z**2) / star.coordinate_radius, cylinder + height
+    cylinder, height = quadrature.root(x**2 + y**2), z * jnp.sign(z)
+    r, span = quadrature.root(x**2 + y**2 + z**2) / star.coordinate_radius, cylinder + height
     return r, star.spacetime.grid.index(r), (_SLANTS.size - 1) * cylinder / jnp.where(span == 0, 1, span)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ..core import InputError, as_float
+from ..core import as_float, common_shape
 from .eos import interval
 
 Values = TypeVar("Values")
@@ -20,12 +20,7 @@ _SLAB_POINTS = 2**20
 
 def coordinates(x: Any, y: Any, z: Any) -> tuple[Array, Array, Array]:
     x, y, z = as_float("x", x), as_float("y", y), as_float("z", z)
-    try:
-        np.broadcast_shapes(x.shape, y.shape, z.shape)
-    except ValueError:
-        raise InputError(
-            f"x, y and z must broadcast, but have shapes {x.shape}, {y.shape}, {z.shape}."
-        ) from None
+    common_shape({"x": x, "y": y, "z": z})
     return x, y, z
 
 
@@ -42,12 +37,6 @@ def in_slabs(field: Callable[[Array, Array, Array], Values], x: Array, y: Array,
         return field(*(a[rows] if a.ndim == len(shape) and len(a) > 1 else a for a in (x, y, z)))
 
     return jax.tree.map(lambda a: a.reshape(-1, *shape[1:])[: shape[0]], lax.map(slab, rows))
-
-
-def root(square: Array) -> Array:
-    """The square root, with value and slope zero at and below zero."""
-    vanishes = square <= 0
-    return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, square)))
 
 
 def hermite(nodes: Array, values: Array, slopes: Array, x: Array) -> Array:

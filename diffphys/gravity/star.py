@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where
+from .. import quadrature
+from ..core import AbstractResult, InputError, Status, as_float, nan_where, placeholder
 from . import sampling, structure, units
 from .eos import AbstractEOS
 
@@ -108,10 +109,8 @@ class Star(AbstractResult):
         return plot_mass_radius(self, ax) if self.status.ndim else plot_profiles(self, ax)
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Star(traced)"
-        if not np.all(self.ok):
-            return f"Star{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self, shows_batches=True):
+            return text
         if self.status.ndim:
             mass, radius = np.asarray(self.mass), np.asarray(self.radius) / units.KM
             return f"Star{list(self.status.shape)}" + (
@@ -177,9 +176,9 @@ def _profile(star: Star, r: Array) -> Profile:
 
 def _position(star: Star, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
     """The radius, the place in the tables, and whether that is within the star."""
-    r = sampling.root(x**2 + y**2 + z**2)
+    r = quadrature.root(x**2 + y**2 + z**2)
     inside = ~(r >= star.coordinate_radius)
-    return r, 1 - sampling.root(1 - r / star.coordinate_radius), inside
+    return r, 1 - quadrature.root(1 - r / star.coordinate_radius), inside
 
 
 def _tabulated(star: Star) -> Profile:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from ..core.backends import on_gpu
 from .eos import AbstractEOS, Barotrope, FluidState
 
 CENTRE, SURFACE = -12.0, 25.0  # the range of σ; what lies beyond changes a star by 1e-10
@@ -67,10 +68,6 @@ def mesh(steps: int) -> Float[np.ndarray, " nodes"]:
 def split(central: Array, sigma: float | np.ndarray) -> tuple[Array, Array]:
     """H and Hc − H at σ."""
     return central / (1 + np.exp(sigma)), central / (1 + np.exp(-sigma))
-
-
-def on_gpu() -> bool:
-    return jax.default_backend() != "cpu"
 
 
 def _integrate(eos: AbstractEOS, central: Array, steps: int, unroll: bool) -> Shell:

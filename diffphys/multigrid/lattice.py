@@ -12,12 +12,12 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, UInt32
 
+from ..core.backends import stored
 from .interpolation import Matrix, transform
 
 Vector = Float[Array, " length"]
@@ -75,15 +75,7 @@ class Lattice:
         return dataclasses.replace(self, shape=tuple(n // 2 + 1 for n in self.shape))
 
     def stored(self, compute: Callable[[], Tree]) -> Tree:
-        """`compute()`, kept from fusing into the next stencil, which would repeat it for each neighbour."""
-        if self.platform != "cpu":
-            return lax.optimization_barrier(compute())
-        # The CPU compiler fuses through a barrier, but not through a branch that it cannot predict.
-        return lax.cond(
-            lax.optimization_barrier(jnp.array(True)),
-            compute,
-            lambda: jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(compute)),
-        )
+        return stored(self.platform, compute)
 
     def split(self, field: Field) -> Colours:
         flat = _shifted(field.ravel(), 0, 2 * self.length)

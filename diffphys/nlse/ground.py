@@ -1,6 +1,7 @@
 """Ground states, by preconditioned conjugate gradients at fixed norm, differentiated implicitly."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -20,13 +21,15 @@ from ..core import (
     first_failure,
     is_traced,
     nan_where,
+    placeholder,
     require_count,
 )
+from ..core.memory import require_memory
 from .equation import Equation
 from .grid import Grid, along, concrete
 from .health import COLLAPSED, focus
 from .stationary import Landscape, Vector, dot, tangent, times_i, unit
-from .terms import Terms, as_field, prepare
+from .terms import Terms, as_field, field_shape, prepare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,10 +70,8 @@ class GroundState(AbstractResult):
     }
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "GroundState(traced)"
-        if self.status.ndim or not self.ok:
-            return f"GroundState{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         mu = ", ".join(f"{value:.10g}" for value in np.ravel(self.chemical_potential))
         return (
             f"Ground state on {' x '.join(map(str, self.grid.shape))} points\n"
@@ -107,6 +108,10 @@ def ground_state(
             that a centred vortex stays one. With rotation, the default tries several numbers of vortices.
         rtol: On the residual, relative to the size of the terms of H.
     """
+    shape = field_shape(equation, grid)
+    # The search holds ψ, Hψ and a direction.
+    job = f"A ground state of shape {shape}", 3 * 16 * math.prod(shape), "use fewer points"
+    require_memory(*job, equation, norm, guess)
     terms, norm = prepare(equation, grid)._replace(absorption=None), as_float("norm", norm)
     require_zero_walls(grid)
     if norm.shape not in ((), (equation.components,)) or (norm.ndim and terms.rabi is not None):
@@ -120,7 +125,9 @@ def ground_state(
     start = None if guess is None else as_field("guess", guess, equation, grid)
     if start is not None and not is_traced(start) and not np.asarray(start).any():
         raise InputError("guess is zero everywhere.")
-    state = _ground_state(terms, norm, start, rtol, require_count("max_iterations", max_iterations, 1), grid)
+    arguments = terms, norm, start, rtol, require_count("max_iterations", max_iterations, 1), grid
+    require_memory(*job, terms, norm, start, lowered=lambda: _ground_state.lower(*arguments))
+    state = _ground_state(*arguments)
     return state.check() if throw else state
 
 

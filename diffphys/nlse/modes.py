@@ -17,7 +17,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Complex, Float, Int
 
-from ..core import AbstractResult, InputError, Status, first_failure, is_traced, nan_where, require_count
+from ..core import (
+    AbstractResult,
+    InputError,
+    Status,
+    first_failure,
+    nan_where,
+    placeholder,
+    require_count,
+)
+from ..core.memory import require_memory
 from .equation import Equation
 from .grid import Grid
 from .ground import GroundState, require_zero_walls
@@ -60,10 +69,8 @@ class Modes(AbstractResult):
     }
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Modes(traced)"
-        if self.status.ndim or not self.ok:
-            return f"Modes{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         listed = np.array2string(np.asarray(self.frequencies), precision=6, threshold=24)
         return f"Bogoliubov frequencies {listed}\n  residual {float(self.residual):.1e}"
 
@@ -88,7 +95,11 @@ def bogoliubov(
         raise InputError("state must be the result of nlse.ground_state for this equation and grid.")
     unknowns = math.prod(grid.shape[axis] - 2 * (axis in grid.walled_axes) for axis in grid.axes)
     count = require_count("count", count, 1, max(1, min(200, unknowns // 3 - SPARE)))
-    modes = _bogoliubov(prepare(equation, grid)._replace(absorption=None), state.psi, state.norm, grid, count)
+    arguments = prepare(equation, grid)._replace(absorption=None), state.psi, state.norm, grid, count
+    job, needed = f"Finding {count} modes of shape {shape}", 2 * 16 * count * math.prod(shape)  # u and v
+    remedy = "lower count, or use fewer points"
+    require_memory(job, needed, remedy, arguments[:3], lowered=lambda: _bogoliubov.lower(*arguments))
+    modes = _bogoliubov(*arguments)
     return modes.check() if throw else modes
 
 

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..core import AbstractResult, require_choice, require_count
-from ..core.plots import axes, require_member
+from ..core import require_choice, require_count
+from ..core.plots import checked_axes
 from .grid import Grid
 
 if TYPE_CHECKING:
@@ -18,11 +18,6 @@ if TYPE_CHECKING:
 DENSITY = r"$|\psi|^2$"
 MOST_PROFILES = 6
 MOST_PIXELS = 2000
-
-
-def _axes(result: AbstractResult, ax: Axes | None) -> Axes:
-    require_member(result.check())
-    return axes(ax)
 
 
 def _cut(psi: Any, grid: Grid, kept: int) -> np.ndarray:
@@ -54,13 +49,13 @@ def _draw_state(ax: Axes, grid: Grid, psi: Any, kind: str) -> None:
 
 def plot_state(state: "GroundState", ax: Axes | None, kind: str) -> Axes:
     require_choice("kind", kind, ("density", "phase"))
-    ax = _axes(state, ax)
+    ax = checked_axes(state, ax)
     _draw_state(ax, state.grid, state.psi, kind)
     return ax
 
 
 def plot_modes(modes: "Modes", ax: Axes | None) -> Axes:
-    ax = _axes(modes, ax)
+    ax = checked_axes(modes, ax)
     ax.plot(np.arange(1, len(modes.frequencies) + 1), modes.frequencies, "o")
     ax.set(xlabel="mode", ylabel=r"$\omega$", ylim=(0, None))
     ax.locator_params("x", integer=True)
@@ -68,7 +63,7 @@ def plot_modes(modes: "Modes", ax: Axes | None) -> Axes:
 
 
 def plot_run(run: "Run", ax: Axes | None, kind: str | None, index: int) -> Axes:
-    ax, grid, times = _axes(run, ax), run.grid, np.asarray(run.times)
+    ax, grid, times = checked_axes(run, ax), run.grid, np.asarray(run.times)
     states, shown = ([run.final], times[-1:]) if run.psi is None else (np.asarray(run.psi), times)
     if kind is None:
         lines = "spacetime" if len(times) > 2 * MOST_PROFILES else "profiles"

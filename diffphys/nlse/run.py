@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
-from ..core import AbstractResult, Status, is_traced
+from ..core import AbstractResult, Status, placeholder
 from .grid import Grid
 from .health import Fault
 
@@ -93,10 +93,8 @@ class Run(AbstractResult):
         return {status: text.format(t=np.ravel(self.failure_time)[first])}
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Run(traced)"
-        if self.status.ndim or not self.ok:
-            return f"Run{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         lines = [
             f"Run to t = {float(self.times[-1]):g} on {' x '.join(map(str, self.grid.shape))} points "
             f"({self.final.dtype}, {self.backend})",

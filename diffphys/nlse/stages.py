@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
+from ..core.backends import stored
 from ..core.meshes import spread
 from . import scheme
 from .grid import Grid, along
@@ -23,14 +24,6 @@ from .terms import Terms
 
 Take = Callable[[Real], Real]
 TILE, LONG_LINE = 8192, 200_000  # points: a piece that fits a CPU's cache, and a line that does not
-
-
-def _stored(platform: str, compute: Callable[[], Pair], like: Pair) -> Pair:
-    """`compute()`, kept from fusing with other stages, which the stencil would then repeat."""
-    if platform != "cpu":
-        return lax.optimization_barrier(compute())
-    # The CPU compiler fuses through a barrier, but not through a branch that it cannot predict.
-    return lax.cond(lax.optimization_barrier(jnp.array(True)), compute, lambda: like.map(jnp.zeros_like))
 
 
 def layers(grid: Grid, axis: int, depth: int, mesh: Mesh | None) -> Take:
@@ -126,7 +119,7 @@ class Stages(NamedTuple):
                 rate = rate.map(lambda u: jnp.where(self._inside(), u, 0))
             return base(lambda u: u) + rate * step
 
-        out = _stored(self.platform, bulk, psi)
+        out = stored(self.platform, bulk, psi)
         if grid.wall in ("msd", "laplacian_zero"):
             # Axis after axis, so that an edge or a corner follows its diagonal neighbour.
             for axis in grid.walled_axes:
@@ -196,7 +189,7 @@ class Stages(NamedTuple):
                 field = self._apart(field)
             return field
 
-        return out.map(write, _stored(self.platform, lambda: base(edge) + change, change))
+        return out.map(write, stored(self.platform, lambda: base(edge) + change, change))
 
     def _inside(self) -> Any:
         lines = [(along(axis, jnp.arange(n := self.grid.shape[axis])), n) for axis in self.grid.walled_axes]

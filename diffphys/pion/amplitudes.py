@@ -21,7 +21,7 @@ def exchange(field: "MeanField", x: ArrayLike) -> Float[Array, "..."]:
 
 
 def s_channel(field: "MeanField", s: ArrayLike) -> Complex[Array, "..."]:
-    """The same with the sigma's decay into two pions, whose rate varies with s."""
+    """a(s): the box and a sigma that decays into two pions, at a rate that varies with s."""
     vertex = _vertex(field, s)
     speed = root(1 - 4 * field.pion_mass**2 / s)
     return vertex / (field.sigma_mass**2 - s - 3j / (32 * np.pi) * speed * vertex)
@@ -32,7 +32,7 @@ def _vertex(field: "MeanField", x: ArrayLike) -> Array:
 
 
 def isospin_amplitudes(field: "MeanField", s: ArrayLike, t: ArrayLike, u: ArrayLike) -> tuple[Array, ...]:
-    """T⁰, T¹ and T²."""
+    """The amplitudes T⁰, T¹ and T² of pion-pion scattering with total isospin 0, 1 and 2."""
     a_t, a_u = exchange(field, t), exchange(field, u)
     return 3 * s_channel(field, s) + a_t + a_u, a_t - a_u, a_t + a_u
 

@@ -13,7 +13,7 @@ from .text import summary
 
 
 class ScatteringLengths(NamedTuple):
-    """For isospin 0 and 2, times the pion's mass."""
+    """The pion-pion scattering lengths for isospin 0 and 2, times the pion's mass."""
 
     a0: Float[Array, "..."]
     a2: Float[Array, "..."]

@@ -103,7 +103,10 @@ class Rates(_Collisions):
 
 
 class CrossSections(_Collisions):
-    """In MeV⁻², with (1 + n₃)(1 + n₄) in `direct` and n₃n₄ in `inverse`, and their relative `error`."""
+    """The cross-sections of 1 + 2 → 3 + 4 and back, in MeV⁻², and an estimate of their relative `error`.
+
+    `direct` is weighted with (1 + n₃)(1 + n₄), and `inverse` with n₃n₄.
+    """
 
     def __repr__(self) -> str:
         return summary(

@@ -3,17 +3,14 @@
 import numpy as np
 from jaxtyping import Array
 
-from ..core import AbstractResult, is_traced
+from ..core import AbstractResult, placeholder
 
 
 def summary(result: AbstractResult, lines: str, *numbers: Array) -> str:
     """`lines` filled with the numbers or, for a batch, with their ranges."""
-    name = type(result).__name__
-    if is_traced(result):
-        return f"{name}(traced)"
-    name += str(list(result.status.shape) or "")
-    if not (np.all(result.ok) and result.status.size):
-        return f"{name}: {result.message}"
+    if text := placeholder(result, shows_batches=result.status.size > 0):
+        return text
+    name = f"{type(result).__name__}{list(result.status.shape) or ''}"
     return "\n  ".join([name, *lines.format(*map(_Range, numbers)).splitlines()])
 
 

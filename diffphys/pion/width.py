@@ -20,6 +20,7 @@ from ..core import (
     Status,
     as_float,
     bounded,
+    common_shape,
     first_failure,
     is_traced,
     nan_where,
@@ -27,6 +28,7 @@ from ..core import (
     require_single,
 )
 from ..core.meshes import MeshLike, mesh_field, placed
+from ..core.roots import solve_diagonal
 from ..quadrature import Integral, Nested
 from ..quadrature.nested import memory_share
 from . import collisions
@@ -122,10 +124,8 @@ class Width(eqx.Module):
             raise InputError(f"model must be a pion.NJL or a pion.MeanField, not {model!r}.")
         require_single("Each parameter of the model", model)
         temperature = as_float("temperature", temperature)
-        try:
-            shape = np.broadcast_shapes(temperature.shape, *(x.shape for x in numbers))
-        except ValueError as error:
-            raise InputError(f"The temperature and the other arrays must broadcast: {error}") from None
+        names = "temperature", "width", "momentum", "mass_sq"
+        shape = common_shape(dict(zip(names, (temperature, *numbers), strict=False)))
         if isinstance(model, NJL):
             field = model.mean_field(temperature, throw=False)
         else:
@@ -261,7 +261,7 @@ def _damping(numerics: _Numerics, gas: collisions.Gas, good: Array) -> Damping:
         lambda y: mismatch(y)[0],
         jnp.zeros_like(narrow),
         functools.partial(_secant, tolerance=tolerance, wanted=lax.stop_gradient(good)),
-        lambda linear, value: value / linear(jnp.ones_like(value)),
+        solve_diagonal,
         has_aux=True,
     )
     residual, integral = lax.stop_gradient(mismatch(lax.stop_gradient(y)))

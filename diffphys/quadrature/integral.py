@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from ..core import AbstractResult, Status, is_traced
+from ..core import AbstractResult, Status, placeholder
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,11 +58,9 @@ class Integral(AbstractResult):
         return plot_convergence(self, ax)
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Integral(traced)"
+        if text := placeholder(self, shows_batches=True):
+            return text
         name = f"Integral{list(self.status.shape) or ''}"
-        if not np.all(self.ok):
-            return f"{name}: {self.message}"
         pairs = zip(jax.tree.leaves(self.error), jax.tree.leaves(self.value), strict=True)
         doubt = any(np.any(error > np.abs(value)) for error, value in pairs)
         points = np.asarray(self.points).reshape(-1, self.points.shape[-1])[::4].max(axis=0, initial=0)

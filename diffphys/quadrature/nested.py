@@ -26,7 +26,7 @@ from ..core import (
     require_count,
     require_dtype,
 )
-from ..core.backends import device_of
+from ..core.backends import on_gpu
 from ..core.meshes import MeshLike, as_mesh, mesh_field, placed
 from .estimate import comparisons, estimate
 from .integral import Integral
@@ -140,7 +140,7 @@ class Nested(eqx.Module):
 
 
 def _default_budget(mesh: Mesh | None) -> Budget:
-    return _CPU if device_of(None, mesh).platform == "cpu" else _ACCELERATOR
+    return _ACCELERATOR if on_gpu(mesh) else _CPU
 
 
 def memory_share(memory: int | None, mesh: Mesh | None, *arrays: Any) -> int:

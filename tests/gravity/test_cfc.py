@@ -41,6 +41,7 @@ def test_standard_star(star):
     assert_allclose([metric.adm_mass, metric.komar_mass], 1.40015973, rtol=5e-4)
     assert metric.shift.shape == (3, 33, 33, 33) and not np.any(metric.shift)
     assert metric.cycles <= 16 and metric.residual <= 1e-8 and not metric.ambiguous
+    assert metric.history.shape[-1] <= 17 and np.nanmin(metric.history[:, -1]) <= 1e-8
     for kind in ("conformal_factor", "lapse", "shift", "history"):
         assert metric.plot(kind=kind).has_data()
 
