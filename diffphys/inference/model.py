@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core import InputError, require_choice
+from ..core.memory import require_memory
 from .parameters import Parameters
 from .trees import Matrix, Vector
 
@@ -68,6 +69,8 @@ class Model:
         def evaluate(x: Vector, arguments: Any) -> tuple[Vector, Matrix]:
             nonlocal compiled
             if compiled is None:
+                remedy = 'free fewer parameters, or fit with method="lbfgs"'
+                require_memory(f"A Jacobian of {rows} x {count} numbers", 8 * rows * count, remedy)
                 try:
                     compiled = compile_in(modes[0], x, arguments)
                 except (TypeError, ValueError, NotImplementedError):

@@ -105,6 +105,7 @@ def dynamic_aperture(
         raise InputError(f"delta must be one number or a list of them, not of shape {delta.shape}.")
     require_ring(ring)
     tracker = tracker_or_default(tracker)
+    tracker._require_memory(ring, delta.size * y.size * x.size, 0, (x, y, delta))
     if ring.is_stack:
         require_untraced(checkpoint, ring, x, y, delta)
         problem = functools.partial(tracker._problem, ring, turns, grid=(x, y, delta))

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import InputError, as_constant, as_key, is_traced, require_between, require_count, require_single
+from ..core.memory import require_memory
 from .catalogue import ARRAYS, BENDS
 from .ring import Ring, require_ring
 
@@ -122,4 +123,6 @@ def with_errors(ring: Ring, key: Any, *errors: Errors, count: int | None = None)
     if count is None:
         return machine(key)
     numbers = jnp.arange(require_count("count", count, 1, MAX_MACHINES))
+    needed = count * sum(8 * np.size(leaf) for leaf in ring._numbers)
+    require_memory(f"A stack of {count} machines", needed, "lower count", ring, key)
     return jax.jit(jax.vmap(lambda number: machine(jax.random.fold_in(key, number))))(numbers)

@@ -68,12 +68,18 @@ def test_absurd_jobs_are_refused_on_any_machine():
 def test_jobs_too_large_for_a_small_machine(machine):
     machine(2**20)
     kernel, initial = bk.FixedCoupling(0.2), bk.MV(0.06)
+    cube, axis = nlse.Grid([(0, 1)] * 3, [1024] * 3, "periodic"), np.linspace(0, 0.01, 10**5)
+    ring = tracking.example_ring()
     for job, cause in [
         (lambda: multigrid.Poisson()(np.broadcast_to(1.0, (1025,) * 3), 0.1), "Poisson.* 32.1 GiB"),
         (lambda: gravity.CFC(33)(gravity.Matter(energy_star=np.zeros((33,) * 3))), "CFC on 33³"),
         (lambda: bk.Solver(dy=1e-3)(kernel, initial), "BK with 10000 steps"),
         (lambda: bk.Solver()(bk.RunningCoupling(7.2), initial), "running coupling"),
         (lambda: jax.vmap(lambda x: track(x, 1000))(np.zeros((50, 10))), "for a batch of 50"),
+        (lambda: nlse.ground_state(nlse.Equation(1.0, -1.0), cube), "ground state .* 48.0 GiB"),
+        (lambda: tracking.dynamic_aperture(ring, axis, axis), "10000000000 particles"),
+        (lambda: tracking.with_errors(ring, 0, tracking.Errors("qf1", dx=1e-4), count=999), "999 machines"),
+        (lambda: dp.sensitivity(jax.numpy.sin, np.ones(400)), "Jacobian of 400 x 400"),
     ]:
         with pytest.raises(dp.InputError, match=cause):
             job()
@@ -93,3 +99,15 @@ def test_the_compiler_settles_a_doubtful_case(machine, method, dtype):
     machine(needed - 64)
     with pytest.raises(dp.InputError, match="of memory"):
         solver(source, 0.1)
+
+
+@pytest.mark.slow
+def test_the_compiler_counts_for_stationary_states(machine):
+    grid = nlse.Grid([(-6, 6)], [64], "periodic")
+    equation = nlse.Equation(0.5, -1.0, grid.coordinates[0] ** 2 / 2)
+    state = nlse.ground_state(equation, grid)
+    machine(64 * 16 * 5)
+    with pytest.raises(dp.InputError, match="A ground state"):
+        nlse.ground_state(equation, grid)
+    with pytest.raises(dp.InputError, match="Finding 2 modes"):
+        nlse.bogoliubov(equation, grid, state, 2)
