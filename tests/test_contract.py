@@ -45,7 +45,7 @@ def response(ring, k1, throw):
 def steer(ring, k1, throw):
     """The ring is periodic, so its singular values come in equal pairs."""
     tracker, target = tracking.Tracker("matrix", throw=throw), 1e-3 * np.sin(np.arange(32))
-    options = {"target": target, "regularisation": 1.0, "singular_values": (2, 16)}
+    options = {"target": target, "regularization": 1.0, "singular_values": (2, 16)}
     return tracking.correct_orbit(with_strength(ring, k1), tracker=tracker, **options)
 
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ..core import (
     AbstractResult,
     InputError,
+    Status,
     as_float,
     bracketed_root,
     common_shape,
@@ -128,23 +129,15 @@ class Dipole(AbstractResult):
         return plot_dipole(self, ax, y)
 
     @property
-    def message(self) -> str:
-        """The first failure in words, or "ok". Needs concrete values."""
-        faults = np.asarray(self._fault)
-        failed = np.flatnonzero(faults)
-        if not failed.size:
-            return "ok"
-        text = _ADVICE[Fault(faults.flat[failed[0]])].format(
+    def advice(self) -> dict[Status, str]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        first = np.argmax(np.ravel(self._fault) != 0)
+        text = _ADVICE.get(Fault(np.ravel(self._fault)[first]), "ok").format(
             r_min=self.r_min,
             r_max=self.r_max,
-            dy=np.asarray(self.y).flat[1],
-            step_error=np.asarray(self.step_error).flat[failed[0]],
+            dy=np.ravel(self.y)[1],
+            step_error=np.ravel(self.step_error)[first],
         )
-        return (
-            f"{failed.size} of {faults.size} failed, first number {failed[0]}: {text}"
-            if faults.ndim
-            else text
-        )
+        return {Status(np.ravel(self.status)[first]): text}
 
     def __repr__(self) -> str:
         if text := placeholder(self):

@@ -18,6 +18,7 @@ from ..core import InputError, checkpointed_scan, is_traced
 from ..core.backends import Backend, device_of
 from ..core.checkpoints import Checkpoint
 from ..core.meshes import agreed, spread
+from ..core.strides import next_stride
 from . import fourier, stages
 from .functions import Traced
 from .grid import Grid
@@ -32,7 +33,6 @@ from .terms import Terms
 BLOCK, KERNEL_BLOCK = 32, 256  # steps between checks
 MOST_STEPS = 2**31 - 1 - KERNEL_BLOCK
 FLAT_BLOCKS = 128  # reverse mode keeps a state for each of so many, and nests beyond
-STRIDE_SECONDS = 0.5
 
 
 class Method(NamedTuple):
@@ -136,8 +136,7 @@ def run_eager(
                 last, began = min(blocks, first + stride), time.perf_counter()
                 state = jax.block_until_ready(advance(terms, state, interval, first, last, method))
                 bar.update(min(last * method.block, int(interval.steps)) - first * method.block)
-                speed = (last - first) / max(time.perf_counter() - began, 1e-6)
-                first, stride = last, agreed(method.mesh, max(1, int(STRIDE_SECONDS * speed)))
+                first, stride = last, agreed(method.mesh, max(1, next_stride(last - first, began)))
                 keep(checkpoint, Progress(state, first, saved, seen))
             saved.append(observe(interval.end, state.psi) if observe else state.psi)
             first, seen = 0, state.psi if observe and checkpoint.path else None

@@ -8,7 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import AbstractResult, InputError, is_traced, nan_where, require_between, require_count
+from ..core import (
+    AbstractResult,
+    InputError,
+    nan_where,
+    placeholder,
+    require_between,
+    require_count,
+)
 from .catalogue import BENDS
 from .maps.state import State
 from .optics import Optics, twiss
@@ -52,10 +59,8 @@ class MomentumAperture(AbstractResult):
         return (SynchrotronMotion if self.cavities else Optics).advice
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "MomentumAperture(traced)"
-        if self.status.ndim or not self.ok:
-            return f"MomentumAperture{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         motion = "with synchrotron motion" if self.cavities else "at fixed momentum"
         lines = [f"Momentum aperture at {self.s.size} places, {self.turns} turns {motion}"]
         for delta, limited in zip(100 * np.asarray(self.delta).T, np.asarray(self.limited).T, strict=True):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where
+from ..core import AbstractResult, InputError, Status, as_float, is_traced, nan_where, placeholder
 from ..core.checkpoints import Checkpoint, checkpointing, require_untraced
 from ..core.files import FilePath
 from .particles import Particles, Tracks
@@ -42,12 +42,10 @@ class Aperture(AbstractResult):
     advice: ClassVar = SynchrotronMotion.advice
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Aperture(traced)"
-        if self.status.ndim == 1 and self.ok.all():
+        if not is_traced(self) and self.status.ndim == 1 and self.ok.all():
             return self._spread()
-        if self.status.ndim or not self.ok:
-            return f"Aperture{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         lines = [
             f"Dynamic aperture on {self.x.size} x {self.y.size} points, {self.turns} turns ({self.backend})"
         ]

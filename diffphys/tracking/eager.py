@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 from ..core.backends import Backend
 from ..core.checkpoints import Checkpoint
 from ..core.meshes import agreed
+from ..core.strides import next_stride
 from .backends import advance
 from .maps.state import State
 from .program import Program
@@ -25,7 +26,6 @@ from .turns import Bunch
 from .xla import cpu_block_size
 
 FIRST_STRIDE = 16  # turns
-STRIDE_SECONDS = 0.5
 
 
 def run_eager(
@@ -77,8 +77,7 @@ def run_eager(
             bunch = step(bunch, done, stride)
             done += stride
             bar.update(stride)
-            speed = stride / max(time.perf_counter() - began, 1e-6)
-            stride = agreed(mesh, max(FIRST_STRIDE, min(4 * stride, int(STRIDE_SECONDS * speed))))
+            stride = agreed(mesh, max(FIRST_STRIDE, min(4 * stride, next_stride(stride, began))))
             checkpoint.keep(functools.partial(state, done, bunch))
     return bunch, history
 

@@ -108,19 +108,19 @@ class Collimator(Element):
 
 
 class Quadrupole(Element):
-    """`l` (m); normal and skew gradients `k1`, `k1s` (1/m²), `k1` > 0 focusing x; `tilt` (rad)."""
+    """A quadrupole: `l` (m), normal and skew `k1`, `k1s` (1/m²), and `tilt` (rad). `k1` > 0 focuses x."""
 
     kind = "quadrupole"
 
 
 class Sextupole(Element):
-    """`l` (m); normal and skew strengths `k2`, `k2s` (1/m³); `tilt` (rad)."""
+    """A sextupole: `l` (m), normal and skew strengths `k2`, `k2s` (1/m³), and `tilt` (rad)."""
 
     kind = "sextupole"
 
 
 class Octupole(Element):
-    """`l` (m); normal and skew strengths `k3`, `k3s` (1/m⁴); `tilt` (rad)."""
+    """An octupole: `l` (m), normal and skew strengths `k3`, `k3s` (1/m⁴), and `tilt` (rad)."""
 
     kind = "octupole"
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..core import AbstractResult, InputError, as_float, is_traced
+from ..core import AbstractResult, as_float, common_shape, is_traced
 from .lowering import RING_ADVICE
 from .maps.state import State
 
@@ -64,14 +64,6 @@ def as_particles(z: State, delta: Array, shape: tuple[int, ...]) -> Particles:
     arrays = jnp.broadcast_arrays(*z[:4], delta if z.delta is None else z.delta, *path)
     structure = jax.tree.structure(Particles(path=0.0 if path else None))
     return jax.tree.unflatten(structure, [a.reshape((*a.shape[:-1], *shape)) for a in arrays])
-
-
-def common_shape(arrays: dict[str, Array]) -> tuple[int, ...]:
-    try:
-        return np.broadcast_shapes(*(array.shape for array in arrays.values()))
-    except ValueError:
-        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items() if array.ndim)
-        raise InputError(f"These shapes do not broadcast to one set of particles: {shapes}.") from None
 
 
 class Tracks(AbstractResult):

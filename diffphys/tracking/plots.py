@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from ..core import AbstractResult, InputError, require_choice
-from ..core.plots import axes, require_member
+from ..core import InputError, require_choice
+from ..core.plots import axes, checked_axes
 
 if TYPE_CHECKING:
     from .acceptance import MomentumAperture
@@ -21,13 +21,8 @@ PLANES = {"x": ("px", "px [mrad]"), "y": ("py", "py [mrad]"), "path": ("delta", 
 MAGNET_COLOURS = {"sbend": "tab:blue", "rbend": "tab:blue", "quadrupole": "tab:red", "sextupole": "tab:green"}
 
 
-def _axes(result: AbstractResult, ax: Axes | None, size: tuple[float, float]) -> Axes:
-    require_member(result.check())
-    return axes(ax, size)
-
-
 def plot_optics(optics: "Optics", ax: Axes | None) -> Axes:
-    ax = _axes(optics, ax, (10, 4))
+    ax = checked_axes(optics, ax, (10, 4))
     s, beta, dispersion = map(np.asarray, (optics.s, optics.beta, optics.dispersion))
     ax.plot(*_smooth_beta(s, beta, np.asarray(optics.alpha)), label=[r"$\beta_x$", r"$\beta_y$"], linewidth=1)
     ax.set(
@@ -60,7 +55,7 @@ def _smooth_beta(s: np.ndarray, beta: np.ndarray, alpha: np.ndarray) -> tuple[np
 def plot_aperture(aperture: "Aperture", ax: Axes | None) -> Axes:
     if aperture.check().status.ndim == 1 and aperture.delta.size == aperture.status.size:
         return _plot_survival(aperture, axes(ax, (7, 5)))
-    ax = _axes(aperture, ax, (7, 5))
+    ax = checked_axes(aperture, ax, (7, 5))
     x, y, deltas = 1e3 * np.asarray(aperture.x), 1e3 * np.asarray(aperture.y), np.ravel(aperture.delta)
     if min(x.size, y.size) < 2:
         raise InputError("An aperture needs two or more points along both x and y to be drawn.")
@@ -91,7 +86,7 @@ def _plot_survival(machines: "Aperture", ax: Axes) -> Axes:
 
 
 def plot_momentum_aperture(aperture: "MomentumAperture", ax: Axes | None) -> Axes:
-    ax = _axes(aperture, ax, (10, 4))
+    ax = checked_axes(aperture, ax, (10, 4))
     s, delta, limited = np.asarray(aperture.s), 100 * np.asarray(aperture.delta), np.asarray(aperture.limited)
     ax.fill_between(s, delta[:, 0], delta[:, 1], alpha=0.15)
     ax.plot(s, delta, ".-", color="C0", linewidth=1, markersize=3)
@@ -103,7 +98,7 @@ def plot_momentum_aperture(aperture: "MomentumAperture", ax: Axes | None) -> Axe
 
 
 def plot_synchrotron_motion(motion: "SynchrotronMotion", ax: Axes | None) -> Axes:
-    ax = _axes(motion, ax, (10, 4))
+    ax = checked_axes(motion, ax, (10, 4))
     s, orbit = np.asarray(motion.s), 1e3 * np.asarray(motion.orbit)
     lines = ax.plot(s, orbit[:, [0, 2]], label=["x", "y"], linewidth=1)
     right = ax.twinx()
@@ -115,7 +110,7 @@ def plot_synchrotron_motion(motion: "SynchrotronMotion", ax: Axes | None) -> Axe
 
 def plot_trajectory(trajectory: "Trajectory", ax: Axes | None, plane: str) -> Axes:
     require_choice("plane", plane, ("x", "y"))
-    ax = _axes(trajectory, ax, (10, 4))
+    ax = checked_axes(trajectory, ax, (10, 4))
     s, lost_in = np.asarray(trajectory.s), np.ravel(trajectory.lost_in)
     q, lost = (
         1e3 * np.reshape(getattr(trajectory.particles, plane), (s.size, -1)),
@@ -131,7 +126,7 @@ def plot_phase_space(tracks: "Tracks", ax: Axes | None, plane: str) -> Axes:
     require_choice("plane", plane, PLANES)
     if plane == "path" and tracks.particles.path is None:
         raise InputError("These tracks have no path: use Tracker(cavities=True), or give Particles(path=0).")
-    ax = _axes(tracks, ax, (6, 5))
+    ax = checked_axes(tracks, ax, (6, 5))
     shown = tracks.particles if tracks.history is None else tracks.history
     momentum, label = PLANES[plane]
     q, p = (1e3 * np.asarray(getattr(shown, name)) for name in (plane, momentum))

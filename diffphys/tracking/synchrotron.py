@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import AbstractResult, InputError, Status, first_failure, is_traced, nan_where
+from ..core import AbstractResult, InputError, Status, first_failure, nan_where, placeholder
 from .lowering import RING_ADVICE
 from .maps.state import State
 from .particles import Particles
@@ -31,7 +31,9 @@ SMALLEST_TUNE = 1e-7  # and distance from a half: below it, rounding decides whe
 
 
 class SynchrotronMotion(AbstractResult):
-    """Coordinates are (x, px, y, py, δ, path), and triples (horizontal, vertical, longitudinal).
+    """The closed orbit in six dimensions, with the tunes and the damping of its three modes.
+
+    Coordinates are (x, px, y, py, δ, path), and triples (horizontal, vertical, longitudinal).
 
     Attributes:
         orbit: The closed orbit at the start and at the exit of each element.
@@ -78,10 +80,8 @@ class SynchrotronMotion(AbstractResult):
         return 4 * self.damping_rates / self.damping_rates.sum(-1, keepdims=True)
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "SynchrotronMotion(traced)"
-        if self.status.ndim or not self.ok:
-            return f"SynchrotronMotion{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         rows = {"fractional tunes": self.tune, "δ, path [m] at the start": self.orbit[0, 4:]}
         if self.energy_loss:
             rows["damping times [ms]"] = 1e3 * self.damping_times

@@ -18,6 +18,7 @@ from ..core import (
     AbstractResult,
     InputError,
     as_float,
+    common_shape,
     is_traced,
     nan_where,
     require_choice,
@@ -34,7 +35,7 @@ from .backends import lower_trial_kernel
 from .eager import run_eager
 from .maps.state import State
 from .models import FRINGES, MODELS
-from .particles import COORDINATES, Particles, Tracks, as_particles, common_shape
+from .particles import COORDINATES, Particles, Tracks, as_particles
 from .program import build_program
 from .ring import Ring, require_ring
 from .slicing import SLICINGS

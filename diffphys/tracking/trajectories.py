@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import AbstractResult, is_traced, nan_where
+from ..core import AbstractResult, is_traced, nan_where, placeholder
 from .lowering import RING_ADVICE
 from .maps.state import Real, State
 from .particles import Particles, as_particles
@@ -44,10 +44,8 @@ class Trajectory(AbstractResult):
         return jnp.isfinite(self.particles.x.take(-1, axis=self.status.ndim))
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Trajectory(traced)"
-        if self.status.ndim or not self.ok:
-            return f"Trajectory{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
         lost_in = np.ravel(self.lost_in)
         places, counts = np.unique(lost_in[lost_in >= 0], return_counts=True)
         lines = [f"Trajectory of {lost_in.size} particles through {len(self._names)} elements"]

@@ -9,7 +9,7 @@ import numpy as np
 
 import diffphys as dp
 from diffphys import nlse, tracking
-from diffphys.core import checkpoints
+from diffphys.core import checkpoints, strides
 
 
 def fit(checkpoint):
@@ -61,5 +61,5 @@ if __name__ == "__main__":
     if name in ("fit", "minimum"):
         checkpoints.PATIENCE = 1  # their steps are far shorter than a write
     else:
-        nlse.evolution.STRIDE_SECONDS = tracking.eager.STRIDE_SECONDS = 0.05
+        strides.SECONDS = 0.05
     dp.save(result, globals()[name](checkpoint))

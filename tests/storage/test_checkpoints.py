@@ -196,7 +196,7 @@ def peak(t, psi):
 )
 def test_an_evolution_resumes(options, stopping, assert_identical, monkeypatch):
     whole = evolve(**options)
-    monkeypatch.setattr(nlse.evolution, "STRIDE_SECONDS", 0)
+    monkeypatch.setattr("diffphys.core.strides.SECONDS", 0)
     result, kept = stopping(functools.partial(evolve, **options), 1, 2, 2, 3)
     assert_identical(result, whole)
     assert kept == 4 + sum(-(-round(span / whole.dt) // nlse.evolution.BLOCK) for span in (0.7, 1.3))
@@ -227,7 +227,7 @@ def test_tracking_resumes(record, fodo, stopping, assert_identical, monkeypatch)
     job = functools.partial(TRACKER, fodo, PARTICLES, 70, turn_by_turn=record)
     whole = job()
     assert 0 < whole.alive.sum() < 7
-    monkeypatch.setattr(tracking.eager, "STRIDE_SECONDS", 0)
+    monkeypatch.setattr("diffphys.core.strides.SECONDS", 0)
     result, strides = stopping(job, 1, 2)
     assert_identical(result, whole)
     assert strides == 5
@@ -236,7 +236,7 @@ def test_tracking_resumes(record, fodo, stopping, assert_identical, monkeypatch)
 @pytest.mark.slow
 def test_the_aperture_of_a_stack_resumes(fodo, stopping, assert_identical, monkeypatch):
     rings = tracking.Ring.stack([fodo, fodo.set({"sf->k2": 30.0})])
-    monkeypatch.setattr(tracking.eager, "STRIDE_SECONDS", 0)
+    monkeypatch.setattr("diffphys.core.strides.SECONDS", 0)
     job = functools.partial(tracking.dynamic_aperture, rings, PARTICLES.x, [0.01, 0.02], 0, 40, TRACKER)
     result, strides = stopping(job, 2, 2)
     assert_identical(result, job())

@@ -142,7 +142,7 @@ def test_filters_in_a_linear_ring_are_those_of_linear_algebra(steered):
     response, weights = respond(ring), np.append(np.linspace(0.5, 2, 31), 0)
     matrix, orbit = weights[:, None] * np.asarray(response), weights * response.orbit
     ridge = -np.linalg.solve(matrix.T @ matrix + 9 * np.eye(32), matrix.T @ orbit)
-    assert_allclose(correct(ring, weights=weights, regularisation=3.0).kicks, ridge, atol=1e-14)
+    assert_allclose(correct(ring, weights=weights, regularization=3.0).kicks, ridge, atol=1e-14)
     truncated = []
     for part, count in ((slice(16), 5), (slice(16, 32), 9)):
         u, s, vt = np.linalg.svd(matrix[part, part])
@@ -249,7 +249,7 @@ def test_derivatives_of_a_finite_measurement_with_the_rf_on(crooked):
         (correct, {"target": np.nan}, "not finite"),
         (correct, {"weights": 0.0}, "zero"),
         (correct, {"singular_values": 0.5}, "whole number"),
-        (correct, {"regularisation": -1.0}, "negative"),
+        (correct, {"regularization": -1.0}, "negative"),
     ],
 )
 def test_mistakes(steered, solve, options, cause):

@@ -107,7 +107,7 @@ def test_frequency_map(fodo):
     assert_allclose(result.tune[0, 0, 0], tracking.twiss(fodo, MATRIX).tune, atol=1e-9)
     assert_allclose(result.tune[1, 0, 1], tracking.twiss(fodo, MATRIX, delta=0.01).tune, atol=2e-3)
     assert np.nanmax(result.diffusion) < -7
-    assert result.plot(space="tune").collections
+    assert result.plot(kind="tune").collections
     assert "8 of 12" in repr(result)
     with pytest.raises(dp.InputError, match="two of x, y and delta"):
         result.plot()
@@ -125,7 +125,7 @@ def test_an_x_delta_map_in_batches_and_in_single_precision(fodo):
     assert_allclose(single.tune[..., -1, :], whole.tune[..., -1, :], atol=1e-6)
     assert whole.plot().get_xlabel() == "δ [%]"
     lost = tracking.frequency_map(fodo, x + 1, 1e-3, delta, 512, MATRIX)
-    assert "0 of 15" in repr(lost) and lost.plot(space="tune").lines
+    assert "0 of 15" in repr(lost) and lost.plot(kind="tune").lines
 
 
 def test_resonance_lines():

@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import re
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -222,13 +220,6 @@ def test_two_spellings_of_one_parameter_are_refused():
             ring.set(dict.fromkeys(names, 2.0))
         with pytest.raises(InputError, match="are the same parameter"):
             fit(lambda r: r["q->k1"], ring, 2.0, free=names)
-
-
-@pytest.mark.parametrize("page", ["rings.md", "madx.md"])
-def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
 
 
 def test_gaps_and_drifts_follow_positions_and_lengths(ring):

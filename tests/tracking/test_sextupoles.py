@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import diffphys as dp
 from diffphys import tracking
+from diffphys.tracking.nonlinear import optimization
 from diffphys.tracking.nonlinear.families import strength_names
 
 MATRIX = tracking.Tracker("matrix")
@@ -156,3 +157,8 @@ def test_the_descent_is_the_same_with_cavities(spoilt):
     )
     assert other.start_aperture.alive.all()
     assert_allclose(other.history, fixed.history, rtol=1e-6)
+
+
+def test_a_key_draws_what_its_integer_does():
+    draws = {optimization._generator(key).random() for key in (7, jax.random.key(7), jax.random.PRNGKey(7))}
+    assert draws == {np.random.default_rng(7).random()}

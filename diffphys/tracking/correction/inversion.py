@@ -20,18 +20,18 @@ class Filter(NamedTuple):
 
     counts: Float[Array, "2"]
     cutoff: Float[Array, ""]
-    regularisation: Float[Array, ""]
+    regularization: Float[Array, ""]
     weights: Float[Array, " monitors"]
 
 
-def make_filter(monitors: Channels, counts: Any, cutoff: Any, regularisation: Any, weights: Any) -> Filter:
+def make_filter(monitors: Channels, counts: Any, cutoff: Any, regularization: Any, weights: Any) -> Filter:
     counts = checkable("singular_values", len(monitors) if counts is None else counts)
     if counts.shape not in ((), (2,)) or not (is_traced(counts) or np.all(counts == np.round(counts))):
         raise InputError("singular_values must be a whole number for each plane, or a pair of them.")
-    cutoff, regularisation = checkable("cutoff", cutoff), checkable("regularisation", regularisation)
+    cutoff, regularization = checkable("cutoff", cutoff), checkable("regularization", regularization)
     require_single("cutoff", cutoff)
-    require_single("regularisation", regularisation)
-    result = Filter(counts + np.zeros(2), cutoff, regularisation, monitors.array("weights", weights))
+    require_single("regularization", regularization)
+    result = Filter(counts + np.zeros(2), cutoff, regularization, monitors.array("weights", weights))
     for name, value in zip(("singular_values", *Filter._fields[1:]), result, strict=True):
         if not is_traced(value) and not np.all(np.isfinite(value) & (np.asarray(value) >= 0)):
             raise InputError(f"{name} must be finite and not negative.")
@@ -80,7 +80,7 @@ def _filtered_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @functools.partial(jax.jit, static_argnames="monitors")
 def invert(response: Float[Array, "monitors correctors"], monitors: Channels, filter: Filter) -> Inverse:
-    """The matrix that takes an orbit x to the kicks θ that minimise |w (Rθ − x)|² + regularisation² |θ|².
+    """The matrix that takes an orbit x to the kicks θ that minimise |w (Rθ − x)|² + regularization² |θ|².
 
     Both planes are decomposed together. A singular value counts for the plane in which its orbit is larger.
     """
@@ -91,7 +91,7 @@ def invert(response: Float[Array, "monitors correctors"], monitors: Channels, fi
     rank = jnp.where(vertical, jnp.cumsum(vertical), jnp.cumsum(~vertical))
     rounding = max(response.shape) * np.finfo(float).eps
     kept = (rank <= filter.counts[vertical.astype(int)]) & (s > jnp.maximum(filter.cutoff, rounding) * s[0])
-    matrix = _filtered(weighted, filter.regularisation**2, kept.astype(float), (u, s, vt)) * filter.weights
+    matrix = _filtered(weighted, filter.regularization**2, kept.astype(float), (u, s, vt)) * filter.weights
     valid = jnp.stack([jnp.all(value >= 0) for value in filter]).all() & (s[0] > 0)
     values = jnp.linalg.svd(weighted, compute_uv=False)
     return Inverse(nan_where(~valid, matrix), values, kept[: len(values)])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ...core import InputError, Status, as_float, is_traced, require_count, require_single
+from ...core import InputError, Status, as_float, is_traced, placeholder, require_count, require_single
 from ..ring import Ring, require_ring
 from ..tracker import Tracker, tracker_or_default
 from .calibration import Calibration, Vector
@@ -124,8 +124,8 @@ class ResponseFit(AbstractSteeringResult):
         return {name: np.flatnonzero(attributes == name) for name in dict.fromkeys(attributes.tolist())}
 
     def __repr__(self) -> str:
-        if brief := self._brief():
-            return brief
+        if text := placeholder(self):
+            return text
         quality = f", chi2/dof = {self.chi2 / self.dof:.4g}" if self._has_errors and self.dof >= 1 else ""
         lines = [
             f"ResponseFit in {len(self.history) - 1} steps, at fixed {self.fixed.replace('_', ' ')}",
@@ -204,7 +204,7 @@ def fit_response(
             it, or if it is too small for them, the errors of the fit come from the scatter of the residuals.
         dispersion: The measured derivative of the readings by δ, in m.
         dispersion_sigma: Its noise in m. The default is 0.05 rad times `sigma`.
-        prior: The regularisation: the rms change expected, as a fraction of each parameter's value, or in its
+        prior: The regularization: the rms change expected, as a fraction of each parameter's value, or in its
             own units where the value is below 1. One number, or one for each name.
         kick, sides, fixed, delta: How the matrix was measured, as in `response_matrix`. The effects of those
             that are None are fitted too.

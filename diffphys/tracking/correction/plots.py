@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from ...core.plots import axes, require_member
+from ...core.plots import axes, checked_axes
 from .devices import PLANES
 from .response import rms
 
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 
 
 def plot_response(response: "ResponseMatrix", ax: Axes | None) -> Axes:
-    require_member(response.check())
-    ax, matrix = axes(ax, (6.4, 5.4)), np.asarray(response.matrix)
+    ax, matrix = checked_axes(response, ax, (6.4, 5.4)), np.asarray(response.matrix)
     limit = np.abs(matrix).max()
     image = ax.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="response [m/rad]")
@@ -28,8 +27,7 @@ def plot_response(response: "ResponseMatrix", ax: Axes | None) -> Axes:
 
 
 def plot_correction(correction: "OrbitCorrection", ax: Axes | None) -> Axes:
-    require_member(correction.check())
-    ax, attributes = axes(ax, (10, 4)), correction.ring.attributes()
+    ax, attributes = checked_axes(correction, ax, (10, 4)), correction.ring.attributes()
     s = np.cumsum(np.asarray(attributes["l"]) + np.asarray(attributes["gap"])[:-1])[correction.monitors]
     for index, plane in enumerate(PLANES):
         rows = np.arange(len(s))[correction._monitors.part(index)]

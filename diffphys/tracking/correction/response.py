@@ -10,7 +10,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ...core import AbstractResult, InputError, Status, is_traced, nan_where, require_choice, require_count
+from ...core import (
+    AbstractResult,
+    InputError,
+    Status,
+    is_traced,
+    nan_where,
+    placeholder,
+    require_choice,
+    require_count,
+)
 from ..optics import Optics
 from ..ring import Ring, require_ring
 from ..steps import Scheme
@@ -53,14 +62,6 @@ class AbstractSteeringResult(AbstractResult):
         """The index in the ring of the element of each kick."""
         return self._correctors.indices
 
-    def _brief(self) -> str | None:
-        """The whole repr of a result that has no numbers to show."""
-        if is_traced(self):
-            return f"{type(self).__name__}(traced)"
-        if self.status.ndim or not self.ok:
-            return f"{type(self).__name__}{list(self.status.shape) or ''}: {self.message}"
-        return None
-
 
 class ResponseMatrix(AbstractSteeringResult):
     """The change of each reading with each kick. `np.asarray` of it is its `matrix`.
@@ -98,7 +99,7 @@ class ResponseMatrix(AbstractSteeringResult):
         self,
         singular_values: ArrayLike | tuple[int, int] | None = None,
         cutoff: ArrayLike = CUTOFF,
-        regularisation: ArrayLike = 0.0,
+        regularization: ArrayLike = 0.0,
         weights: ArrayLike = 1.0,
     ) -> Float[Array, "correctors monitors"]:
         """The matrix of an orbit feedback, in rad/m: the kicks `-inverse @ readings` cancel the readings.
@@ -107,12 +108,12 @@ class ResponseMatrix(AbstractSteeringResult):
         """
         if self.status.ndim:
             raise InputError("This is a batch of response matrices: invert them with jax.vmap.")
-        filter = make_filter(self._monitors, singular_values, cutoff, regularisation, weights)
+        filter = make_filter(self._monitors, singular_values, cutoff, regularization, weights)
         return invert(self.matrix, self._monitors, filter).matrix
 
     def __repr__(self) -> str:
-        if brief := self._brief():
-            return brief
+        if text := placeholder(self):
+            return text
         method = "derivative"
         if self.kick is not None:
             method = f"{('one', 'two')[self.sides - 1]}-sided kicks of {1e6 * rms(self.kick):.4g} µrad"

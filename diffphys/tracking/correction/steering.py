@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ...core import InputError, Status, is_traced, nan_where
+from ...core import InputError, Status, is_traced, nan_where, placeholder
 from ..optics import Optics
 from ..optics.modes import normal_modes
 from ..ring import Ring, require_ring
@@ -60,7 +60,7 @@ class OrbitCorrection(AbstractSteeringResult):
             "weight answers to the correctors."
         ),
         Status.NOT_CONVERGED: (
-            "No corrected orbit was found. Use fewer singular values or more regularisation, bring the "
+            "No corrected orbit was found. Use fewer singular values or more regularization, bring the "
             "target nearer to the axis, or move the tunes away from an integer."
         ),
     }
@@ -73,8 +73,8 @@ class OrbitCorrection(AbstractSteeringResult):
         return with_kicks(machine, self._correctors, self.check().kicks)
 
     def __repr__(self) -> str:
-        if brief := self._brief():
-            return brief
+        if text := placeholder(self):
+            return text
 
         def line(label: str, values: np.ndarray, channels: Channels, size: Any = rms) -> str:
             return f"  {label:<32}" + "".join(f"{size(values[channels.part(i)]):>12.4g}" for i in (0, 1))
@@ -112,7 +112,7 @@ def correct_orbit(
     weights: ArrayLike = 1.0,
     singular_values: ArrayLike | tuple[int, int] | None = None,
     cutoff: ArrayLike = CUTOFF,
-    regularisation: ArrayLike = 0.0,
+    regularization: ArrayLike = 0.0,
     fixed: str = "momentum",
     delta: ArrayLike = 0.0,
 ) -> OrbitCorrection:
@@ -120,7 +120,7 @@ def correct_orbit(
 
     With $R$ the response matrix about the axis and $R^+$ its filtered inverse, the kicks solve
     $\theta = R^+ (R\theta + \text{target} - x(\theta))$ for the nonlinear readings $x$. In a linear ring they
-    minimise $|w (x - \text{target})|^2 + \text{regularisation}^2 |\theta|^2$ over the singular vectors kept.
+    minimise $|w (x - \text{target})|^2 + \text{regularization}^2 |\theta|^2$ over the singular vectors kept.
 
     Args:
         monitors, correctors, fixed, delta: As in `response_matrix`.
@@ -131,7 +131,7 @@ def correct_orbit(
         weights: Factors on the readings. Zero leaves one out.
         singular_values: How many to keep in each plane, or a pair for x and y. The default is all.
         cutoff: Singular values below this fraction of the largest are dropped too.
-        regularisation: Tikhonov's parameter in m/rad. A singular value of this size is half corrected.
+        regularization: Tikhonov's parameter in m/rad. A singular value of this size is half corrected.
 
     Raises:
         SolverError: If there is no stable corrected orbit, and the values are concrete.
@@ -139,7 +139,7 @@ def correct_orbit(
     require_ring(ring)
     tracker = tracker_or_default(tracker)
     monitors, correctors = select_monitors(ring, monitors), select_correctors(ring, correctors)
-    filter = make_filter(monitors, singular_values, cutoff, regularisation, weights)
+    filter = make_filter(monitors, singular_values, cutoff, regularization, weights)
     target = _as_readings(monitors, "target", target)
     if measured is not None:
         measured = _as_readings(monitors, "measured", measured, missing=True)

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ...core import AbstractResult, Status, as_float, require_count
+from ...core import AbstractResult, Status, as_float, common_shape, placeholder, require_count
 from ..optics import Optics, twiss
-from ..particles import Particles, Tracks, common_shape
+from ..particles import Particles, Tracks
 from ..ring import Ring, require_ring
 from ..tracker import Tracker, require_physical, tracker_or_default
-from .arguments import as_momenta, at_fixed_momentum, fail_where, placeholder, row
+from .arguments import as_momenta, at_fixed_momentum, fail_where, row
 from .spectrum import FEWEST_TURNS, WINDOW, hann
 from .tunes import Frame, coordinates, seeded, tunes
 

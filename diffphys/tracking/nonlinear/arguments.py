@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ...core import AbstractResult, InputError, as_float, is_traced
+from ...core import InputError, as_float
 from ..ring import Ring
 from ..tracker import Tracker, require_physical
 
@@ -34,16 +34,6 @@ def fail_where(bad: Bool[Array, ""], tree: Tree, ring: Ring) -> Tree:
     link = sum(jnp.nan_to_num(leaf, posinf=0, neginf=0).sum() for leaf in jax.tree.leaves(ring))
     poison = jnp.where(bad, jnp.nan, 0.0) * link
     return jax.tree.map(lambda x: x + poison if eqx.is_inexact_array(x) else x, tree)
-
-
-def placeholder(result: AbstractResult) -> str | None:
-    """How a result prints if it has no numbers to show: under tracing, in a batch, or after a failure."""
-    name = type(result).__name__
-    if is_traced(result):
-        return f"{name}(traced)"
-    if result.status.ndim or not result.ok:
-        return f"{name}{list(result.status.shape) or ''}: {result.message}"
-    return None
 
 
 def row(label: str, values: Any, form: str) -> str:

@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ...core import AbstractResult, Status, is_traced, nan_where, require_count
+from ...core import AbstractResult, Status, is_traced, nan_where, placeholder, require_count
 from ..optics import Optics, twiss
 from ..ring import Ring, require_ring
 from ..tracker import Tracker, tracker_or_default
-from .arguments import as_momenta, placeholder, row
+from .arguments import as_momenta, row
 from .batches import one_by_one
 
 if TYPE_CHECKING:

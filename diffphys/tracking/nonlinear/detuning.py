@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ...core import AbstractResult, InputError, Status, as_float, nan_where
+from ...core import AbstractResult, InputError, Status, as_float, common_shape, nan_where, placeholder
 from ..optics import Optics
-from ..particles import common_shape
 from ..ring import Ring, require_ring
 from ..tracker import Tracker, tracker_or_default
-from .arguments import as_momenta, placeholder, row
+from .arguments import as_momenta, row
 from .driving import as_action
 from .expansion import Expansion, expand, feed_up
 from .polynomials import TO_RESONANCE, TRANSVERSE, fitting, harmonics, monomials, values

@@ -9,14 +9,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ...core import AbstractResult, Status, require_count
+from ...core import AbstractResult, Status, placeholder, require_count
+from ...core.backends import on_gpu
 from ..aperture import _axis
 from ..optics import Optics, twiss
 from ..particles import Particles, Tracks
 from ..ring import Ring, require_ring
 from ..synchrotron import SynchrotronMotion, in_bucket
 from ..tracker import Tracker, require_physical, tracker_or_default
-from .arguments import as_momenta, fail_where, placeholder, row
+from .arguments import as_momenta, fail_where, row
 from .batches import one_by_one
 from .spectrum import FEWEST_TURNS, wrap
 from .tunes import Frame, coordinates, seeded, tunes
@@ -72,9 +73,9 @@ class FrequencyMap(AbstractResult):
         return "\n".join(lines)
 
     def plot(
-        self, ax: "Axes | None" = None, space: str = "amplitude", order: int = 5, periodicity: int = 1
+        self, ax: "Axes | None" = None, kind: str = "amplitude", order: int = 5, periodicity: int = 1
     ) -> "Axes":
-        """The diffusion index over the grid or, with `space="tune"`, over the tunes.
+        """The diffusion index over the grid or, with `kind="tune"`, over the tunes.
 
         Args:
             order: In tune space, the highest order of the resonance lines.
@@ -82,7 +83,7 @@ class FrequencyMap(AbstractResult):
         """
         from .plots import plot_frequency_map
 
-        return plot_frequency_map(self, ax, space, order, periodicity)
+        return plot_frequency_map(self, ax, kind, order, periodicity)
 
 
 def frequency_map(
@@ -118,7 +119,7 @@ def frequency_map(
     x, y, delta = _axis("x", x), _axis("y", y), as_momenta(delta, 1)
     require_physical({"x": x, "y": y})
     if batch is None:
-        batch = max(1, (CPU_SAMPLES if jax.default_backend() == "cpu" else GPU_SAMPLES) // turns)
+        batch = max(1, (GPU_SAMPLES if on_gpu() else CPU_SAMPLES) // turns)
     shape = (*delta.shape, y.size, x.size)
     count = require_count("The number of points of the grid", delta.size * y.size * x.size, 1)
     batches = -(-count // require_count("batch", batch, 1))

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ...core import AbstractResult, InputError, SolverError, is_traced, require_between, require_count
+from ...core import AbstractResult, InputError, SolverError, as_key, is_traced, require_between, require_count
+from ...core.backends import on_gpu
 from ..aperture import Aperture, _axis, dynamic_aperture
 from ..optics import Optics
 from ..particles import Particles
@@ -115,7 +116,7 @@ def optimize_sextupoles(
     horizon: int = TURNS,
     smear: float = SMEAR,
     tune_shift: float | None = TUNE_SHIFT,
-    seed: int = 0,
+    key: Any = 0,
     progress: bool = False,
 ) -> OptimizedSextupoles:
     """Enlarge the area of `dynamic_aperture(ring, x, y, delta, turns, tracker)`, summed over the momenta.
@@ -132,7 +133,7 @@ def optimize_sextupoles(
         rate: The first step, over the typical strength of a sextupole. Later ones are shorter.
         particles: For each step. The default is 256 on a CPU and 2048 on a GPU.
         horizon, smear, tune_shift: The turns of `action_smear`, and the scales of `Smear.penalty`.
-        seed: Of the draws.
+        key: A JAX random key for the draws, or an integer to make one from.
 
     Raises:
         SolverError: If the ring is unstable, the chromaticity is out of reach, or a gradient is not finite.
@@ -146,10 +147,10 @@ def optimize_sextupoles(
     require_physical({"x": x, "y": y})
     if objective is not None and not callable(objective):
         raise InputError(f"objective must be a function of a ring, not {objective!r}.")
-    usual = (CPU_CHECKS, CPU_PARTICLES) if jax.default_backend() == "cpu" else (GPU_CHECKS, GPU_PARTICLES)
+    usual = (GPU_CHECKS, GPU_PARTICLES) if on_gpu() else (CPU_CHECKS, CPU_PARTICLES)
     checks = require_count("checks", usual[0] if checks is None else checks, 1)
     particles = require_count("particles", usual[1] if particles is None else particles, 1)
-    steps, random = require_count("steps", steps, 1), np.random.default_rng(require_count("seed", seed))
+    steps, random = require_count("steps", steps, 1), _generator(key)
     turns, horizon = require_count("turns", turns, 1), require_count("horizon", horizon, FEWEST_TURNS)
     rate = require_between("rate", rate, 0, np.inf)
     scales = as_scales(smear, tune_shift)
@@ -233,6 +234,12 @@ def _limits(names: tuple[str, ...], bounds: Any) -> tuple[Vector, Vector]:
             raise InputError(f"The bounds of {name!r} must be in order, not {pair!r}.")
         limits[names.index(key)] = lower, upper
     return limits[:, 0], limits[:, 1]
+
+
+def _generator(key: Any) -> np.random.Generator:
+    """NumPy's generator, seeded with the integer that the bits of the key spell."""
+    words = np.asarray(jax.random.key_data(as_key(key)), ">u4")
+    return np.random.default_rng(int.from_bytes(words.tobytes()))
 
 
 def _draw(

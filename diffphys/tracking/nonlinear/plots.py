@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from ...core import AbstractResult, InputError, require_between, require_choice, require_count
-from ...core.plots import axes, require_member
+from ...core import InputError, require_between, require_choice, require_count
+from ...core.plots import axes, checked_axes
 
 if TYPE_CHECKING:
     from .amplitudes import TrackedDetuning
@@ -25,14 +25,8 @@ SHIFTS = (r"$\Delta Q_x$", r"$\Delta Q_y$")
 DIFFUSION = {"cmap": "turbo", "vmin": -10, "vmax": -2}
 
 
-def _axes(result: AbstractResult, ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> Axes:
-    require_member(result)
-    result.check()
-    return axes(ax, size)
-
-
 def plot_driving_terms(terms: "DrivingTerms", ax: Axes | None, names: Iterable[str]) -> Axes:
-    ax = _axes(terms, ax, (10, 4))
+    ax = checked_axes(terms, ax, (10, 4))
     for name in names:
         ax.step(terms.s, np.abs(terms.accumulated(name)), where="post", label=name, linewidth=1)
     ax.set(xlabel="s [m]", ylabel="|h| up to s", title="Driving terms", xlim=(0, float(terms.s[-1])))
@@ -43,7 +37,7 @@ def plot_driving_terms(terms: "DrivingTerms", ax: Axes | None, names: Iterable[s
 
 def plot_detuning(detuning: "Detuning", ax: Axes | None, amplitude: float) -> Axes:
     offsets = np.linspace(0, require_between("amplitude", amplitude, 0, np.inf), 50)
-    ax = _axes(detuning, ax)
+    ax = checked_axes(detuning, ax)
     for plane, style in (("x", "-"), ("y", "--")):
         for mode, shift in enumerate(detuning.shift(**{plane: offsets}).T):
             ax.plot(1e3 * offsets, shift, style, color=f"C{mode}", label=f"{SHIFTS[mode]} with {plane}")
@@ -53,7 +47,7 @@ def plot_detuning(detuning: "Detuning", ax: Axes | None, amplitude: float) -> Ax
 
 
 def plot_tracked_detuning(detuning: "TrackedDetuning", ax: Axes | None) -> Axes:
-    ax = _axes(detuning, ax)
+    ax = checked_axes(detuning, ax)
     plane = "y" if np.ptp(detuning.y) > np.ptp(detuning.x) else "x"
     offsets, shifts = 1e3 * np.ravel(getattr(detuning, plane)), np.reshape(detuning.shift, (-1, 2))
     for mode, label in enumerate(SHIFTS):
@@ -64,7 +58,7 @@ def plot_tracked_detuning(detuning: "TrackedDetuning", ax: Axes | None) -> Axes:
 
 
 def plot_chromaticity(chromaticity: "Chromaticity", ax: Axes | None) -> Axes:
-    ax = _axes(chromaticity, ax)
+    ax = checked_axes(chromaticity, ax)
     delta, coefficients = np.asarray(chromaticity.delta), np.asarray(chromaticity.coefficients)
     fine = np.linspace(delta.min(), delta.max(), 101)
     for mode, label in enumerate(SHIFTS):
@@ -79,14 +73,14 @@ def plot_chromaticity(chromaticity: "Chromaticity", ax: Axes | None) -> Axes:
 
 
 def plot_spectrum(spectrum: "Spectrum", ax: Axes | None) -> Axes:
-    ax = _axes(spectrum, ax)
+    ax = checked_axes(spectrum, ax)
     ax.stem(np.asarray(spectrum.frequencies), np.abs(spectrum.amplitudes), basefmt=" ")
     ax.set(xlabel="frequency [1/turn]", ylabel="amplitude", yscale="log")
     return ax
 
 
 def plot_smear(smear: "Smear", ax: Axes | None) -> Axes:
-    ax = _axes(smear, ax, (7, 5))
+    ax = checked_axes(smear, ax, (7, 5))
     x, y, alive = 1e3 * np.ravel(smear.start.x), 1e3 * np.ravel(smear.start.y), np.ravel(smear.alive)
     ax.plot(x[~alive], y[~alive], "x", color="0.7", ms=3)
     points = ax.scatter(x[alive], y[alive], c=np.ravel(smear.smear)[alive], norm=LogNorm(1e-3, 1), s=16)
@@ -96,13 +90,13 @@ def plot_smear(smear: "Smear", ax: Axes | None) -> Axes:
 
 
 def plot_frequency_map(
-    result: "FrequencyMap", ax: Axes | None, space: str, order: int, periodicity: int
+    result: "FrequencyMap", ax: Axes | None, kind: str, order: int, periodicity: int
 ) -> Axes:
-    require_choice("space", space, ("amplitude", "tune"))
+    require_choice("kind", kind, ("amplitude", "tune"))
     order, periodicity = require_count("order", order, 0, 20), require_count("periodicity", periodicity, 1)
-    ax = _axes(result, ax, (7, 5))
+    ax = checked_axes(result, ax, (7, 5))
     diffusion = np.asarray(result.diffusion)
-    if space == "tune":
+    if kind == "tune":
         tune = np.reshape(result.tune, (-1, 2))
         image = ax.scatter(*tune.T, c=diffusion.ravel(), s=4, linewidths=0, zorder=2, **DIFFUSION)
         ax.plot(*result.linear_tune, "k+", zorder=3)
@@ -114,7 +108,7 @@ def plot_frequency_map(
         if len(spanned) != 2:
             raise InputError(
                 f"A map in amplitude space needs several points along two of x, y and delta, not along "
-                f"{len(spanned)}. Use space='tune'."
+                f"{len(spanned)}. Use kind='tune'."
             )
         values = diffusion.squeeze()
         if result.delta.size > 1:  # momentum goes along the bottom

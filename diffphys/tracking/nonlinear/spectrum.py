@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
 
-from ...core import AbstractResult, InputError, Status, nan_where, require_count
-from .arguments import placeholder, row
+from ...core import AbstractResult, InputError, Status, nan_where, placeholder, require_count
+from .arguments import row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ...core import AbstractResult, InputError, Status, is_traced, nan_where
+from ...core import AbstractResult, InputError, Status, nan_where, placeholder
 from ..beam import ELECTRON_MASS, Beam
 from ..layout import Layout
 from ..lowering import RING_ADVICE
@@ -109,10 +109,8 @@ class Optics(AbstractResult):
         return nan_where(damping <= 0, quantum * self._gamma**2 * excitation / damping)
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "Optics(traced)"
-        if self.status.ndim or not self.ok:
-            return f"Optics{list(self.status.shape) or ''}: {self.message}"
+        if text := placeholder(self):
+            return text
 
         def line(label: str, values: Array | np.ndarray, form: str) -> str:
             return f"  {label:<28}" + "".join(f"{value:>14{form}}" for value in np.atleast_1d(values))
