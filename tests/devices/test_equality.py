@@ -25,11 +25,11 @@ def assert_equal_but_for_rounding(actual, expected):
 @pytest.mark.parametrize(
     "name",
     [
-        "particles",
         "nodes",
         "poisson",
-        "split step",
-        "rk4, periodic, divisible",
+        slow("particles"),
+        slow("split step"),
+        slow("rk4, periodic, divisible"),
         slow("recorded particles"),
         slow("pion"),
         slow("batch"),

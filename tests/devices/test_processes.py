@@ -12,18 +12,19 @@ import pytest
 from numpy.testing import assert_allclose
 
 
-def in_two_processes(task):
+def in_two_processes(task, folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [sys.executable, Path(__file__).with_name("worker.py"), address, task]
-    workers = [subprocess.Popen([*command, rank], stdout=subprocess.PIPE, text=True) for rank in "01"]
+    workers = [subprocess.Popen([*command, rank], cwd=folder) for rank in "01"]
     try:
-        first, second = (worker.communicate(timeout=600)[0].splitlines()[-1] for worker in workers)
+        assert [worker.wait(timeout=600) for worker in workers] == [0, 0]
     finally:
         for worker in workers:
             worker.kill()
+    first, second = (json.loads((folder / f"{rank}.json").read_text()) for rank in "01")
     assert first == second
-    return json.loads(first)
+    return first
 
 
 @pytest.mark.slow
@@ -39,15 +40,15 @@ def in_two_processes(task):
         "split step",
     ],
 )
-def test_values_and_gradients(name, cases):
-    values, gradient = in_two_processes(name)
+def test_values_and_gradients(name, cases, tmp_path):
+    values, gradient = in_two_processes(name, tmp_path)
     expected = cases[name](None, 1.0)
     assert_allclose(values, expected, rtol=0, atol=1e-11 * np.abs(expected).max(), equal_nan=False)
     assert_allclose(gradient, jax.grad(lambda p: (cases[name](None, p) ** 2).sum())(1.0), rtol=1e-9)
 
 
-def test_a_fit_and_the_refusal_of_a_checkpoint():
-    rate, error, stride, refusal = in_two_processes("fit")
+def test_a_fit_and_the_refusal_of_a_checkpoint(tmp_path):
+    rate, error, stride, refusal = in_two_processes("fit", tmp_path)
     assert_allclose(
         [rate, error], [0.7, 0.01 / np.linalg.norm(np.arange(5) * np.exp(-0.7 * np.arange(5)))], 1e-6
     )

@@ -1,4 +1,4 @@
-"""One of the two processes of `test_processes`. Its last line of output is the result."""
+"""One of the two processes of `test_processes`. It writes its result to RANK.json."""
 
 import json
 import runpy
@@ -44,4 +44,5 @@ if __name__ == "__main__":
         address, 2, int(rank), coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
     assert (jax.device_count(), jax.local_device_count()) == (4, 2)
-    print(json.dumps(fit(jax.devices()) if task == "fit" else case(task, jax.devices())))
+    result = fit(jax.devices()) if task == "fit" else case(task, jax.devices())
+    Path(f"{rank}.json").write_text(json.dumps(result))
