@@ -6,6 +6,7 @@ Each size runs in a fresh process, so the times include compilation.
 """
 
 import json
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ import jax
 import numpy as np
 from measure import peak_megabytes, print_header, print_machine, print_row
 
-from diffphys import bk, gravity, multigrid, nlse, tracking
+from diffphys import InputError, bk, gravity, multigrid, nlse, tracking
 
 
 def ring_script(elements):
@@ -137,6 +138,19 @@ def in_fresh_process(name, size):
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def refusals():
+    """The CPU seconds until each script that would never end is refused."""
+    scripts = runpy.run_path(str(Path(__file__).parents[2] / "tests/tracking/runaways.py"))["RUNAWAYS"]
+    with tempfile.TemporaryDirectory() as folder:
+        for script in scripts.values():
+            (path := Path(folder, "ring.madx")).write_text(f"q: quadrupole, l=1; d: drift, l=1; {script}")
+            began = time.process_time()
+            try:
+                tracking.read_madx(path)
+            except InputError:
+                yield time.process_time() - began
+
+
 def main(names):
     print_machine()
     print_header("Job", "Size", "Processor time, s", "Peak memory, MB")
@@ -146,6 +160,9 @@ def main(names):
         for label in small:
             (t0, m0), (t1, m1) = small[label], large[label]
             print_row(label, "{} → {}".format(*sizes), f"{t0:.2f} → {t1:.2f}", f"{m0:.0f} → {m1:.0f}")
+    times = list(refusals())
+    print_header("Endless MAD-X scripts refused", "Median processor time, s", "Longest, s")
+    print_row(len(times), float(np.median(times)), max(times))
 
 
 if __name__ == "__main__":
