@@ -208,7 +208,8 @@ def test_faulty_sequences(read, placements, message):
         read(f"{PARTS}s: sequence, l=9; {placements} endsequence;")
 
 
-RUNAWAYS = runpy.run_path(str(Path(__file__).with_name("runaways.py")))["RUNAWAYS"]
+SCRIPTS = runpy.run_path(str(Path(__file__).with_name("runaways.py")))
+RUNAWAYS, doubling = SCRIPTS["RUNAWAYS"], SCRIPTS["doubling"]
 
 
 @pytest.mark.parametrize("name", RUNAWAYS)
