@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_PLOTTED = 12
+UNPLOTTED = 1e-3  # of the draws, at each end: a long tail would leave the bulk a few bins
 
 
 class Posterior(AbstractResult):
@@ -91,16 +92,21 @@ class Posterior(AbstractResult):
         columns = [i for name in wanted for i in trees.select("names", name, self.names)]
         if not 0 < len(columns) <= (most := MOST_PLOTTED if ax is None else 2):
             raise InputError(f"Choose between 1 and {most} of the parameters with names=[...].")
-        draws, labels, levels = self.draws[:, columns], [self.names[i] for i in columns], (0.6827, 0.9545)
+        draws, labels = self.draws[:, columns], [self.names[i] for i in columns]
+        ends = np.quantile(draws, [UNPLOTTED, 1 - UNPLOTTED], axis=0).T.tolist()
+        # Smoothing widens the contours by a part of a bin, so the bins are narrow.
+        style: Any = {"range": ends, "bins": 40, "smooth": 1, "levels": (0.6827, 0.9545), "quiet": True}
         if ax is None:
             best = self.fit.values[columns]
-            return corner.corner(draws, labels=labels, truths=best, levels=levels, smooth=1, quiet=True).axes[
-                0
-            ]
+            if len(columns) > 1:
+                return corner.corner(draws, labels=labels, truths=best, **style).axes[0]
+            panel = corner.corner(draws, labels=labels, **style).axes[0]  # its truths fail on just one
+            panel.axvline(best[0])
+            return panel
         if len(columns) == 1:
-            ax.hist(draws, bins=40, histtype="step", density=True)
+            ax.hist(draws, bins=40, range=ends[0], histtype="step", density=True)
         else:
-            corner.hist2d(*draws.T, ax=ax, levels=levels, smooth=1, quiet=True, new_fig=False)
+            corner.hist2d(*draws.T, ax=ax, new_fig=False, **style)
         ax.set(xlabel=labels[0], ylabel=labels[1] if len(labels) > 1 else "density")
         return ax
 

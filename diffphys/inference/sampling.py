@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ..core import InputError, Status, as_key, require_between, require_count
 from ..core.meshes import MeshLike, as_mesh
@@ -88,6 +88,8 @@ def sample(
         raise InputError(
             "With no more data than parameters their scatter is unknown: give sigma or covariance."
         )
+    if not (log_prior is None or callable(log_prior)):
+        raise InputError(f"log_prior must be a function of an object like start, not {log_prior!r}.")
     key, mesh, model = as_key(key), as_mesh(mesh), Model(predict, observations.flatten, parameters, mode)
     prior = None if log_prior is None else Model(log_prior, _one_number, parameters, mode)
 
@@ -112,7 +114,8 @@ def sample(
     measures = diagnostics.rhat, diagnostics.ess_bulk, diagnostics.ess_tail
     r_hat, ess, ess_tail = np.reshape(jax.jit(lambda x: [f(x) for f in measures])(samples), (3, -1))
 
-    reason = _objection(parameters.names, r_hat, np.minimum(ess, ess_tail), run.stalled.mean())
+    escaped = space.escaped(run.positions.reshape(-1, shape[2]))
+    reason = _objection(parameters.names, escaped, r_hat, np.minimum(ess, ess_tail), run.stalled.mean())
     if reason:
         warnings.warn(f"sample did not converge: {reason}.", RuntimeWarning, stacklevel=2)
     if run.divergent.mean() > MOST_DIVERGENT:
@@ -122,9 +125,11 @@ def sample(
             RuntimeWarning,
             stacklevel=2,
         )
+    with np.errstate(over="ignore", invalid="ignore"):  # after an escape
+        mean, deviation = samples.mean((0, 1)), samples.std((0, 1), ddof=1)
     return Posterior(
-        params=parameters.build(samples.mean((0, 1)), parameters.arrays),
-        errors=parameters.zeros_with(samples.std((0, 1), ddof=1)),
+        params=parameters.build(mean, parameters.arrays),
+        errors=parameters.zeros_with(deviation),
         samples=samples,
         log_density=run.log_density - volumes,
         divergent=run.divergent,
@@ -173,8 +178,13 @@ def _zero_where_invalid(function: Callable[..., Array], mode: str) -> Callable[.
     return density
 
 
-def _objection(names: tuple[str, ...], r_hat: Vector, effective: Vector, stalled: float) -> str:
+def _objection(
+    names: tuple[str, ...], escaped: Bool[np.ndarray, " n"], r_hat: Vector, effective: Vector, stalled: float
+) -> str:
     """Why the chains cannot be trusted, or nothing."""
+    if escaped.any():
+        name = names[escaped.argmax()]
+        return f"{name!r} ran off to infinity, where the density levels off; give it both bounds, or a prior"
     remedy = "raise draws and warmup, and check that the data or the bounds confine it"
     if stalled > 0.1:
         remedy += f"; {stalled:.0%} of the trajectories ended at max_depth"

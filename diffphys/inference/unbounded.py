@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ..core import InputError
 from .bounds import Bounds
@@ -14,16 +14,20 @@ from .fitting import FitResult
 from .trees import Matrix, Vector
 
 _FLAT = 1e-13  # of the largest curvature, after scaling: below it a direction is not determined
+_REMOTE = 1e100  # widths of the fit: a bound so far away counts as none, since its square would overflow
+_ESCAPED = 1e20  # times the first distance from a bound
 
 
 class Unbounded(NamedTuple):
     """The parameters are x(u) with u = centre + axes·v.
 
     x(u) is a logistic function between two bounds, an exponential from one, and the identity without any.
+    `origin` is x(centre).
     """
 
     lower: Vector
     upper: Vector
+    origin: Vector
     centre: Vector
     axes: Matrix
 
@@ -32,14 +36,29 @@ class Unbounded(NamedTuple):
         has_lower, has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
         both, one = has_lower & has_upper, has_lower ^ has_upper
         lower, upper = np.where(has_lower, self.lower, 0), np.where(has_upper, self.upper, 0)
-        u = self.centre + self.axes @ v
+        step = self.axes @ v
+        u = self.centre + step
         distance = jnp.exp(jnp.where(one, u, 0))
         inside = jnp.where(
             u < 0, lower + (upper - lower) * jax.nn.sigmoid(u), upper - (upper - lower) * jax.nn.sigmoid(-u)
         )
         x = jnp.select([both, has_lower, has_upper], [inside, lower + distance, upper - distance], u)
+        near = (both | one) & (jnp.abs(step) < 0.5)
+        x = jnp.where(near, self._from_origin(jnp.where(near, step, 0)), x)
         volumes = jnp.select([both, one], [jax.nn.log_sigmoid(u) + jax.nn.log_sigmoid(-u), u], 0.0)
         return x, volumes.sum()
+
+    def _from_origin(self, step: Float[Array, " n"]) -> Float[Array, " n"]:
+        """x(centre + step), with the digits that measuring from a distant bound would round away."""
+        above, below = self.origin - self.lower, self.upper - self.origin
+        has_lower, has_upper = np.isfinite(above), np.isfinite(below)
+        first = np.select([has_lower, has_upper], [1 / above, -1 / below], 1.0)
+        return jnp.expm1(step) / (first + np.where(has_lower, 1 / below, 0) * jnp.exp(step)) + self.origin
+
+    def escaped(self, v: Float[np.ndarray, "draws n"]) -> Bool[np.ndarray, " n"]:
+        """Which parameters ran away along a half line. Overflow stops all chains alike, so they agree."""
+        one = np.isfinite(self.lower) ^ np.isfinite(self.upper)
+        return one & (np.median(v @ self.axes.T, axis=0) > np.log(_ESCAPED))
 
     @classmethod
     def about(cls, fit: FitResult, box: Bounds, log_prior: Callable[[Any], Any] | None) -> "Unbounded":
@@ -49,9 +68,11 @@ class Unbounded(NamedTuple):
         if log_prior is not None:
             of_prior = -np.nan_to_num(jax.jit(jax.hessian(log_prior))(x), posinf=0, neginf=0)
             curvature = curvature + np.diag(np.maximum(np.diag(of_prior), 0))
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             margin = np.minimum(np.diag(curvature) ** -0.5, (upper - lower) / 4)
             margin = np.where(np.isfinite(margin), margin, np.where(x == 0, 1.0, np.abs(x)))
+            lower = np.where((x - lower) / margin > _REMOTE, -np.inf, lower)
+            upper = np.where((upper - x) / margin > _REMOTE, np.inf, upper)
             x = np.clip(x, lower + margin, upper - margin)
             above, below = x - lower, upper - x
             logs = [np.where(np.isfinite(gap), np.log(gap), 0) for gap in (above, below)]
@@ -63,7 +84,8 @@ class Unbounded(NamedTuple):
         # A flat prior between two bounds has this curvature in u; on a half line it confines only from below.
         confined = (has_lower & has_upper) | (log_prior is not None and has_lower | has_upper)
         _axes(curvature + np.diag(0.3 * confined), fit.names)
-        return cls(lower, upper, centre, _axes(curvature + np.diag(0.3 * (has_lower | has_upper)), fit.names))
+        axes = _axes(curvature + np.diag(0.3 * (has_lower | has_upper)), fit.names)
+        return cls(lower, upper, x, centre, axes)
 
 
 def _curvature(fit: FitResult) -> Matrix:

@@ -1,10 +1,13 @@
 """Posteriors against closed forms. Tolerances are four standard errors of the effective draws."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.contour import ContourSet
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -88,6 +91,42 @@ def test_bounds_and_priors():
 
 
 @pytest.mark.slow
+def test_distant_bounds_do_not_round_the_draws():
+    largest = np.finfo(float).max
+    bounds = {"a": (-1e13, 1e13), "b": (-1e30, None), "c": (None, 1e20), "d": (-largest, largest)}
+    posterior = dp.sample(
+        lambda p: p, dict.fromkeys(bounds, 0.5), dict.fromkeys(bounds, 1.0), sigma=1e-3, bounds=bounds
+    )
+    for name in bounds:
+        assert_drawn_from(posterior, name, stats.norm(1, 1e-3))
+
+
+@pytest.mark.slow
+def test_chains_that_agree_at_the_largest_float_have_not_converged():
+    t = np.linspace(0, 3, 6)
+    with pytest.warns(RuntimeWarning, match="ran off to infinity|diverged"):
+        posterior = dp.sample(
+            lambda p: jnp.exp(-t / p["tau"]), {"tau": 1.0}, np.exp(-t / 5), 0.3, bounds={"tau": (0, None)}
+        )
+    assert not posterior.converged and "'tau' ran off to infinity" in posterior.message
+
+
+@pytest.mark.slow
+def test_plots_of_two_parameters_and_of_one_with_a_long_tail():
+    posterior = dp.sample(lambda p: p, np.ones(2), np.zeros(2), sigma=1.0)
+    samples = posterior.samples.copy()
+    samples[0, 0] = 100
+    posterior = dataclasses.replace(posterior, samples=samples)
+    ax = posterior.plot(plt.subplots()[1])
+    (contours,) = (each for each in ax.collections if isinstance(each, ContourSet) and not each.filled)
+    held = [path.contains_points(posterior.draws).mean() for path in contours.get_paths()]
+    assert_allclose(held, [0.9545, 0.6827], atol=0.03)
+    assert posterior.plot(names="x[0]").get_xlim()[1] < 4
+    posterior.plot(plt.subplots()[1], names="x[0]")
+    plt.close("all")
+
+
+@pytest.mark.slow
 def test_a_model_with_an_invalid_region_and_no_reverse_mode():
     def predict(p):
         halved = jax.lax.while_loop(lambda c: c[0] < 1, lambda c: (c[0] + 1, c[1] / 2), (0, 2 * p["x"]))[1]
@@ -121,6 +160,7 @@ def test_short_chains_say_so_and_a_key_repeats_them():
         ({"draws": 10**9}, "the limit is"),
         ({"key": "seed"}, "key must be"),
         ({"log_prior": lambda p: jnp.stack([p["a"], p["b"]])}, "one number"),
+        ({"log_prior": {"a": (0, 1)}}, "log_prior must be a function"),
     ],
 )
 def test_bad_input(options, message):
