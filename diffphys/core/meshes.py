@@ -149,6 +149,8 @@ def batch(function: Callable[..., Any], *, mesh: MeshLike = None) -> Callable[..
     Every array in the arguments has the batch on its first axis, which may have any length. What the members
     share is closed over.
     """
+    if not callable(function):
+        raise InputError(f"batch takes a function, and returns one that takes the arrays, not {function!r}.")
     mesh = as_mesh(mesh)
 
     @jax.jit
@@ -163,7 +165,7 @@ def batch(function: Callable[..., Any], *, mesh: MeshLike = None) -> Callable[..
         if len(lengths) != 1 or 0 in lengths:
             raise InputError(
                 "The arguments of a batch must be arrays with one common first axis that is not empty, but "
-                f"their shapes are {shapes}. Close over what the members share."
+                f"their shapes are {shapes}. Make lists into arrays, and close over what the members share."
             )
         return run(placed(mesh, (arguments, keywords)))
 

@@ -56,6 +56,13 @@ def test_a_batch_needs_one_common_axis(arguments, mesh):
         dp.batch(lambda *x: 0.0, mesh=mesh)(*arguments)
 
 
+def test_a_batch_names_a_list_and_a_missing_function(mesh):
+    with pytest.raises(dp.InputError, match="Make lists into arrays"):
+        dp.batch(jnp.sin, mesh=mesh)([1.0, 2.0])
+    with pytest.raises(dp.InputError, match="takes a function"):
+        dp.batch(np.ones(3), mesh=mesh)
+
+
 def test_a_state_stays_spread_wherever_it_came_from():
     devices = jax.devices("cpu")
     square = jax.make_mesh((2, 2), ("rows", "columns"), devices=devices)
