@@ -81,10 +81,15 @@ def write(
     others = {name: value for name, value in attributes.items() if name not in header | footer}
     dataset = xarray.Dataset({k: tuple(v) for k, v in variables.items()}, attrs=header | others | footer)
     encoding = {name: {"_FillValue": None} for name in variables}
-    with _uninterrupted():  # in memory, since HDF5 crashes the process when a write to a full disk fails
-        image = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
-    with replacing(path) as temporary:
-        temporary.write_bytes(image)
+    # In memory, since HDF5 crashes the process when a write to a full disk fails. Python 3.12 crashes when
+    # it collects a view from the traceback of such an error: so ours is released, and `write_bytes` avoided.
+    with (
+        _uninterrupted(),
+        dataset.to_netcdf(engine="h5netcdf", encoding=encoding) as image,
+        replacing(path) as temporary,
+        temporary.open("wb") as file,
+    ):
+        file.write(image)
 
 
 def read(path: FilePath, form: str, newest: int) -> Contents:

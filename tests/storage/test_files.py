@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import gc
 import json
 import os
 import pickle
@@ -245,6 +246,7 @@ def test_a_full_disk_leaves_the_old_file(path, full_disk):
     for size in (100, 100_000):
         with full_disk(size), pytest.raises(dp.InputError, match="Cannot write.*File too large"):
             dp.save(path, np.ones(100_000))
+    gc.collect(1)  # what the errors have left behind must not crash the interpreter
     assert dp.load(path) == 1.0
     assert list(path.parent.iterdir()) == [path]
 
