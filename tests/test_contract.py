@@ -244,6 +244,7 @@ SLOW = {
     "star_of_mass",
     "heaviest_star",
     "rotating",
+    "cfc",
 }
 
 

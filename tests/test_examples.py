@@ -12,19 +12,25 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
-# These take more than about 15 s, as does the README, which always runs. A new page is quick until listed.
+# These take more than about 10 s, as does the README, which always runs. A new page is quick until listed.
 SLOW = {
     "correction.md",
     "errors.md",
     "files.md",
+    "gravity.md",
+    "metric.md",
     "nonlinear.md",
     "pion.md",
     "posteriors.md",
     "quadrature.md",
     "synchrotron.md",
+    "tracking.md",
+    "bk.ipynb",
     "gravity.ipynb",
+    "nlse.ipynb",
     "pion.ipynb",
     "ring_design.ipynb",
+    "tracking.ipynb",
 }
 
 

@@ -84,6 +84,7 @@ def test_refits_from_a_far_start(request, release, extra, expected):
     assert_allclose(fit.chi2, expected, atol=0.5)
 
 
+@pytest.mark.slow
 def test_the_kink_of_sharp_freezing_is_not_rounded_off():
     """So small a C² puts the kink, at r = 2.17, in the front. A plain polynomial errs by 4e-3 there."""
     physics = bk.RunningCoupling(0.5), bk.MV(0.1), 10.0

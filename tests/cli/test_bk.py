@@ -41,6 +41,7 @@ def test_options_reach_the_model_and_the_outputs_are_written(run, tmp_path):
     assert_allclose(table.values[50, 300], dipole(table.r[300], 5.0), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_hera_from_a_far_start(run, data):
     far = "--set qs0_sq=0.2 --set c_sq=2 --set sigma0_half=10"
     assert_allclose(printed("chi2 =", run(far, data / "bk" / "d09-158.nce+p.txt")), 311.1, atol=0.1)

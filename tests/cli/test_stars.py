@@ -15,6 +15,7 @@ def run(tmp_path, monkeypatch):
     return lambda line: CliRunner().invoke(app, ["star", *line.split()])
 
 
+@pytest.mark.slow
 def test_table_and_plot(run, tmp_path):
     result = run("SLy --table stars.csv")
     assert result.exit_code == 0, result.output

@@ -15,7 +15,7 @@ GIB = 2**30
 def machine(monkeypatch):
     def machine(size):
         monkeypatch.setattr(memory, "SMALL", 0)
-        monkeypatch.setattr(memory, "capacity", lambda *_: (size, "this machine"))
+        monkeypatch.setattr(memory, "capacity", lambda *_, mesh: (size, "this machine"))
 
     return machine
 

@@ -92,6 +92,7 @@ def test_mass_shedding():
     assert np.isnan([failed.mass, failed.omega, *failed.metric(0.0, 0.0, 0.0)]).all()
 
 
+@pytest.mark.slow
 def test_by_frequency():
     by_shape = gravity.Rotating()(STANDARD, DENSITY, 0.65)
     star = gravity.Rotating()(STANDARD, DENSITY, frequency_hz=float(by_shape.frequency_hz))

@@ -107,6 +107,7 @@ def test_uniform_density_gives_the_interior_of_schwarzschild():
         gravity.TOV()(eos, 2e-3)
 
 
+@pytest.mark.slow
 def test_a_table_that_ends_just_before_its_maximum():
     def cut_at(density):
         rho = np.append(np.geomspace(1e-8, 1e-4, 6), np.geomspace(2e-4, density, 24))

@@ -120,6 +120,7 @@ def test_order_and_labels(fodo):
     assert select_monitors(ring, {"x": np.array([1, 0])}).labels == ("qf[1]:x", "m[1]:x")
 
 
+@pytest.mark.slow
 def test_correctors_that_made_the_orbit_are_undone(crooked):
     result = correct(crooked)
     assert_allclose(result.before, twiss_readings(crooked), atol=1e-14)

@@ -78,6 +78,7 @@ ring: line=(3*cell, skew, sol, kick, face, thin, face, 4*cell, qf, sf, d, b, d, 
 """
 
 
+@pytest.mark.slow
 def test_coupled_optics_about_a_closed_orbit(tmp_path):
     ring, madx = load(COUPLED, tmp_path)
     with madx:

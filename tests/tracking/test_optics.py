@@ -35,6 +35,7 @@ def test_weak_focusing_ring_has_its_closed_form():
         _ = optics.emittance
 
 
+@pytest.mark.slow
 def test_thin_fodo_with_equal_tunes_and_its_derivative():
     def cell(strength):
         lenses = [tracking.Multipole(name, knl=[0, sign * strength]) for name, sign in (("f", 1), ("d", -1))]

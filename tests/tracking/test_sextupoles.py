@@ -47,6 +47,7 @@ def test_which_strengths_are_free(fodo, tmp_path):
     assert strength_names(tracking.read_madx(path), None) == ["ks", "c->k2", "m->knl[2]"]
 
 
+@pytest.mark.slow
 def test_descent_restores_the_aperture_of_a_spoilt_ring(fodo, spoilt):
     result = tracking.optimize_sextupoles(
         spoilt,
