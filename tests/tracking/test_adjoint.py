@@ -171,7 +171,7 @@ def test_reverse_mode_twice(fodo, kernel):
 
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="the kernel needs JAX 0.11")
-@pytest.mark.parametrize("model", ["exact", "expanded"])
+@pytest.mark.parametrize("model", ["exact", pytest.param("expanded", marks=pytest.mark.slow)])
 def test_adjoint_kernel_lowers(everything, model, monkeypatch):
     choose_as_asked(monkeypatch)
     six = dict.fromkeys(["cavities", "radiation", "apertures"], model == "expanded")
@@ -179,3 +179,19 @@ def test_adjoint_kernel_lowers(everything, model, monkeypatch):
     batch = jax.tree.map(lambda x: jnp.stack([x, x]), inputs(everything))
     text = jax.jit(jax.vmap(function)).trace(*batch).lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("custom_call @mosaic_gpu") == 2
+
+
+@pytest.mark.slow
+def test_the_kernels_on_a_mesh(fodo, kernel, monkeypatch):
+    def function(**options):
+        return jax.jit(gradient(loss(fodo, Tracker("matrix", **options), 3, True, True)))
+
+    assert_same(
+        function(backend="kernel", mesh=jax.devices())(*inputs(fodo)), function(backend="xla")(*inputs(fodo))
+    )
+    if jax.__version_info__ >= (0, 11):
+        monkeypatch.undo()
+        jax.clear_caches()
+        choose_as_asked(monkeypatch)
+        traced = function(backend="kernel", mesh=jax.devices()).trace(*inputs(fodo))
+        assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == 2
