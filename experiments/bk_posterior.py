@@ -1,9 +1,9 @@
 """The posterior of the MVe model on the HERA I data, by NUTS through the BK solver itself.
 
-python experiments/bk_posterior.py d09-158.nce+p.txt [--chains 64 --warmup 100 --draws 60]
+python experiments/bk_posterior.py d09-158.nce+p.txt [--chains 16 --warmup 100 --draws 300]
 
-The defaults suit a GPU; on a CPU take 4 chains of 250 draws. It writes output/bk_posterior.png.
-The prior is flat in the logarithms, in which the valley of χ² is nearly straight.
+The defaults are for a GPU: R-hat needs some hundred draws a chain, however many chains there are. It writes
+output/bk_posterior.png. The prior is flat in the logarithms, in which the valley of χ² is nearly straight.
 """
 
 import argparse
@@ -27,7 +27,7 @@ START = {"qs0_sq": 0.06, "ec": 18.9, "c_sq": 7.2, "sigma0_half": 16.36}  # Lappi
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
-    for name, default in {"chains": 64, "warmup": 100, "draws": 60}.items():
+    for name, default in {"chains": 16, "warmup": 100, "draws": 300}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options, began = vars(parser.parse_args()), time.perf_counter()
     data = bk.read_hera(options.pop("table")).select(x_max=0.01, q_sq=(0.0, 50.0))

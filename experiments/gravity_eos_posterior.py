@@ -31,7 +31,7 @@ def main():
     matter = ["eos.log_p1", "eos.gamma1", "eos.gamma2"]
     bounds = {"eos.gamma1": (2.0, 4.5), "eos.gamma2": (1.5, 4.5)}
     posterior = dp.sample(
-        predict, truth, data, SIGMA, free=[*matter, "ln_density"], bounds=bounds, warmup=200, draws=400
+        predict, truth, data, SIGMA, free=[*matter, "ln_density"], bounds=bounds, warmup=200, acceptance=0.9
     )
     print(posterior, "\n\ntruth:", *jax.tree.leaves(TRUTH)[:3])
     Path("output").mkdir(exist_ok=True)
