@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
@@ -22,6 +23,7 @@ from ..core.strides import next_stride
 from .backends import advance
 from .maps.state import State
 from .program import Program
+from .traced import run_traced
 from .turns import Bunch
 from .xla import cpu_block_size
 
@@ -80,6 +82,33 @@ def run_eager(
             stride = agreed(mesh, max(FIRST_STRIDE, min(4 * stride, next_stride(stride, began))))
             checkpoint.keep(functools.partial(state, done, bunch))
     return bunch, history
+
+
+def run_recorded(
+    program: Program,
+    bunch: Bunch,
+    delta: Float[Array, " particles"],
+    limit: Float[Array, ""],
+    turns: int,
+    backend: Backend,
+    mesh: Mesh | None,
+) -> tuple[Bunch, State | None]:
+    """Record every turn on the device, in legs. Each length compiles, so they are equal if possible."""
+    most = _recorded_at_once(program, delta.size, backend)
+    if turns <= 2 * most:
+        return run_traced(program, bunch, delta, limit, turns, backend, True, mesh)
+    stride = next((n for n in range(most, most // 2, -1) if turns % n == 0), most)
+    legs = []
+    for done in range(0, turns, stride):
+        bunch, rows = run_traced(program, bunch, delta, limit, min(stride, turns - done), backend, True, mesh)
+        legs.append(jax.block_until_ready(jax.tree.map(lambda q: q[1:], rows) if legs else rows))
+    return bunch, jax.tree.map(lambda *rows: jnp.concatenate(rows), *legs)
+
+
+def _recorded_at_once(program: Program, particles: int, backend: Backend) -> int:
+    """The turns of a second or so. A turn is no quicker with under `fewest` particles."""
+    work, fewest = (10**8, 8) if backend.platform == "cpu" else (10**11, 16384)
+    return max(1, work // max(1, program.codes.size * max(particles, fewest)))
 
 
 def _enter(history: State | None, turns: int | slice, z: State | None) -> None:

@@ -32,7 +32,7 @@ from ..core.fingerprints import settings
 from ..core.memory import require_memory
 from ..core.meshes import MeshLike, as_mesh, mesh_field, placed
 from .backends import lower_trial_kernel
-from .eager import run_eager
+from .eager import run_eager, run_recorded
 from .maps.state import State
 from .models import FRINGES, MODELS
 from .particles import COORDINATES, Particles, Tracks, as_particles
@@ -240,8 +240,10 @@ class Tracker(eqx.Module):
         program, status = build_program(_divided_for(ring, varied), varied, lowest, scheme, self.dtype)
         backend = choose_backend(self.backend, device_of(program.table, self.mesh), lower_trial_kernel)
         limit = jnp.asarray(np.asarray(self.limit, self.dtype))
-        if (record and checkpoint.path is None) or is_traced(program, bunch, delta, limit):
+        if is_traced(program, bunch, delta, limit):
             bunch, history = run_traced(program, bunch, delta, limit, turns, backend, record, self.mesh)
+        elif record and checkpoint.path is None:
+            bunch, history = run_recorded(program, bunch, delta, limit, turns, backend, self.mesh)
         else:
             bunch, history = run_eager(
                 program, bunch, delta, limit, turns, backend, progress, record, checkpoint, self.mesh

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from diffphys import tracking
 from diffphys.core.backends import Backend, choose_backend
-from diffphys.tracking import Errors, Particles, Tracker, adjoint, adjoint_kernel, backends, mosaic
+from diffphys.tracking import Errors, Particles, Tracker, adjoint, adjoint_kernel, backends, eager, mosaic
 from diffphys.tracking import tracker as tracker_module
 
 HAS_KERNEL = choose_backend("auto", jax.devices()[0], backends.lower_trial_kernel).name == "kernel"
@@ -195,3 +195,13 @@ def test_the_kernels_on_a_mesh(fodo, kernel, monkeypatch):
         choose_as_asked(monkeypatch)
         traced = function(backend="kernel", mesh=jax.devices()).trace(*inputs(fodo))
         assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == 2
+
+
+def test_the_kernel_records_the_same_turns_in_legs(fodo, kernel, monkeypatch):
+    particles = Particles(x=np.linspace(0, 0.01, COUNT), px=1e-3)
+    whole = Tracker("matrix", limit=0.008, backend="xla")(fodo, particles, 9, turn_by_turn=True)
+    assert len(set(whole.turns_survived.tolist())) > 2
+    monkeypatch.setattr(eager, "_recorded_at_once", lambda *_: 3)
+    found = Tracker("matrix", limit=0.008, backend="kernel")(fodo, particles, 9, turn_by_turn=True)
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(whole), strict=True):
+        assert_allclose(a, b, rtol=0, atol=1e-13)

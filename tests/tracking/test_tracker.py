@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import diffphys as dp
 from diffphys import tracking
-from diffphys.tracking import Particles, Tracker
+from diffphys.tracking import Particles, Tracker, eager, traced
 
 MATRIX = Tracker("matrix")
 BUNCH = Particles(x=np.array([1e-3, -4e-3, 8e-3]), py=2e-4, y=1e-3, delta=np.array([0.0, 0.01, -0.02]))
@@ -49,10 +49,10 @@ def test_blocks_strides_and_tracing_give_the_same_tracks(fodo):
     rng = np.random.default_rng(0)
     particles = Particles(x=rng.uniform(0, 0.01, 1301), px=1e-3)
     tracker = Tracker("matrix", limit=0.008)
-    eager, traced = tracker(fodo, particles, 70), jax.jit(lambda p: tracker(fodo, p, 70))(particles)
-    assert 0 < eager.alive.sum() < 1301
-    assert_array_equal(eager.turns_survived, traced.turns_survived)
-    assert_allclose(coordinates(eager), coordinates(traced), rtol=0, atol=1e-12)
+    stepped, jitted = tracker(fodo, particles, 70), jax.jit(lambda p: tracker(fodo, p, 70))(particles)
+    assert 0 < stepped.alive.sum() < 1301
+    assert_array_equal(stepped.turns_survived, jitted.turns_survived)
+    assert_allclose(coordinates(stepped), coordinates(jitted), rtol=0, atol=1e-12)
 
 
 def test_lost_particles_keep_their_turn_and_their_last_coordinates():
@@ -160,3 +160,22 @@ def test_impossible_traced_particles_give_no_plausible_result(fodo):
     aperture, tracks = jax.jit(run)(-2.0)
     assert aperture.status == dp.Status.INVALID_INPUT and np.isnan(aperture.area)
     assert np.isnan(tracks.particles.x).all() and not tracks.alive.any()
+
+
+@pytest.mark.parametrize(("turns", "legs"), [(18, [6, 6, 6]), (17, [7, 7, 3]), (14, [14])])
+def test_a_long_recorded_run_goes_in_legs_that_ctrl_c_can_come_between(fodo, monkeypatch, turns, legs):
+    tracker, particles = Tracker("matrix", limit=0.008), Particles(x=np.linspace(0, 0.01, 40), px=1e-3)
+    whole = jax.jit(lambda p: tracker(fodo, p, turns, turn_by_turn=True))(particles)
+    assert len(set(whole.turns_survived.tolist())) > 2
+    taken = []
+
+    def counting(program, bunch, delta, limit, turns, *rest):
+        taken.append(turns)
+        return traced.run_traced(program, bunch, delta, limit, turns, *rest)
+
+    monkeypatch.setattr(eager, "run_traced", counting)
+    monkeypatch.setattr(eager, "_recorded_at_once", lambda *_: 7)
+    found = tracker(fodo, particles, turns, turn_by_turn=True)
+    assert taken == legs
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(whole), strict=True):
+        assert_allclose(a, b, rtol=0, atol=1e-14)
