@@ -8,8 +8,10 @@ set in place of an expression, and `single` those set for one element; each coun
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
+from ..core import InputError, is_traced
 from ..tracking.beam import MASS
 from ..tracking.layout import Layout, Numbers
 from ..tracking.ring import Ring
@@ -20,6 +22,13 @@ VALUES, ERRORS, GRADIENT = 0, 1, 2
 
 def parts(ring: Ring) -> dict[str, Any]:
     layout = ring.layout
+    if is_traced(ring):
+        raise InputError("The ring is traced: call save outside jit, vmap and grad.")
+    if not all(eqx.is_inexact_array(leaf) and leaf.ndim for leaf in ring._numbers):
+        raise InputError(
+            "Cannot save a ring without its numbers, such as a filter or one half of eqx.partition: "
+            "save the whole ring."
+        )
     values, pinned, single_values, single_pinned = map(np.asarray, ring._numbers)
     fields, constants = describe(layout)
     mark = pinned[..., layout.slots[MASS].index]

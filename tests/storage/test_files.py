@@ -154,6 +154,16 @@ def test_rings_in_every_state(samples, reloaded, assert_identical):
     assert (loaded[0]["qd->k1"], loaded[0].variables) == (-1.5, ("kf",))
 
 
+def test_a_ring_without_concrete_numbers_is_refused(samples, reloaded):
+    ring = samples.edited_ring()
+    hollow = [eqx.filter(ring, False), jax.tree.map(lambda _: True, ring), jax.eval_shape(lambda: ring)]
+    for other in hollow:
+        with pytest.raises(dp.InputError, match="without its numbers"):
+            reloaded(other)
+    with pytest.raises(dp.InputError, match="traced"):
+        jax.eval_shape(reloaded, ring)
+
+
 def test_like_supplies_functions(reloaded):
     def potential(t, x):
         return x**2
