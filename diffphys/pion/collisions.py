@@ -28,7 +28,7 @@ def spectral_weight(field: MeanField, width: Array, offset: ArrayLike) -> Array:
 
 def _heaviest(field: MeanField) -> Array:
     """The offset at the threshold for two quarks."""
-    return 4 * field.quark_mass**2 - field.pion_mass**2
+    return 4 * field.constituent_mass**2 - field.pion_mass**2
 
 
 class Gas(NamedTuple):
@@ -97,7 +97,7 @@ def _final_region(gas: Gas, width: Array, s_of: Callable[..., Array], below: boo
 
     def kink(*outer: Array) -> Array:
         """Where the heaviest pion 4 leaves the end of the window."""
-        return beside(s_of(*outer), 2 * gas.field.quark_mass)
+        return beside(s_of(*outer), 2 * gas.field.constituent_mass)
 
     def shoulder(*outer: Array) -> Array:
         """Where it passes the peak."""
@@ -140,5 +140,5 @@ def off_shell(solver: Nested, gas: Gas, width: Array) -> Integral:
     limits, breakpoints, maps = _final_region(gas, width, lambda s, _: s, below=False)
     outer_maps = [Resonance(4 * mass**2, 2 * gas.threshold()), Resonance(0.0, mass * width)]
     # Pion 1 fills its window from this s on. In a cold gas that is too far out, and the panel is better used.
-    kink = jnp.minimum((2 * field.quark_mass + mass) ** 2, 4 * mass**2 + 24 * mass * gas.temperature)
+    kink = jnp.minimum((2 * field.constituent_mass + mass) ** 2, 4 * mass**2 + 24 * mass * gas.temperature)
     return solver(f, [(mass**2, top), first, *limits], [[kink], [], *breakpoints], [*outer_maps, *maps])

@@ -23,13 +23,13 @@ class MeanField(AbstractResult):
     """The NJL mean field, in MeV.
 
     Attributes:
-        quark_mass: The constituent mass m.
+        constituent_mass: m, of a quark.
         pion_coupling: g, of a pion to two quarks.
         condensate: ⟨ūu⟩, in MeV³.
     """
 
     temperature: Float[Array, ""]
-    quark_mass: Float[Array, ""]
+    constituent_mass: Float[Array, ""]
     pion_mass: Float[Array, ""]
     sigma_mass: Float[Array, ""]
     pion_coupling: Float[Array, ""]
@@ -48,7 +48,7 @@ class MeanField(AbstractResult):
     def sigma_width(self) -> Float[Array, ""]:
         """Of the decay into two pions, which closes at the dissociation temperature."""
         speed = root(1 - (2 * self.pion_mass / self.sigma_mass) ** 2)
-        return 3 * (self.quark_mass * self.pion_coupling) ** 2 * speed / (2 * np.pi * self.sigma_mass)
+        return 3 * (self.constituent_mass * self.pion_coupling) ** 2 * speed / (2 * np.pi * self.sigma_mass)
 
     @property
     def scattering_lengths(self) -> ScatteringLengths:
@@ -62,6 +62,6 @@ class MeanField(AbstractResult):
             self,
             "temperature {} MeV\nmasses: quark {}, pion {}, sigma {} MeV\n"
             "pion coupling {}, decay constant {} MeV, condensate ({} MeV)³\nscattering lengths {} and {}",
-            *(self.temperature, self.quark_mass, self.pion_mass, self.sigma_mass),
+            *(self.temperature, self.constituent_mass, self.pion_mass, self.sigma_mass),
             *(self.pion_coupling, self.decay_constant, jnp.cbrt(self.condensate), a0, a2),
         )

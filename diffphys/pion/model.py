@@ -133,7 +133,7 @@ def _mean_field(model: NJL, temperature: Array) -> MeanField:
     pion_sq = gap.pion_mass_sq(model, temperature, mass)
     coupling = 1 / jnp.sqrt(12 * gap.loop(model, temperature, mass, pion_sq))
     numbers = {
-        "quark_mass": mass,
+        "constituent_mass": mass,
         "pion_mass": jnp.sqrt(pion_sq),
         "sigma_mass": jnp.sqrt(pion_sq + 4 * mass**2),
         "pion_coupling": coupling,

@@ -9,7 +9,7 @@ from .results import Damping
 
 def plot_spectral_function(state: Damping, ax: Axes | None) -> Axes:
     field, ax = state.check().mean_field, axes(ax)
-    peak, top = float(field.pion_mass), 2 * float(field.quark_mass)
+    peak, top = float(field.pion_mass), 2 * float(field.constituent_mass)
     near = peak + float(state.width) * np.sinh(np.linspace(-6, 6, 201)) / 2
     mass = np.union1d(np.linspace(0, top, 300, endpoint=False), near[(near > 0) & (near < top)])
     ax.semilogy(mass, state.spectral_function(mass**2), label=f"T = {float(state.temperature):g} MeV")

@@ -55,7 +55,7 @@ class Damping(AbstractResult):
         field, width = jax.tree.map(
             lambda x: x.reshape(x.shape + (1,) * s.ndim), (self.mean_field, self.width)
         )
-        inside = (s >= 0) & (s <= 4 * field.quark_mass**2)
+        inside = (s >= 0) & (s <= 4 * field.constituent_mass**2)
         weight = inside * spectral_weight(field, width, s - field.pion_mass**2)
         return nan_where(jnp.isnan(s) | jnp.isnan(width), weight)
 

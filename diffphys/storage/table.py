@@ -155,7 +155,7 @@ _NUMERICS = (
 _PION = _public(
     "pion",
     NJL=_each("cutoff quark_mass", "[MeV]") | {"coupling": "[MeV^-2]"},
-    MeanField=_each("temperature quark_mass pion_mass sigma_mass decay_constant", "[MeV]")
+    MeanField=_each("temperature constituent_mass pion_mass sigma_mass decay_constant", "[MeV]")
     | {"pion_coupling": "[1]", "condensate": "[MeV^3]"},
     ScatteringLengths=_each("a0 a2", "[1]"),
     Damping=_each("width narrow_width", "[MeV]") | _each("error residual", "[1]"),

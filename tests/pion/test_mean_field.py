@@ -19,7 +19,14 @@ def test_masses_and_couplings():
     names = ("m", "M_pi", "M_sigma", "g", "F", "Gamma_sigma", "condensate_cuberoot", "a0", "a2")
     for row in REFERENCE["table"]:
         f = MODEL.mean_field(row["T"])
-        found = f.quark_mass, f.pion_mass, f.sigma_mass, f.pion_coupling, f.decay_constant, f.sigma_width
+        found = (
+            f.constituent_mass,
+            f.pion_mass,
+            f.sigma_mass,
+            f.pion_coupling,
+            f.decay_constant,
+            f.sigma_width,
+        )
         assert_allclose(
             [*found, np.cbrt(f.condensate), *f.scattering_lengths], [row[n] for n in names], rtol=2e-9
         )
@@ -29,7 +36,7 @@ def test_transition_temperatures():
     found = MODEL.dissociation_temperature(), MODEL.mott_temperature()
     assert_allclose(found, [REFERENCE["T_diss"], REFERENCE["T_Mott"]], rtol=1e-9)
     last = MODEL.mean_field(found[1] - 1e-6)
-    assert_allclose(last.pion_mass, 2 * last.quark_mass, rtol=1e-6)
+    assert_allclose(last.pion_mass, 2 * last.constituent_mass, rtol=1e-6)
 
 
 def test_near_the_chiral_limit():

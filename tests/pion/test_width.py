@@ -37,7 +37,7 @@ def test_a_cold_gas_has_narrow_pions():
 @pytest.mark.slow
 def test_the_spectral_function_has_unit_area():
     state = SOLVER(MODEL, 160.0)
-    top, peak = 4 * float(state.mean_field.quark_mass) ** 2, float(state.mean_field.pion_mass) ** 2
+    top, peak = 4 * float(state.mean_field.constituent_mass) ** 2, float(state.mean_field.pion_mass) ** 2
     s = np.linspace(0, top, 20001)
     assert_allclose(integrate.simpson(state.spectral_function(s), x=s), 1, rtol=1e-9)
     half = state.spectral_function(peak + np.sqrt(peak) * state.width)
