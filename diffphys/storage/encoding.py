@@ -68,6 +68,12 @@ def static_part(container: Any) -> Any:
     return jax.tree.structure(container, is_leaf=lambda child: child is not container).node_data()[1]  # pyright: ignore
 
 
+def _require_concrete(value: Any, place: _Place) -> None:
+    """`save` cannot see the traced values inside a dataclass that is no pytree."""
+    if is_traced(value):
+        raise InputError(f"{place.path} is traced: call save outside jit, vmap and grad.")
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.variables = Variables()
@@ -106,8 +112,7 @@ class _Encoder:
         return value if type(value) is int or math.isfinite(value) else {"float": repr(value)}
 
     def _array(self, value: Any, place: _Place) -> dict[str, Any]:
-        if is_traced(value):
-            raise InputError(f"{place.path} is traced: call save outside jit, vmap and grad.")
+        _require_concrete(value, place)
         if netcdf.is_key(value):
             node = {"as": "key", "dtype": str(jax.random.key_impl(value))}
         elif isinstance(value, jax.Array):
@@ -156,6 +161,8 @@ class _Encoder:
 
     def _known(self, name: str, value: Any, place: _Place) -> dict[str, Any]:
         kind, scope = KINDS[name], place.scope
+        if kind.convert:
+            _require_concrete(value, place)
         if place.description is None or isinstance(value, AbstractResult):
             scope = Scope(place.path and f"{place.path}.")
         else:

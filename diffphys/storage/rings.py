@@ -11,7 +11,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from ..core import InputError, is_traced
+from ..core import InputError
 from ..tracking.beam import MASS
 from ..tracking.layout import Layout, Numbers
 from ..tracking.ring import Ring
@@ -22,8 +22,6 @@ VALUES, ERRORS, GRADIENT = 0, 1, 2
 
 def parts(ring: Ring) -> dict[str, Any]:
     layout = ring.layout
-    if is_traced(ring):
-        raise InputError("The ring is traced: call save outside jit, vmap and grad.")
     if not all(eqx.is_inexact_array(leaf) and leaf.ndim for leaf in ring._numbers):
         raise InputError(
             "Cannot save a ring without its numbers, such as a filter or one half of eqx.partition: "

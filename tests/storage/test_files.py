@@ -162,6 +162,9 @@ def test_a_ring_without_concrete_numbers_is_refused(samples, reloaded):
             reloaded(other)
     with pytest.raises(dp.InputError, match="traced"):
         jax.eval_shape(reloaded, ring)
+    study = dataclasses.make_dataclass("Study", ["machine"])
+    with pytest.raises(dp.InputError, match="machine is traced"):
+        jax.eval_shape(lambda ring: reloaded(study(ring)), ring)
 
 
 def test_like_supplies_functions(reloaded):
