@@ -49,12 +49,12 @@ def in_pyat(ring, steps=1000):
     return at.Lattice(elements, energy=energy, periodicity=1).enable_6d(copy=True, multipole_pass="auto")
 
 
-def assert_as_in_pyat(motion, lattice, damping, faces=0.0, step=1e-5):
+def assert_as_in_pyat(motion, lattice, damping, faces=0.0):
     """`faces` is what turned pole faces add to I4/I2: they do not radiate in pyAT.
 
-    pyAT differences with `step`. In ALBA's sextupoles, its damping times are off by 1e-3 (step / 1e-5)².
+    In ALBA's sextupoles, pyAT's differences put its damping times off by 1e-3 (XYStep / 1e-5)².
     """
-    _, data, rows = lattice.linopt6(range(len(lattice) + 1), XYStep=step)
+    _, data, rows = lattice.linopt6(range(len(lattice) + 1), XYStep=3e-7)
     scale = np.abs(rows.closed_orbit).max(0) + 1e-9
     assert_allclose((motion.orbit - rows.closed_orbit) / scale, 0, atol=1e-3)
     assert_allclose(motion.tune, data.tune, rtol=2e-5)
@@ -118,7 +118,7 @@ def test_alba(alba, model):
     optics, bends = tracking.twiss(alba, Tracker(model)), alba.indices("sbend")
     at_faces = optics.dispersion[bends, 0].sum() + optics.dispersion[bends + 1, 0].sum()
     faces = -at_faces * np.tan(alba["be->e1"]) / (len(bends) * alba["be->l"])
-    assert_as_in_pyat(motion, in_pyat(alba), damping=2e-4, faces=faces, step=3e-7)
+    assert_as_in_pyat(motion, in_pyat(alba), damping=2e-4, faces=faces)
     share = optics.radiation_integrals[3] / optics.radiation_integrals[1]
     assert_allclose(motion.partition_numbers, [1 - share, 1, 2 + share], atol=1e-3)
     assert_allclose(motion.energy_loss, optics.energy_loss, rtol=1e-4)
