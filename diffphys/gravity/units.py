@@ -10,3 +10,4 @@ PER_M2 = _LENGTH**2  # a pressure or an energy density with G = c = 1
 G_PER_CM3 = 1e3 * _G / _C**2 * PER_M2
 DYN_PER_CM2 = 0.1 * _G / _C**4 * PER_M2
 MEV_PER_FM3 = 1.602176634e33 * DYN_PER_CM2
+BARYON_PER_FM3 = 1.66e15 * G_PER_CM3  # a rest-mass density, with 1.66e-24 g for each baryon

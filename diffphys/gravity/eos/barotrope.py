@@ -6,14 +6,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ...core import bracketed_root
 from ..interpolation import interval
 from ..units import G_PER_CM3
 
 WHITE_DWARF_LIMIT = 1e12 * G_PER_CM3  # above neutron drip, and so above the centre of any white dwarf
 SOUND_CHECKED_ABOVE = 1e-3  # P/e; below it the printed digits of a table's e may not give a speed of sound
 HIGHEST_CENTRE = 5.0  # of H in the search for the heaviest star; causal matter stays near 1
+DENSEST = 1e17 * G_PER_CM3  # far beyond the centre of any stable neutron star
+_LIGHT = 1 + 1e-6  # the largest causal dP/de, which allows for rounding
 
 
 class FluidState(NamedTuple):
@@ -72,12 +76,79 @@ class Barotrope(NamedTuple):
         state, slope = jax.jvp(self.state, (log_enthalpy,), (jnp.ones_like(log_enthalpy),))
         return state, slope.pressure / jnp.where(log_enthalpy <= 0, 1, slope.energy_density)
 
+    def level_where(self, excess: Callable[[FluidState], Array]) -> Array:
+        """The H at which a function of the state rises through zero, or NaN if it does not."""
+        deepest = jnp.log(self.search_range[1])
+        return jnp.exp(bracketed_root(lambda x: excess(self.state(jnp.exp(x))), -60, deepest))
+
     def is_causal(self, deepest: Array) -> Bool[Array, ""]:
         """Whether dP/de ≤ 1 up to H = `deepest`, at 256 levels and on both sides of each joint."""
+        return (self._checked_speed_sq(self._levels_up_to(deepest)) <= _LIGHT).all()
+
+    def causal_limit(self) -> Float[Array, ""]:
+        """The H at which sound first gets faster than light, or infinity if it never does."""
+        levels, light = jnp.sort(self._levels_up_to(self.search_range[1])), (1 + _LIGHT) / 2
+        fast = lax.stop_gradient(self._checked_speed_sq(levels)) > light
+        i = jnp.maximum(jnp.argmax(fast), 1)
+        low, high = levels[i - 1], levels[i]
+        smooth, middle = fast.any() & (high - low > 1e-8 * high), lax.stop_gradient(low + high) / 2
+
+        def excess(h: Array) -> Array:
+            return jnp.where(smooth, self._checked_speed_sq(h) - light, h - middle)
+
+        root = bracketed_root(excess, low, high)
+        return jnp.where(smooth, root, jnp.where(fast.any(), low, np.inf))
+
+    def _levels_up_to(self, deepest: ArrayLike) -> Array:
         sides = self.joints[:, None] * (1 + np.array([-1e-9, 1e-9]))
-        levels = jnp.append(sides, deepest * np.linspace(0, 1, 257))
-        state, speed_sq = self.sound_speed_sq(jnp.minimum(levels, deepest))
-        return ((speed_sq <= 1 + 1e-6) | (state.pressure <= SOUND_CHECKED_ABOVE * state.energy_density)).all()
+        return jnp.minimum(jnp.append(sides, deepest * np.linspace(0, 1, 257)), deepest)
+
+    def _checked_speed_sq(self, log_enthalpy: Array) -> Array:
+        state, speed_sq = self.sound_speed_sq(log_enthalpy)
+        return jnp.where(state.pressure <= SOUND_CHECKED_ABOVE * state.energy_density, 0, speed_sq)
+
+
+def layered(outer: Barotrope, level: Array, inner: Barotrope, start: ArrayLike = 0.0) -> Barotrope:
+    """The `outer` matter up to H = `level`, and below it the `inner` from its own H = `start` on.
+
+    The two must have one pressure there. H is continuous, and the density may jump.
+    """
+    shift, count = level - start, outer.joints.size
+    last, first = outer.piece(level), inner.piece(jnp.asarray(start * (1 + 1e-12)))
+
+    def marks(of_outer: Array, of_inner: Array) -> Array:
+        above = level + jnp.where(of_inner > start, of_inner - start, 0)
+        return jnp.concatenate([jnp.where(of_outer < level, of_outer, level), level[None], above])
+
+    def state_in(log_enthalpy: Array, piece: Array) -> FluidState:
+        deep = piece > count
+        above = outer.state_in(jnp.where(deep, level, log_enthalpy), jnp.where(deep, last, piece))
+        below = inner.state_in(
+            jnp.where(deep, log_enthalpy - shift, start), jnp.where(deep, piece - count - 1, first)
+        )
+        below = below._replace(density=below.density * jnp.exp(-shift))
+        return FluidState(*(jnp.where(deep, a, b) for a, b in zip(below, above, strict=True)))
+
+    def log_enthalpy(density: Array) -> Array:
+        lighter = lax.stop_gradient(outer.state_in(level, last).density)
+        denser = lax.stop_gradient(inner.state_in(jnp.asarray(start), first).density) * (1 + 1e-13)
+        own = density * jnp.exp(shift)
+        shallow, deep = density < lighter, ~(own <= denser)
+        above = outer.log_enthalpy(jnp.where(shallow, density, lighter))
+        below = inner.log_enthalpy(jnp.where(deep, own, denser)) + shift
+        return jnp.where(shallow, above, jnp.where(deep, below, level * (1 - 1e-13)))
+
+    return Barotrope(
+        state_in,
+        log_enthalpy,
+        marks(outer.joints, inner.joints),
+        marks(outer.knots, inner.knots),
+        outer.surface_pressure,
+        inner.highest + shift,
+        (jnp.minimum(outer.search_range[0], level), inner.search_range[1] + shift),
+        outer.covers(level) & inner.valid & (inner.highest > start),
+        outer.least_central,
+    )
 
 
 def expm1_over(k: Array, x: Array) -> Array:

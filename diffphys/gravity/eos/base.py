@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ...core import InputError, as_float, is_traced, nan_where
 from ...core.arguments import is_staging, known
@@ -164,6 +164,11 @@ class ClosedFormEOS(AbstractEOS):
         return ""
 
 
+def flaw_unless_valid(eos: AbstractEOS, need: str) -> str:
+    """A `limitation` for matter that is made of parts, which says what they need if they do not fit."""
+    return "" if is_traced(valid := _is_valid(eos)) or valid else f" {type(eos).__name__} needs {need}."
+
+
 def any_table_length(function: Function) -> Function:
     """Pads the concrete table among the arguments of a jitted function, so that other lengths share its code.
 
@@ -197,6 +202,7 @@ def _definition(eos: AbstractEOS) -> tuple[Any, Array, Any]:
 
 
 _probe = jax.jit(lambda eos: jnp.ones(()) * eos.pressure_at(jnp.ones(())))
+_is_valid = jax.jit(lambda eos: eos.barotrope().valid)
 _range = jax.jit(lambda eos: physical_range(*_definition(eos)))
 
 
@@ -218,6 +224,19 @@ def _evaluate(eos: AbstractEOS, density: Array) -> tuple[tuple[Array, FluidState
     mixed = (matter.piece(h * (1 + 1e-10)) > matter.piece(h)) & (density > state.density * (1 + 1e-9))
     energy = jnp.where(mixed, density * jnp.exp(h) - state.pressure, state.energy_density)
     return nan_where(bad, (h, state._replace(energy_density=energy), jnp.where(mixed, 0, speed_sq))), bad
+
+
+def is_causal(eos: AbstractEOS, deepest: Array) -> Bool[Array, "..."]:
+    """Whether dP/de ≤ 1 from the surface to each H. A batch of matter goes with the first axes of those."""
+    if eos.batch_shape:
+        return jax.vmap(is_causal)(eos, deepest)
+    return _is_causal(eos, deepest)
+
+
+@any_table_length
+@jax.jit
+def _is_causal(eos: AbstractEOS, deepest: Array) -> Array:
+    return jnp.vectorize(eos.barotrope().is_causal)(deepest)
 
 
 def require_eos(eos: Any, for_stars: bool = False) -> None:

@@ -9,7 +9,15 @@ from jaxtyping import Array, ArrayLike, Float
 from ...core import InputError, bounded, is_traced, quantity
 from ..interpolation import interval
 from ..units import DYN_PER_CM2, G_PER_CM3
-from .barotrope import HIGHEST_CENTRE, WHITE_DWARF_LIMIT, Barotrope, FluidState, expm1_over, log1p_over
+from .barotrope import (
+    DENSEST,
+    HIGHEST_CENTRE,
+    WHITE_DWARF_LIMIT,
+    Barotrope,
+    FluidState,
+    expm1_over,
+    log1p_over,
+)
 from .base import ClosedFormEOS
 
 # The fit of Read et al. (2009) to the SLy crust, with the digits that LALSuite uses.
@@ -110,7 +118,7 @@ class PiecewisePolytrope(ClosedFormEOS):
 
         owners = np.repeat(np.arange(5), _STEPS_PER_PIECE)
         fractions = np.concatenate([np.arange(count) / count for count in _STEPS_PER_PIECE])
-        marks = np.array([_CORE_LOG_DENSITIES[1], np.log(WHITE_DWARF_LIMIT), np.log(1e17 * G_PER_CM3)])
+        marks = np.array([_CORE_LOG_DENSITIES[1], np.log(WHITE_DWARF_LIMIT), np.log(DENSEST)])
         levels = log_enthalpy(jnp.exp(jnp.append(log_densities[owners] + fractions * widths[owners], marks)))
         valid = _meets_crust(self.log_p1, self.gamma1) & ((gammas > 0) & (gammas < np.inf)).all()
         search = levels[-2], jnp.minimum(levels[-1], HIGHEST_CENTRE)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...core import bracketed_root
 from .barotrope import WHITE_DWARF_LIMIT
 from .base import AbstractEOS, any_table_length
 
@@ -58,12 +57,11 @@ def crust_rows(crust: AbstractEOS, p: Float[Array, ""], e: Float[Array, ""]) -> 
     power law. The result is NaN if the crust has no matter below the first row.
     """
     matter = crust.barotrope()
-    deepest = jnp.log(matter.search_range[1])
 
     def state_where(excess: Any) -> Any:
-        return matter.state(jnp.exp(bracketed_root(lambda x: excess(matter.state(jnp.exp(x))), -60, deepest)))
+        return matter.state(matter.level_where(excess))
 
-    end = matter.state(jnp.exp(deepest))
+    end = matter.state(jnp.asarray(matter.search_range[1]))
     densest = jnp.minimum(0.9 * e, end.energy_density * (1 - 1e-9))
     top = jnp.minimum(p, state_where(lambda state: state.energy_density - densest).pressure)
     span = jnp.maximum(_CRUST_SPAN, 1.001 * matter.surface_pressure / top)

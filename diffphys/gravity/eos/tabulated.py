@@ -52,10 +52,8 @@ class TabulatedEOS(ClosedFormEOS):
             )
         if not is_traced(p, e):
             p, e = usable_rows(np.asarray(p), np.asarray(e), needs_surface=crust is None)
-        if not isinstance(crust, AbstractEOS | None):
-            require_choice("crust, if not an equation of state,", crust, ("sly", "none"))
-        if crust is not None and crust != "none":
-            p, e = _joined(PiecewisePolytrope(*_SLY) if isinstance(crust, str) else crust, p, e)
+        if crust is not None and not (isinstance(crust, str) and crust == "none"):
+            p, e = _joined(as_crust(crust, "none"), p, e)
         self.pressures, self.energy_densities = jnp.asarray(p), jnp.asarray(e)
 
     @property
@@ -88,54 +86,68 @@ class TabulatedEOS(ClosedFormEOS):
         inside = jnp.arange(-1, self.pressures.size) >= jnp.argmax(self.pressures > 0)
         p = jnp.where(inside, jnp.pad(self.pressures, (1, 0)), surface_p)
         e = jnp.where(inside, jnp.pad(self.energy_densities, (1, 0)), surface_e)
-        rise, w = jnp.diff(p), (e + p)[:-1]
-        jump, linear = rise <= ROUNDING * p[1:], _linear_pieces(p, e)
+        return between_rows(p, e)
 
-        # On a linear piece e + P grows as exp(kH). On any other v = P/e is a power k of P, and so
-        # H − Hᵢ = ln[(1 + v)/(1 + vᵢ)]/k. A jump is a linear piece of no width in H.
-        low = jnp.where(linear, 1, p[:-1])
-        widths, v = jnp.log(jnp.where(linear, 2, p[1:]) / low), jnp.where(linear, 1, low / e[:-1])
-        power = jnp.where(linear, 0, 1 - jnp.log(e[1:] / e[:-1]) / widths)
-        k = jnp.where(linear, 1 + jnp.where(jump, 0, jnp.diff(e)) / jnp.where(jump, 1, rise), power)
 
-        def climb(k: Array, v: Array, x: Array) -> Array:
-            return log1p_over(k, v / (1 + v) * expm1_over(k, x))
+def between_rows(p: Array, e: Array) -> Barotrope:
+    """The matter from the first of some rows, where H = 0, to the last."""
+    rise, w = jnp.diff(p), (e + p)[:-1]
+    jump, linear = rise <= ROUNDING * p[1:], _linear_pieces(p, e)
 
-        steps = jnp.where(linear, log1p_over(k, jnp.where(linear, rise / w, 0)), climb(power, v, widths))
-        levels = jnp.pad(jnp.cumsum(steps), (1, 0))
-        log_densities = jnp.log(e + p) - levels
-        rows = jnp.stack([k, jnp.where(linear, 0, (1 + v) / v), levels[:-1], p[:-1], e[:-1]], axis=-1)
+    # On a linear piece e + P grows as exp(kH). On any other v = P/e is a power k of P, and so
+    # H − Hᵢ = ln[(1 + v)/(1 + vᵢ)]/k. A jump is a linear piece of no width in H.
+    low = jnp.where(linear, 1, p[:-1])
+    widths, v = jnp.log(jnp.where(linear, 2, p[1:]) / low), jnp.where(linear, 1, low / e[:-1])
+    power = jnp.where(linear, 0, 1 - jnp.log(e[1:] / e[:-1]) / widths)
+    k = jnp.where(linear, 1 + jnp.where(jump, 0, jnp.diff(e)) / jnp.where(jump, 1, rise), power)
 
-        def state_in(log_enthalpy: Array, piece: Array) -> FluidState:
-            k, scale, level, p, e = jnp.moveaxis(rows[piece], -1, 0)
-            gain = expm1_over(k, log_enthalpy - level)
-            ratio, added = jnp.exp(log1p_over(k, scale * gain)), jnp.where(scale == 0, (e + p) * gain, 0)
-            pressure, energy = p * ratio + added, e * ratio / (1 + k * scale * gain) + (k - 1) * added
-            return FluidState((energy + pressure) * jnp.exp(-log_enthalpy), energy, pressure)
+    def climb(k: Array, v: Array, x: Array) -> Array:
+        return log1p_over(k, v / (1 + v) * expm1_over(k, x))
 
-        def log_enthalpy(density: Array) -> Array:
-            log_density = jnp.log(density)
-            i = interval(log_densities[1:-1], log_density)
-            target, span = log_density - log_densities[i], log_densities[i + 1] - log_densities[i]
-            goal, flat = jnp.where(linear[i], 0, target), k[i] == 1
+    steps = jnp.where(linear, log1p_over(k, jnp.where(linear, rise / w, 0)), climb(power, v, widths))
+    levels = jnp.pad(jnp.cumsum(steps), (1, 0))
+    log_densities = jnp.log(e + p) - levels
+    rows = jnp.stack([k, jnp.where(linear, 0, (1 + v) / v), levels[:-1], p[:-1], e[:-1]], axis=-1)
 
-            def newton(_: int, x: Array) -> Array:  # in x = ln(P/Pᵢ)
-                excess = (1 - power[i]) * (x - climb(power[i], v[i], x)) - goal
-                return x - excess * (1 + v[i] * jnp.exp(power[i] * x)) / (1 - power[i])
+    def state_in(log_enthalpy: Array, piece: Array) -> FluidState:
+        k, scale, level, p, e = jnp.moveaxis(rows[piece], -1, 0)
+        gain = expm1_over(k, log_enthalpy - level)
+        ratio, added = jnp.exp(log1p_over(k, scale * gain)), jnp.where(scale == 0, (e + p) * gain, 0)
+        pressure, energy = p * ratio + added, e * ratio / (1 + k * scale * gain) + (k - 1) * added
+        return FluidState((energy + pressure) * jnp.exp(-log_enthalpy), energy, pressure)
 
-            x = lax.fori_loop(0, 6, newton, widths[i] * goal / jnp.where(linear[i], 1, span))
-            # Within a jump H stays just on its lower side, whatever the rounding.
-            straight = jnp.where(flat, -1e-13 * levels[i], target / jnp.where(flat, 1, k[i] - 1))
-            h = levels[i] + jnp.where(linear[i], straight, climb(power[i], v[i], x))
-            known = (log_density > log_densities[0] - 1e-11) & (log_density < log_densities[-1] + 1e-11)
-            return jnp.where(known, h, np.nan)
+    def log_enthalpy(density: Array) -> Array:
+        log_density = jnp.log(density)
+        i = interval(log_densities[1:-1], log_density)
+        target, span = log_density - log_densities[i], log_densities[i + 1] - log_densities[i]
+        goal, flat = jnp.where(linear[i], 0, target), k[i] == 1
 
-        crusted = (e[0] < WHITE_DWARF_LIMIT) & (e[-1] > 100 * WHITE_DWARF_LIMIT)
-        lowest = jnp.where(crusted, levels[jnp.argmax(e > WHITE_DWARF_LIMIT) - 1], 0)
-        rising = (rise >= -ROUNDING * p[1:]).all() & (jnp.diff(e) >= -ROUNDING * e[1:]).all()
-        valid = (e[0] > 0) & rising & (levels[-1] > 0) & jnp.isfinite(levels[-1])
-        joints, top = levels[1:-1], levels[-1]
-        return Barotrope(state_in, log_enthalpy, joints, joints, p[0], top, (lowest, top), valid)
+        def newton(_: int, x: Array) -> Array:  # in x = ln(P/Pᵢ)
+            excess = (1 - power[i]) * (x - climb(power[i], v[i], x)) - goal
+            return x - excess * (1 + v[i] * jnp.exp(power[i] * x)) / (1 - power[i])
+
+        x = lax.fori_loop(0, 6, newton, widths[i] * goal / jnp.where(linear[i], 1, span))
+        # Within a jump H stays just on its lower side, whatever the rounding.
+        straight = jnp.where(flat, -1e-13 * levels[i], target / jnp.where(flat, 1, k[i] - 1))
+        h = levels[i] + jnp.where(linear[i], straight, climb(power[i], v[i], x))
+        known = (log_density > log_densities[0] - 1e-11) & (log_density < log_densities[-1] + 1e-11)
+        return jnp.where(known, h, np.nan)
+
+    crusted = (e[0] < WHITE_DWARF_LIMIT) & (e[-1] > 100 * WHITE_DWARF_LIMIT)
+    lowest = jnp.where(crusted, levels[jnp.argmax(e > WHITE_DWARF_LIMIT) - 1], 0)
+    rising = (rise >= -ROUNDING * p[1:]).all() & (jnp.diff(e) >= -ROUNDING * e[1:]).all()
+    valid = (e[0] > 0) & rising & (levels[-1] > 0) & jnp.isfinite(levels[-1])
+    joints, top = levels[1:-1], levels[-1]
+    return Barotrope(state_in, log_enthalpy, joints, joints, p[0], top, (lowest, top), valid)
+
+
+def as_crust(crust: Any, *other_words: str) -> AbstractEOS:
+    """An equation of state as it is, and for "sly" or None the SLy matter of Read et al. (2009)."""
+    if isinstance(crust, AbstractEOS):
+        return crust
+    if crust is not None:
+        require_choice("crust, if not an equation of state,", crust, ("sly", *other_words))
+    return PiecewisePolytrope(*_SLY)
 
 
 def _linear_pieces(p: Array, e: Array) -> Array:

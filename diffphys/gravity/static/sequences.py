@@ -17,7 +17,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from ...core import InputError, SolverError, Status, bounded, is_traced, require_count
+from ...core.arguments import require_switch
 from ...core.roots import solve_diagonal
+from ..eos.barotrope import Barotrope
 from ..eos.base import AbstractEOS, any_table_length, require_eos
 from ..interpolation import hermite
 from . import structure
@@ -33,7 +35,9 @@ _PAST_JUMP = np.array([-1e-9, 3e-5, 0.01, 0.04])  # of x; the first two enclose 
 _MAX_SHORTFALL = 3e-4  # of the mass: many tables are cut off this close below their maximum
 
 
-def heaviest_star(eos: AbstractEOS, *, solver: TOV | None = None, throw: bool = True) -> Star:
+def heaviest_star(
+    eos: AbstractEOS, *, causal: bool = False, solver: TOV | None = None, throw: bool = True
+) -> Star:
     """The static star of the largest mass.
 
     It fails if a table ends while the mass still rises, unless less than 0.03% of the mass is to come. The
@@ -41,12 +45,13 @@ def heaviest_star(eos: AbstractEOS, *, solver: TOV | None = None, throw: bool = 
 
     Args:
         eos: The equation of state.
+        causal: Whether the family ends at the first star in which sound is as fast as light.
         solver: A `TOV`, for other numerics than the default.
         throw: Whether a failure with concrete values raises `SolverError`.
     """
-    solver = _checked(eos, solver)
-    sequence = _sequence(lax.stop_gradient(eos), solver.steps)
-    x = _at_maximum(eos, sequence, solver.steps) if is_traced(eos) else sequence.top.x
+    solver, ceiling = _checked(eos, solver), _ceiling(eos, causal)
+    sequence = _sequence(*lax.stop_gradient((eos, ceiling)), solver.steps)
+    x = _at_maximum(eos, ceiling, sequence, solver.steps) if is_traced(eos) else sequence.top.x
     star = _stars(eos, sequence, x, sequence.shortfall <= _MAX_SHORTFALL, solver)
     star = eqx.tree_at(lambda star: star.error, star, star.error + sequence.shortfall)
     if not is_traced(star) and star.ok and not sequence.peaked:
@@ -63,18 +68,21 @@ def heaviest_star(eos: AbstractEOS, *, solver: TOV | None = None, throw: bool = 
     return star.check() if throw and solver.throw else star
 
 
-def star_of_mass(eos: AbstractEOS, mass: ArrayLike, *, solver: TOV | None = None, throw: bool = True) -> Star:
+def star_of_mass(
+    eos: AbstractEOS, mass: ArrayLike, *, causal: bool = False, solver: TOV | None = None, throw: bool = True
+) -> Star:
     """The stable star of a gravitational mass, or of twins the less dense.
 
     Args:
         eos: The equation of state.
         mass: In M☉. An array gives a batch.
+        causal: Whether the family ends at the first star in which sound is as fast as light.
         solver: A `TOV`, for other numerics than the default.
         throw: Whether a failure with concrete values raises `SolverError`.
     """
     solver, mass = _checked(eos, solver), bounded("mass", mass)
     fixed = lax.stop_gradient(eos)
-    sequence = _sequence(fixed, solver.steps)
+    sequence = _sequence(fixed, _ceiling(fixed, causal), solver.steps)
     x, exists = _crossing(fixed, sequence, lax.stop_gradient(mass), solver.steps)
     x = _at_fixed_mass(eos, mass, x, solver.steps) if is_traced(eos, mass) else x
     star = _stars(eos, sequence, x, exists, solver)
@@ -84,15 +92,15 @@ def star_of_mass(eos: AbstractEOS, mass: ArrayLike, *, solver: TOV | None = None
         if not (np.any(sequence.usable) and lightest < heaviest):
             raise _no_stable_stars(eos)
         above, below = f"above the maximum, {heaviest:.10g}", f"below the least searched, {lightest:.2g}"
-        side = above if wanted > heaviest else below
+        side, kind = above if wanted > heaviest else below, "stable, causal" if causal else "stable"
         raise SolverError(
-            f"A mass of {wanted:.10g} is {side} M☉, for stable stars of {eos!r}.{eos.limitation()}"
+            f"A mass of {wanted:.10g} is {side} M☉, for {kind} stars of {eos!r}.{eos.limitation()}"
         )
     return star.check() if throw and solver.throw else star
 
 
 def mass_radius_curve(
-    eos: AbstractEOS, points: int = 50, *, solver: TOV | None = None, throw: bool = True
+    eos: AbstractEOS, points: int = 50, *, causal: bool = False, solver: TOV | None = None, throw: bool = True
 ) -> Star:
     """A batch of stars from a tenth of the largest mass, or from the lightest star, up to the heaviest.
 
@@ -101,16 +109,17 @@ def mass_radius_curve(
     Args:
         eos: The equation of state.
         points: The number of stars.
+        causal: Whether the family ends at the first star in which sound is as fast as light.
         solver: A `TOV`, for other numerics than the default.
         throw: Whether a failure with concrete values raises `SolverError`.
     """
     solver, points = _checked(eos, solver), require_count("points", points, 2, 10_000)
-    fixed = lax.stop_gradient(eos)
-    sequence = _sequence(fixed, solver.steps)
+    fixed, ceiling = lax.stop_gradient(eos), _ceiling(eos, causal)
+    sequence = _sequence(fixed, lax.stop_gradient(ceiling), solver.steps)
     light, crosses = _crossing(fixed, sequence, sequence.top.mass / 10, solver.steps)
     top = sequence.top.x
     if is_traced(eos):
-        light, top = _at_ends(eos, sequence, light, crosses, solver.steps)
+        light, top = _at_ends(eos, ceiling, sequence, light, crosses, solver.steps)
     x, exists = _spaced(sequence, light, top, points)
     stars = _stars(eos, sequence, x, exists, solver)
     if throw and solver.throw and not is_traced(stars) and np.all(stars.status == Status.UNSTABLE):
@@ -127,6 +136,14 @@ def _checked(eos: Any, solver: Any) -> TOV:
     if solver is not None and not isinstance(solver, TOV):
         raise InputError(f"solver must be a TOV(...), not {solver!r}.")
     return solver or TOV()
+
+
+def _ceiling(eos: AbstractEOS, causal: bool) -> Any:
+    """The central H beyond which no star is wanted."""
+    return _causal_limit(eos) if require_switch("causal", causal) else np.float64(np.inf)
+
+
+_causal_limit = any_table_length(jax.jit(lambda eos: eos.barotrope().causal_limit()))
 
 
 class _Sample(NamedTuple):
@@ -150,21 +167,27 @@ def _mass_and_radius(eos: AbstractEOS, x: Array, steps: int) -> tuple[Array, Arr
     return structure.mass_and_radius(eos.barotrope(), jnp.exp(x), steps)
 
 
-def _levels(eos: AbstractEOS) -> Array:
+def _levels(eos: AbstractEOS, ceiling: Array) -> Array:
     matter = eos.barotrope()
-    lowest, highest = matter.search_range
+    lowest, highest = matter.search_range[0], jnp.minimum(matter.search_range[1], ceiling)
     span, down = -jnp.log(lowest / highest + np.exp(-_WHOLE_SPAN)), np.linspace(1, 0, _SAMPLES)
     levels = jnp.log(highest) - span * down**8 - jnp.minimum(span, _EVEN_SPAN) * (down - down**8)
     if not matter.joints.size:
         return levels
     # A branch of stars can end on a jump in density, or just past it. The largest jumps get samples.
-    near = jnp.maximum(matter.joints, _CORE)
+    jumps, found = largest_jumps(matter, _CORE, highest)
+    extra = jnp.where(found, jnp.log(jumps), levels[-4:-2][: found.size] + 1e-3)[:, None]
+    return jnp.sort(jnp.append(levels, jnp.clip(extra + _PAST_JUMP, levels[1], levels[-1] - 1e-3)))
+
+
+def largest_jumps(matter: Barotrope, lowest: ArrayLike, highest: Array) -> tuple[Array, Array]:
+    """The two joints between two values of H at which the density rises most, and whether it jumps there."""
+    near = jnp.clip(matter.joints, lowest, highest)
     far = jnp.clip(jnp.append(near[1:], highest), near, 1.05 * near)
     below, above = matter.state(lax.stop_gradient(jnp.stack([near, far]))).energy_density
-    jumps = jnp.where(matter.joints > _CORE, jnp.log(above / below) - 3 * jnp.log(far / near), -np.inf)
+    jumps = jnp.where(matter.joints > lowest, jnp.log(above / below) - 3 * jnp.log(far / near), -np.inf)
     sizes, places = lax.top_k(lax.stop_gradient(jumps), min(2, jumps.size))
-    extra = jnp.where(sizes > 0, jnp.log(near[places]), levels[-4:-2][: sizes.size] + 1e-3)[:, None]
-    return jnp.sort(jnp.append(levels, jnp.clip(extra + _PAST_JUMP, levels[1], levels[-1] - 1e-3)))
+    return near[places], sizes > 0
 
 
 def _intervals(scan: _Sample) -> tuple[_Sample, _Sample, Array]:
@@ -180,7 +203,7 @@ class _Sequence(NamedTuple):
     usable: Array
     first: Array  # the first sample from which the mass rises
     top: _Sample
-    peaked: Array  # whether the top is a maximum, and not the end of a table
+    peaked: Array  # whether the top is a maximum or the ceiling, and not the end of a table
     anchor: Array  # the sample of `_levels` on which the top lies, or −1 if it is a smooth maximum
     shortfall: Array  # how much of the maximum mass lies beyond the top, by a parabola
     valid: Array
@@ -188,8 +211,8 @@ class _Sequence(NamedTuple):
 
 @any_table_length
 @functools.partial(jax.jit, static_argnames="steps")
-def _sequence(eos: AbstractEOS, steps: int) -> _Sequence:
-    matter, scan = eos.barotrope(), jax.vmap(lambda x: _sample(eos, x, steps))(_levels(eos))
+def _sequence(eos: AbstractEOS, ceiling: Array, steps: int) -> _Sequence:
+    matter, scan = eos.barotrope(), jax.vmap(lambda x: _sample(eos, x, steps))(_levels(eos, ceiling))
     below, above, dilute = _intervals(scan)
 
     # Rank the maxima by the cubic between their samples, since twin branches can be nearly as heavy.
@@ -202,6 +225,8 @@ def _sequence(eos: AbstractEOS, steps: int) -> _Sequence:
     curvature = (below.slope[-1] - end.slope) / width[-1]
     shortfall = end.slope**2 / (2 * curvature * end.mass)
     shortfall = jnp.where((curvature > 0) & (end.slope > 0), shortfall, np.inf)
+    cut = ceiling < matter.search_range[1]
+    shortfall = jnp.where(cut, 0, shortfall)
     # Mass that rises again while the radius has only fallen is that of a new stable branch.
     shrinks = ((above.radius <= below.radius) | (below.x <= below.x[i])).all()
     overtakes = (end.slope > 0) & (end.mass * (1 + jnp.where(shrinks, 2 * shortfall, 0)) > heights[i])
@@ -231,7 +256,8 @@ def _sequence(eos: AbstractEOS, steps: int) -> _Sequence:
     usable &= jnp.greater(matter.search_range[0], 0) | (scan.slope[0] > 0)
     first = jnp.argmax(usable & (below.slope > 0))
     shortfall = jnp.where(usable.any(), jnp.where(peaked, 0, shortfall), np.inf)
-    return _Sequence(scan, usable, first, top, peaked, anchor, shortfall, matter.makes_star(jnp.exp(end.x)))
+    valid = matter.makes_star(jnp.exp(end.x))
+    return _Sequence(scan, usable, first, top, peaked | cut, anchor, shortfall, valid)
 
 
 def _refine(
@@ -284,17 +310,19 @@ def _at_fixed_mass(eos: AbstractEOS, mass: Array, found: Array, steps: int) -> A
 
 
 @functools.partial(jax.jit, static_argnames="steps")
-def _at_maximum(eos: AbstractEOS, sequence: _Sequence, steps: int) -> Array:
-    """x at the maximum: a smooth one, a cusp at a jump in density, or the end of the table."""
-    level, smooth = _levels(eos)[sequence.anchor], sequence.anchor < 0
+def _at_maximum(eos: AbstractEOS, ceiling: Array, sequence: _Sequence, steps: int) -> Array:
+    """x at the maximum: a smooth one, a cusp at a jump in density, the end of the table or the ceiling."""
+    level, smooth = _levels(eos, ceiling)[sequence.anchor], sequence.anchor < 0
     return _implicit(lambda x: jnp.where(smooth, _sample(eos, x, steps).slope, x - level), sequence.top.x)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
-def _at_ends(eos: AbstractEOS, sequence: _Sequence, light: Array, crosses: Array, steps: int) -> tuple:
-    top = _at_maximum(eos, sequence, steps)
+def _at_ends(
+    eos: AbstractEOS, ceiling: Array, sequence: _Sequence, light: Array, crosses: Array, steps: int
+) -> tuple:
+    top = _at_maximum(eos, ceiling, sequence, steps)
     tenth = _at_fixed_mass(eos, _mass_and_radius(eos, top, steps)[0] / 10, light, steps)
-    return jnp.where(crosses, tenth, _levels(eos)[sequence.first]), top
+    return jnp.where(crosses, tenth, _levels(eos, ceiling)[sequence.first]), top
 
 
 @functools.partial(jax.jit, static_argnames="points")

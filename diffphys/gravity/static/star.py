@@ -13,7 +13,7 @@ from ...core.plots import axes, checked_axes
 from .. import interpolation, units
 from ..abstract_star import OUT_OF_RANGE, AbstractStar, MetricField
 from ..cell_averages import Flow, FlowField
-from ..eos.base import AbstractEOS, any_table_length, require_eos
+from ..eos.base import any_table_length, is_causal
 from . import structure
 
 if TYPE_CHECKING:
@@ -93,8 +93,7 @@ class Star(AbstractStar):
     @property
     def causal(self) -> Bool[Array, ""]:
         """Whether sound is no faster than light anywhere in the star. False for one that failed."""
-        require_eos(self.eos)
-        return _causal(self.eos, self.interior.central) & self.ok
+        return is_causal(self.eos, self.interior.central) & self.ok
 
     def profile(self, r: ArrayLike) -> Profile:
         """The matter and the metric, inside or outside the star.
@@ -149,6 +148,9 @@ class Star(AbstractStar):
         ax.legend()
         return ax
 
+    def _acausal_count(self) -> str:
+        return f", {count} acausal" if (count := np.sum(~np.asarray(self.causal))) else ", all causal"
+
     def __repr__(self) -> str:
         if text := placeholder(self, shows_batches=True):
             return text
@@ -158,7 +160,7 @@ class Star(AbstractStar):
                 return title
             return (
                 f"{title}\n  mass {mass.min():.6g} to {mass.max():.6g} M☉, radius {radius.min():.6g} to "
-                f"{radius.max():.6g} km\n  error at most {np.max(self.error):.0e}"
+                f"{radius.max():.6g} km\n  error at most {np.max(self.error):.0e}{self._acausal_count()}"
             )
         density = float(self.central_density)
         return (
@@ -170,8 +172,8 @@ class Star(AbstractStar):
             f"  central density {density:.7g} = {density / units.G_PER_CM3:.4g} g/cm³\n"
             f"  central lapse {float(self.central_lapse):.8g}, "
             f"conformal factor {float(self.central_conformal_factor):.8g}\n"
-            f"  error {float(self.error):.0e}"
-            + ("" if self.causal else "\n  acausal: sound is faster than light in its core")
+            f"  error {float(self.error):.0e}, "
+            + ("causal" if self.causal else "acausal: sound is faster than light in its core")
         )
 
 
@@ -209,9 +211,3 @@ def _profile(star: Star, r: Array) -> Profile:
     mass = jnp.where(inside, mean * areal**3, star.mass)
     profile = Profile(*star.eos.barotrope().state(h), mass, phi, lapse * jnp.exp(-h), areal)
     return nan_where(~star.ok | jnp.isnan(r), profile)
-
-
-@any_table_length
-@jax.jit
-def _causal(eos: AbstractEOS, central: Array) -> Array:
-    return jnp.vectorize(eos.barotrope().is_causal)(central)
