@@ -1,6 +1,6 @@
-"""Measured reduced cross-sections with their errors."""
+"""Measured reduced cross-sections or structure functions, with their errors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float
 
 from ..core import InputError, is_traced, printable, quantity, require_choice
 from ..core.plots import axes
+from .quarks import FLAVOURS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +25,7 @@ RULES = {
     "sigma_r": ("finite", np.isfinite),
     "error": ("positive", lambda v: (v > 0) & (v < np.inf)),
 }
-FLAVOURS = ("all", "charm", "beauty")
+OBSERVABLES = {"sigma_r": "σr", "f2": "F2", "fl": "FL"}
 _MOST_LABELS = 60  # of bins in a plot
 
 
@@ -36,12 +37,14 @@ class Data(eqx.Module):
     Attributes:
         x: Bjorken x.
         q_sq: The virtuality Q² in GeV².
-        y: The inelasticity Q²/(s x).
-        sigma_r: The reduced cross-section. NaN if it is not given, for points that are only to be predicted.
+        y: The inelasticity Q²/(s x). F2 and FL do not depend on it, so for them it is 0 unless it is given.
+        sigma_r: The measured `value`. NaN if it is not given, for points that are only to be predicted.
         error: Its total absolute error. If it is not given, it is that of the covariance, or else NaN.
         uncorrelated: The absolute error that no other point shares. By default all of `error`.
         correlated: The shift of each point by one standard deviation of each source of error.
-        flavour: "all" for the inclusive cross-section, or "charm" or "beauty" for that quark's part of it.
+        flavour: "all" for inclusive data, or the part that was measured, such as "charm" or "beauty".
+        observable: "sigma_r" for the reduced cross-section, "f2" or "fl".
+        sources: The name of each column of `correlated`, or none. `joint_covariance` matches them.
     """
 
     x: Column = quantity(axes="point", unit="1")
@@ -52,21 +55,29 @@ class Data(eqx.Module):
     uncorrelated: Column = quantity(axes="point", unit="1")
     correlated: Float[np.ndarray, "points sources"] = quantity(axes="point source", unit="1")
     flavour: str = eqx.field(static=True, default="all")
+    observable: str = eqx.field(static=True, default="sigma_r")
+    sources: tuple[str, ...] = eqx.field(static=True, default=())
 
     def __init__(
         self,
         x: ArrayLike,
         q_sq: ArrayLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         sigma_r: ArrayLike | None = None,
         error: ArrayLike | None = None,
         *,
         uncorrelated: ArrayLike | None = None,
         correlated: ArrayLike | None = None,
         flavour: str = "all",
+        observable: str = "sigma_r",
+        sources: Sequence[str] = (),
     ) -> None:
         require_choice("flavour", flavour, FLAVOURS)
-        self.flavour = flavour
+        require_choice("observable", observable, OBSERVABLES)
+        self.flavour, self.observable, self.sources = flavour, observable, tuple(sources)
+        if y is None and observable == "sigma_r":
+            raise InputError("A reduced cross-section needs y. For F2 or FL, pass observable='f2' or 'fl'.")
+        y = 0.0 if y is None else y
         named = zip((*RULES, "uncorrelated"), (x, q_sq, y, sigma_r, error, uncorrelated), strict=True)
         given = {name: np.atleast_1d(_numbers(name, v)) for name, v in named if v is not None}
         size = next((v.size for v in given.values() if v.size != 1), 1)
@@ -81,6 +92,11 @@ class Data(eqx.Module):
         shifts = np.zeros((size, 0)) if correlated is None else _numbers("correlated", correlated)
         if shifts.ndim != 2 or len(shifts) != size or not np.isfinite(shifts).all():
             raise InputError(f"correlated must be finite, with a row for each of the {size} points.")
+        names = {name for name in self.sources if isinstance(name, str)}
+        if self.sources and not len(self.sources) == len(names) == shifts.shape[1]:
+            raise InputError(
+                f"sources must be {shifts.shape[1]} different names, for the columns of correlated."
+            )
         if correlated is not None and uncorrelated is None:
             raise InputError(
                 "correlated needs uncorrelated, the part of the error that no other point shares."
@@ -99,8 +115,13 @@ class Data(eqx.Module):
             )
 
     @property
+    def value(self) -> Column:
+        """What was measured: σr, F2 or FL, as `observable` says."""
+        return self.sigma_r
+
+    @property
     def covariance(self) -> Float[np.ndarray, "points points"]:
-        """The covariance of `sigma_r`."""
+        """The covariance of the values."""
         return self.correlated @ self.correlated.T + np.eye(len(self)) * self.uncorrelated**2
 
     def select(
@@ -125,16 +146,17 @@ class Data(eqx.Module):
         return self[keep]
 
     def plot(self, ax: "Axes | None" = None, *, prediction: ArrayLike | None = None) -> "Axes":
-        """Draw the cross-sections against x, offset for each Q².
+        """Draw the values against x, offset for each Q² if those have several points.
 
         Args:
             ax: The axes, by default those of a new figure.
-            prediction: One cross-section for each point, drawn as lines.
+            prediction: One value for each point, drawn as lines.
         """
         if prediction is not None and np.shape(prediction) != self.x.shape:
             raise InputError(f"prediction must have one value for each of the {len(self)} points.")
         ax, bins = axes(ax, (8, 10)), np.unique(self.q_sq)
-        step = 1.5 if bins.size <= _MOST_LABELS else 1.0
+        is_offset = bins.size <= _MOST_LABELS and (bins.size < len(self) or self.observable == "sigma_r")
+        step = 1.5 if is_offset else 1.0
         for index, q_sq in enumerate(bins):
             points = np.flatnonzero(self.q_sq == q_sq)
             points, factor = points[np.argsort(self.x[points])], step**index
@@ -142,7 +164,8 @@ class Data(eqx.Module):
             ax.errorbar(x, values, errors, fmt="o", color="0.15", markersize=2.5, linewidth=0.8, label="data")
             if prediction is not None:
                 values = factor * np.asarray(prediction)[points]
-                for beam in _beams(x, q_sq, self.y[points]):
+                is_reduced = self.observable == "sigma_r"
+                for beam in _beams(x, q_sq, self.y[points]) if is_reduced else [np.arange(x.size)]:
                     style = "-" if beam.size > 1 else "_"
                     ax.plot(x[beam], values[beam], style, color="C3", zorder=3, linewidth=1, label="model")
             if step > 1:
@@ -151,7 +174,10 @@ class Data(eqx.Module):
         title = "beside each bin: Q² [GeV²]" if step > 1 else None
         ax.legend(legend.values(), legend.keys(), title=title, loc="upper left")
         scaled = rf" $\times\ {step}^i$ in the $i$th bin of $Q^2$" if step > 1 else ""
-        ax.set(xscale="log", yscale="log", xlabel="x", ylabel=rf"$\sigma_r${scaled}")
+        symbol = {"sigma_r": r"$\sigma_r$", "f2": "$F_2$", "fl": "$F_L$"}[self.observable]
+        label = symbol + ("" if self.flavour == "all" else f" ({self.flavour})") + scaled
+        is_linear = self.observable == "fl" and step == 1  # measured values of FL may be negative
+        ax.set(xscale="log", yscale="linear" if is_linear else "log", xlabel="x", ylabel=label)
         return ax
 
     def __len__(self) -> int:
@@ -167,11 +193,39 @@ class Data(eqx.Module):
         if is_traced(self) or not len(self):
             return f"Data: {len(self)} points"
         points = "points" if self.flavour == "all" else f"{self.flavour} points"
+        points += "" if self.observable == "sigma_r" else f" of {OBSERVABLES[self.observable]}"
         return f"Data: {len(self)} {points}, {self._extent()}, {self.correlated.shape[1]} correlated errors"
 
     def _extent(self) -> str:
         x, q_sq = self.x, self.q_sq
         return f"x = {x.min():.3g} to {x.max():.3g}, Q² = {q_sq.min():g} to {q_sq.max():g} GeV²"
+
+
+def joint_covariance(*data: Data) -> Float[np.ndarray, "points points"]:
+    """The covariance of several sets of data, one after the other, for a fit of all of them.
+
+    Args:
+        *data: They may be of different flavours and observables. Sources of the same name are shared.
+    """
+    if not data or not all(isinstance(each, Data) for each in data):
+        raise InputError("joint_covariance(first, second, ...) takes one or more bk.Data.")
+    names = [
+        each.sources or [f"source {j} of set {i}" for j in range(each.correlated.shape[1])]
+        for i, each in enumerate(data)
+    ]
+    shifts = np.vstack(aligned_sources(names, [each.correlated for each in data])[1])
+    return shifts @ shifts.T + np.diag(np.concatenate([each.uncorrelated for each in data]) ** 2)
+
+
+def aligned_sources(
+    names: Sequence[Sequence[str]], shifts: Sequence[np.ndarray]
+) -> tuple[tuple[str, ...], list[np.ndarray]]:
+    """The sources of several tables, and the correlated shifts of each table with a column for every one."""
+    place = {name: i for i, name in enumerate(dict.fromkeys(name for own in names for name in own))}
+    aligned = [np.zeros((len(table), len(place))) for table in shifts]
+    for wide, own, table in zip(aligned, names, shifts, strict=True):
+        wide[:, [place[name] for name in own]] = table
+    return tuple(place), aligned
 
 
 def repeated_measurement(

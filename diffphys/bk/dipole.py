@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import AbstractResult, InputError, SolverError, Status, bracketed_root, nan_where, placeholder
 from ..core.arguments import as_float, common_shape, is_traced, require_choice
+from ..core.arrays import xp
 from ..core.plots import checked_axes
 from ..core.quantities import quantity
 from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL, Fault, simpson_defects
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 SLACK = 1e-9  # a query may pass the end of a range by its rounding
 TABLE_HINT = "For a table, give one of them [:, None]."
-_TRANSFORM_RTOL = 0.01
+TRANSFORM_RTOL = 0.01
 _SHORTEST_QUERY = 32
 _QS_LEVEL = -math.expm1(-0.5)
 
@@ -135,7 +136,8 @@ class Dipole(AbstractResult):
             y: The rapidity.
             of: "amplitude" gives $\int d^2r\, e^{ik\cdot r} N/(2\pi r^2)$, the unknown of the equation in
                 momentum space. "s_matrix" gives $\int d^2r\, e^{ik\cdot r} (1 - N)$ in 1/GeV², which enters
-                particle production.
+                particle production. "adjoint" gives the same for a dipole of gluons, which at large $N_c$
+                has $2N - N^2$ in place of $N$.
         """
         require_choice("of", of, TRANSFORMS)
         return self._query(_TRANSFORMS[of], 0, k=k, y=y)
@@ -259,18 +261,18 @@ def _at_points(function: Quantities, dipole: Dipole, *arrays: Float[Array, " cou
 
 def _radial_stencil(dipole: Dipole, r: Float[Array, "*shape"], kink: float | None) -> tuple[Array, Array]:
     """The grid points and weights that give N at `r`. It falls as r² below the grid, and is flat above."""
-    position, size = jnp.log(r / dipole.r[0]) / dipole.spacing, dipole.r.size
+    position, size = xp.log(r / dipole.r[0]) / dipole.spacing, dipole.r.size
     below, above = position < -SLACK, position > size - 1
-    position, points = jnp.where(below, 0, jnp.where(above, size - 1, position)), dipole.stencil
+    position, points = xp.where(below, 0, xp.where(above, size - 1, position)), dipole.stencil
     index, weights = stencil(position, stencil_start(position, points, size), points, size, kink)
-    return index, weights * jnp.where(below, (r / dipole.r[0]) ** 2, 1)[..., None]
+    return index, weights * xp.where(below, (r / dipole.r[0]) ** 2, 1)[..., None]
 
 
 def on_radii(dipole: Dipole, r: Float[np.ndarray, " radii"]) -> Float[Array, "2 steps radii"]:
     """N and dN/dY of every step at any radii, for an integral over them."""
     # Rounding off the kink of sharp freezing hardly changes an integral, and keeps it smooth in C².
-    index, weights = _radial_stencil(dipole, jnp.asarray(r), kink=None)
-    return jnp.sum(jnp.stack([dipole.values, dipole._rates])[..., index] * weights, axis=-1)
+    index, weights = _radial_stencil(dipole, xp.asarray(r), kink=None)
+    return xp.sum(xp.stack([dipole.values, dipole._rates])[..., index] * weights, axis=-1)
 
 
 def _profile(dipole: Dipole, y: Array, index: Array | None = None, derivative: bool = False) -> Array:
@@ -319,20 +321,34 @@ def _scales(dipole: Dipole, y: Array) -> tuple[Array, Array, Array]:
     return radii[0], 2 / radii[1] ** 2, speeds[0]
 
 
-def _transformed(of: str, dipole: Dipole, k: Array, y: Array) -> tuple[Array, ...]:
-    """The transform, and each of its relative `Errors`."""
+def transform(of: str, dipole: Dipole, k: Array, y: Array, adjoint: ArrayLike) -> tuple[Array, Errors, Array]:
+    """The transform at one point, its absolute errors, and whether the point is outside the range.
+
+    Args:
+        of: "amplitude" or "s_matrix".
+        adjoint: Whether 2N - N² stands for N.
+    """
     n, eps = _profile(dipole, y), float(jnp.finfo(dipole.values.dtype).eps)
     kinked = jnp.asarray(1.0)
     if dipole._kinked_start is not None and dipole._kinked_kernel is not None:
         of_kernel = (dipole._kinked_kernel & (y > 0)) * (1.0 if dipole.kink is None else PLACED_KINK)
         kinked = jnp.maximum(dipole._kinked_start, of_kernel)
     n_errors = _profile_errors(*jax.lax.stop_gradient((dipole, n, y)))
+    if adjoint is not False:
+        n, n_errors = jnp.where(adjoint, n * (2 - n), n), jnp.where(adjoint, 2 * (1 - n), 1) * n_errors
     value, errors = to_momentum_space(n, n_errors, kinked, dipole.spacing, k * dipole.r[0], of, eps)
     unsaturated = dipole.values[0, -1] < 1 - LARGEST_SURVIVAL
     outside = ~dipole.covers("k", k) | (k * dipole.r[0] > 0.02) | unsaturated
+    unit = 1.0 if of == "amplitude" else k**2
+    return value / unit, Errors(*(error / jax.lax.stop_gradient(unit) for error in errors)), outside
+
+
+def _transformed(of: str, dipole: Dipole, k: Array, y: Array) -> tuple[Array, ...]:
+    """The transform, and each of its relative `Errors`."""
+    value, errors, outside = transform("s_matrix" if of == "adjoint" else of, dipole, k, y, of == "adjoint")
     errors = [jnp.where(outside, 0, error / jnp.abs(jax.lax.stop_gradient(value))) for error in errors]
-    bad = outside | ~(sum(errors) <= _TRANSFORM_RTOL)
-    return _nan_where_bad(bad, value if of == "amplitude" else value / k**2, k + y), *errors
+    bad = outside | ~(sum(errors) <= TRANSFORM_RTOL)
+    return _nan_where_bad(bad, value, k + y), *errors
 
 
 _TRANSFORMS = {of: functools.partial(_transformed, of) for of in TRANSFORMS}
@@ -358,10 +374,10 @@ def _profile_errors(dipole: Dipole, n: Array, y: Array) -> Float[Array, "3 point
 def _require_accurate_transform(function: Quantities, dipole: Dipole, k: Array, y: Array) -> None:
     """Raise for a point whose error is too large, with the remedy for its main cause."""
     errors = np.stack([_evaluate(function, 1 + i, dipole, k, y) for i in range(len(Errors._fields))], -1)
-    bad = errors.sum(axis=-1) > _TRANSFORM_RTOL
+    bad = errors.sum(axis=-1) > TRANSFORM_RTOL
     if not bad.any():
         return
-    rippled = bad & (Errors(*np.moveaxis(errors, -1, 0)).kinks > _TRANSFORM_RTOL / 10)
+    rippled = bad & (Errors(*np.moveaxis(errors, -1, 0)).kinks > TRANSFORM_RTOL / 10)
     first = tuple(np.argwhere(rippled if rippled.any() else bad)[0])
     member, error = first[: dipole.status.ndim], Errors(*errors[first])
     density = math.log(2) / dipole.spacing

@@ -3,6 +3,7 @@ r"""Deep inelastic scattering in the dipole picture, at leading order:
 $$\sigma_{T,L} = \sigma_0 \int d^2r \int_0^1 dz\, |\Psi_{T,L}(r, z, Q^2)|^2\, N(r, Y = \ln(x_0/x))$$
 """
 
+import functools
 import math
 from typing import Annotated, Any, NamedTuple
 
@@ -14,22 +15,33 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..core import InputError, as_constant, common_shape, is_traced, nan_where, quantity, require_single
 from ..core.arguments import cached_unless_traced, known, positive
-from ..core.arrays import jit, placement, suits_numpy, without_compiling
+from ..core.arrays import (
+    NumPyBudget,
+    jit,
+    placement,
+    stop_gradient,
+    suits_numpy,
+    to_numpy,
+    without_compiling,
+    xp,
+)
 from .bessel import k0_k1
-from .data import Data
+from .data import OBSERVABLES, Data
 from .dipole import SLACK, TABLE_HINT, Dipole, on_radii, over_batch
+from .initial import MILLIBARN
 from .interpolation import hermite
 from .quadrature import COLOURS, gauss_nodes
+from .quarks import Quarks, Shift, chosen_quarks
 
-MILLIBARN = 2.568190  # in 1/GeV²
 Q_SQ_RANGE = 1e-4, 1e6  # GeV², for which the radii below suffice
 
-_LIGHT_CHARGES, _CHARM_CHARGE = 2 / 3, 4 / 9  # squared, and summed over u, d and s
 _SPACING = np.log(2) / 6
 _RADII = np.exp(np.arange(np.log(1e-7), np.log(1e5), _SPACING))
 _FRACTIONS = 64
 _FEWEST_POINTS, _FEWEST_BINS = 512, 64  # to which concrete kinematics are padded
 _LARGEST_OFF_GRID = 1e-3  # the share of F2 that may come from beyond the dipole's grid
+_LARGEST_PADDED_BATCH = 32
+_IN_NUMPY = NumPyBudget(seconds=0.2)
 
 
 class StructureFunctions(NamedTuple):
@@ -52,16 +64,24 @@ def structure_functions(
     *,
     quark_mass: ArrayLike = 0.14,
     charm_mass: ArrayLike | None = None,
+    beauty_mass: ArrayLike | None = None,
+    flavour: str = "all",
+    shift_x: Shift = False,
 ) -> StructureFunctions:
     """F2 and FL of the proton. They are differentiable in every argument.
 
     Args:
         dipole: From `Solver` or `read_dipole`.
-        x: Bjorken x, at most the dipole's x0. It is not shifted by the quark masses.
+        x: Bjorken x, at most the dipole's x0.
         q_sq: The photon's virtuality Q² in GeV². It broadcasts with `x`.
         sigma0_half: The proton's transverse area σ0/2 in mb.
         quark_mass: The mass of the u, d and s quarks in GeV.
         charm_mass: The mass of the charm quark in GeV. Without it, charm is left out.
+        beauty_mass: The same for the beauty quark.
+        flavour: "all" for the sum over the quarks that have a mass here, or one part of it: "light", "up",
+            "down", "strange", "charm" or "beauty".
+        shift_x: The quarks that meet the dipole at x (1 + 4m²/Q²): True for all, or any of "light", "charm"
+            and "beauty".
     """
     if not isinstance(dipole, Dipole):
         raise InputError(
@@ -70,13 +90,11 @@ def structure_functions(
     x, q_sq = as_constant("x", x), as_constant("q_sq", q_sq)
     common_shape({"x": x, "q_sq": q_sq}, TABLE_HINT)
     area = positive("sigma0_half", sigma0_half)
-    quarks = [(_LIGHT_CHARGES, positive("quark_mass", quark_mass, or_zero=True))]
-    if charm_mass is not None:
-        quarks.append((_CHARM_CHARGE, positive("charm_mass", charm_mass)))
-    require_single("Each of sigma0_half, quark_mass and charm_mass", (area, quarks))
+    require_single("sigma0_half", area)
+    quarks = chosen_quarks(flavour, quark_mass, charm_mass, beauty_mass, shift_x)
     throw = dipole.throw and not is_traced(dipole, x, q_sq, area, quarks)
     if throw:
-        _require_kinematics(dipole, np.asarray(x), np.asarray(q_sq))
+        _require_kinematics(dipole, np.asarray(x), np.asarray(q_sq), to_numpy(quarks))
 
     # Data come in a few bins of Q², each of which needs the photon's wave function only once.
     values = known(q_sq)
@@ -84,11 +102,11 @@ def structure_functions(
         (q_sq.ravel(), np.arange(q_sq.size)) if values is None else np.unique(values, return_inverse=True)
     )
     points = x, q_sq, which.reshape(q_sq.shape)
-    if x.size and q_sq.size and not dipole.status.ndim and suits_numpy(dipole, points, area, quarks):
+    is_small = x.size and q_sq.size and dipole.status.size <= _LARGEST_PADDED_BATCH
+    if is_small and suits_numpy(dipole, points, area, quarks):
         result, off_grid = _convolve_padded(dipole, points, bins, area, quarks)
     else:
-        photons = [(charge, mass, _photon(bins, mass)) for charge, mass in quarks]
-        result, off_grid = _convolve(dipole, *points, area, photons)
+        result, off_grid = _convolve(dipole, *points, area, quarks, [_photon(bins, q.mass) for q in quarks])
     if throw and not is_traced(off_grid) and np.asarray(off_grid).any():
         raise InputError(
             f"The photon reaches dipoles outside r = {dipole.r_min:g} to {dipole.r_max:g} at "
@@ -104,8 +122,10 @@ def reduced_cross_section(
     *,
     quark_mass: ArrayLike = 0.14,
     charm_mass: ArrayLike | None = None,
+    beauty_mass: ArrayLike | None = None,
+    shift_x: Shift = False,
 ) -> Float[Array, " points"]:
-    r"""$\sigma_r = F_2 - y^2 F_L / (1 + (1 - y)^2)$ at the points of `data`.
+    r"""$\sigma_r = F_2 - y^2 F_L / (1 + (1 - y)^2)$ at the points of `data`, and for their flavour.
 
     Args:
         dipole: From `Solver` or `read_dipole`.
@@ -113,19 +133,41 @@ def reduced_cross_section(
         sigma0_half: The proton's transverse area σ0/2 in mb.
         quark_mass: The mass of the u, d and s quarks in GeV.
         charm_mass: The mass of the charm quark in GeV. Without it, charm is left out.
+        beauty_mass: The same for the beauty quark.
+        shift_x: The quarks that meet the dipole at x (1 + 4m²/Q²), as in `structure_functions`.
+    """
+    if (observable := getattr(data, "observable", "sigma_r")) != "sigma_r":
+        raise InputError(
+            f"These data are {OBSERVABLES[observable]}, not reduced cross-sections: use bk.predict, which "
+            "takes the same arguments."
+        )
+    masses = {"quark_mass": quark_mass, "charm_mass": charm_mass, "beauty_mass": beauty_mass}
+    return predict(dipole, data, sigma0_half, **masses, shift_x=shift_x)
+
+
+def predict(dipole: Dipole, data: Data, sigma0_half: ArrayLike, **options: Any) -> Float[Array, " points"]:
+    """What `data` measured, at their points: σr, F2 or FL, of all quarks or of one flavour.
+
+    Args:
+        dipole: From `Solver` or `read_dipole`.
+        data: Their `observable` and `flavour` choose the prediction.
+        sigma0_half: The proton's transverse area σ0/2 in mb.
+        **options: Those of `reduced_cross_section`.
     """
     if not all(hasattr(data, name) for name in ("x", "q_sq", "y")):
         raise InputError(f"data must be bk.Data, as from bk.read_hera, not {type(data).__name__}.")
-    if (flavour := getattr(data, "flavour", "all")) != "all":
+    flavour, observable = getattr(data, "flavour", "all"), getattr(data, "observable", "sigma_r")
+    if "flavour" in options:
+        raise InputError("The data choose the flavour: give it to bk.Data or bk.read_hera.")
+    if flavour in ("charm", "beauty") and options.get(f"{flavour}_mass") is None:
         raise InputError(
-            f"These are {flavour} data, but the prediction is the inclusive cross-section. For that at their "
-            "points, pass bk.Data(data.x, data.q_sq, data.y). If they are inclusive after all, read them "
-            "with flavour='all'."
+            f"These are {flavour} data: pass {flavour}_mass, in GeV. If they are inclusive after all, read "
+            "them with flavour='all'."
         )
-    f2, fl = structure_functions(
-        dipole, data.x, data.q_sq, sigma0_half, quark_mass=quark_mass, charm_mass=charm_mass
-    )
-    return _reduced(f2, fl, as_constant("y", data.y))
+    f2, fl = structure_functions(dipole, data.x, data.q_sq, sigma0_half, flavour=flavour, **options)
+    if observable == "sigma_r":
+        return _reduced(f2, fl, as_constant("y", data.y))
+    return f2 if observable == "f2" else fl
 
 
 @without_compiling
@@ -134,7 +176,7 @@ def _reduced(f2: Array, fl: Array, y: Array) -> Array:
     return nan_where((y < 0) | (y > 1), f2 - y**2 / (1 + (1 - y) ** 2) * fl).astype(f2.dtype)
 
 
-def _require_kinematics(dipole: Dipole, x: np.ndarray, q_sq: np.ndarray) -> None:
+def _require_kinematics(dipole: Dipole, x: np.ndarray, q_sq: np.ndarray, quarks: list[Quarks]) -> None:
     if (bad := q_sq[~_covers_virtuality(q_sq)]).size:
         raise InputError(
             f"q_sq must be between {Q_SQ_RANGE[0]:g} and {Q_SQ_RANGE[1]:g} GeV², not {bad[0]:g}."
@@ -147,10 +189,17 @@ def _require_kinematics(dipole: Dipole, x: np.ndarray, q_sq: np.ndarray) -> None
             f"x = {x.max():g} is above x0 = {least:g}, where the evolution starts. Keep the data with "
             f".select(x_max={least:g}), or solve with a larger x0."
         )
-    if x.size and not dipole.covers("y", needed := np.log(greatest / x.min())):
+    if not (shifted := np.array([each.shifted_x(*np.broadcast_arrays(x, q_sq)) for each in quarks])).size:
+        return
+    if np.log(shifted.max() / least) > SLACK:
         raise InputError(
-            f"x = {x.min():g} is at Y = {needed:.4g}, but the dipole ends at {dipole.y_max:g}. Evolve to "
-            f"y_max={np.ceil(10 * needed) / 10:g}."
+            f"shift_x takes x up to {shifted.max():g}, above x0 = {least:g}, where the evolution starts. Keep "
+            f"the points with x * (1 + 4 * mass**2 / q_sq) <= {least:g}, or solve with a larger x0."
+        )
+    if not dipole.covers("y", needed := np.log(greatest / shifted.min())):
+        raise InputError(
+            f"x = {shifted.min():g} is at Y = {needed:.4g}, but the dipole ends at {dipole.y_max:g}. Evolve "
+            f"to y_max={np.ceil(10 * needed) / 10:g}."
         )
 
 
@@ -179,7 +228,7 @@ def _photon(q_sq: Float[Array, " bins"], mass: Float[Array, ""]) -> Float[Array,
 
 
 def _convolve_padded(
-    dipole: Dipole, points: tuple[Any, ...], bins: Any, area: Array, quarks: list[tuple[float, Array]]
+    dipole: Dipole, points: tuple[Any, ...], bins: Any, area: Array, quarks: list[Quarks]
 ) -> tuple[StructureFunctions, Bool[Array, "..."]]:
     """`_convolve` with the last point and bin repeated, so that tables of other lengths share its code."""
 
@@ -188,42 +237,51 @@ def _convolve_padded(
 
     shape = np.broadcast_shapes(*map(np.shape, points))
     columns = [padded(np.broadcast_to(column, shape).ravel(), _FEWEST_POINTS) for column in points]
-    photons = [(charge, mass, _photon(padded(bins, _FEWEST_BINS), mass)) for charge, mass in quarks]
-    found = _convolve(dipole, *columns, area, photons)
+    photons = [_photon(padded(bins, _FEWEST_BINS), each.mass) for each in quarks]
+    # The dipole cannot be padded. NumPy serves each new grid until compiling for it would have paid.
+    problem = dipole.values.shape, dipole.spacing, dipole.r_min, dipole.y_max
+    in_numpy = not dipole.status.ndim and _IN_NUMPY.allows(problem)
+    convolve = functools.partial(_IN_NUMPY.run, problem, _convolve) if in_numpy else _convolve
+    found = convolve(dipole, *columns, area, quarks, photons)
     cut = jax.tree.map(lambda a: np.asarray(a)[..., : math.prod(shape)].reshape(a.shape[:-1] + shape), found)
     return jax.device_put(cut, placement(found))
 
 
-@jax.jit
+@jit
 def _convolve(
     dipole: Dipole,
     x: Array,
     q_sq: Array,
     which: Array,
     area: Array,
-    photons: list[tuple[float, Array, Array]],
+    quarks: list[Quarks],
+    photons: list[Float[Array, "bins 2 radii"]],
 ) -> tuple[StructureFunctions, Bool[Array, "..."]]:
     """The structure functions, and where too much of them comes from beyond the dipole's grid."""
-    x, q_sq, which = jnp.broadcast_arrays(x, q_sq, which)
-    photon = jnp.stack([charge * weights for charge, _, weights in photons]).sum(axis=0)
-    masses = jnp.stack([mass for _, mass, _ in photons])
-    invalid = ~(_covers_virtuality(q_sq) & (area > 0) & jnp.all(masses >= 0))
+    x, q_sq, which = xp.broadcast_arrays(x, q_sq, which)
+    invalid = ~(_covers_virtuality(q_sq) & (area > 0) & xp.all(xp.stack([q.mass for q in quarks]) >= 0))
+    terms = [(q.shifted_x(x, q_sq), q.charge_sq * photon) for q, photon in zip(quarks, photons, strict=True)]
+    if not any(each.shifted for each in quarks):
+        terms = [(x, functools.reduce(xp.add, (photon for _, photon in terms)))]
 
     def member(dipole: Dipole) -> tuple[StructureFunctions, Array]:
         table = on_radii(dipole, _RADII)
-        unknown = jnp.where(
-            dipole.r[0] > _RADII, 1, jnp.where(dipole.r[-1] < _RADII, 1 - dipole.values[0, -1], 0)
+        unknown = xp.where(
+            dipole.r[0] > _RADII, 1, xp.where(dipole.r[-1] < _RADII, 1 - dipole.values[0, -1], 0)
         )
-        weights = jnp.concatenate([photon, lax.stop_gradient(photon[:, :1] * unknown)], axis=1)
-        at_steps = jnp.einsum("qfr,vsr->vqsf", weights, table, precision=lax.Precision.HIGHEST)
 
-        y = jnp.log(dipole.x0 / x)
-        rows, of_values, of_rates = hermite(dipole.y, y)
-        values, rates = at_steps[:, which[..., None], rows]
-        at_y = jnp.sum(of_values[..., None] * values + of_rates[..., None] * rates, -2)
-        f2, fl, f2_off_grid = jnp.unstack(at_y, axis=-1)
+        def term(x: Array, photon: Array) -> Float[Array, "... 3"]:
+            weights = xp.concatenate([photon, stop_gradient(photon[:, :1] * unknown)], axis=1)
+            at_steps = xp.einsum("qfr,vsr->vqsf", weights, table, optimize=True)
+            y = xp.log(dipole.x0 / x)
+            rows, of_values, of_rates = hermite(dipole.y, y)
+            values, rates = at_steps[:, which[..., None], rows]
+            at_y = xp.sum(of_values[..., None] * values + of_rates[..., None] * rates, -2)
+            return nan_where(~dipole.covers("y", y)[..., None], at_y)
+
+        f2, fl, f2_off_grid = xp.moveaxis(functools.reduce(xp.add, (term(*each) for each in terms)), -1, 0)
         off_grid = f2_off_grid > _LARGEST_OFF_GRID * f2
-        scale = nan_where(invalid | off_grid | ~dipole.covers("y", y), 2 * MILLIBARN * area)
+        scale = 2 * MILLIBARN * area * xp.where(invalid | off_grid, np.nan, 1.0)
         return StructureFunctions(*((scale * f).astype(dipole.values.dtype) for f in (f2, fl))), off_grid
 
     return over_batch(member, dipole)

@@ -10,14 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..core import InputError, as_float, nan_where, quantity, require_single
+from ..core import InputError, as_float, bounded, nan_where, quantity, require_single
 from ..core.arguments import all_positive, known, positive
+from ..core.quantities import user_field
 from .evolution import LARGEST_SURVIVAL, LARGEST_TAIL
 from .kernels.couplings import LAMBDA_QCD
 from .momentum import PROBE_SPACING, has_kinks
+from .thickness import woods_saxon_thickness
+
+MILLIBARN = 2.568190  # in 1/GeV²
 
 # What a function raises when it is given a kind of argument that it was not written for.
 _MISMATCHES = TypeError, IndexError, ValueError, AttributeError
+# Beyond this exponent a function's N is 1 to rounding. A thin nucleus would need to know it further.
+_LARGEST_EXPONENT, _LEAST_OPACITY = 30.0, 0.3
 
 
 class Gaussian(eqx.Module):
@@ -33,7 +39,11 @@ class Gaussian(eqx.Module):
         self.qs0_sq = positive("qs0_sq", qs0_sq)
 
     def __call__(self, r: ArrayLike) -> Float[Array, "..."]:
-        return _gaussian(self, as_float("r", r))
+        return _amplitude(self, as_float("r", r))
+
+    def exponent(self, r: ArrayLike) -> Float[Array, "..."]:
+        """-ln(1 - N) at the sizes `r` in 1/GeV."""
+        return nan_where(~all_positive(self.qs0_sq), as_float("r", r) ** 2 * self.qs0_sq / 4)
 
 
 class MV(eqx.Module):
@@ -65,19 +75,96 @@ class MV(eqx.Module):
         self.ec, self.lambda_qcd = positive("ec", ec), positive("lambda_qcd", lambda_qcd)
 
     def __call__(self, r: ArrayLike) -> Float[Array, "..."]:
-        return _mv(self, as_float("r", r))
+        return _amplitude(self, as_float("r", r))
+
+    def exponent(self, r: ArrayLike) -> Float[Array, "..."]:
+        """-ln(1 - N) at the sizes `r` in 1/GeV."""
+        r = as_float("r", r)
+        log = jnp.log(1 / (jnp.where(r == 0, 1, r) * self.lambda_qcd) + self.ec * np.e)
+        return nan_where(~all_positive(*jax.tree.leaves(self)), (r**2 * self.qs0_sq) ** self.gamma / 4 * log)
+
+
+class Nucleus(eqx.Module):
+    r"""A nucleus at one impact parameter, by the optical Glauber model (Lappi and Mäntysaari 2013).
+
+    Where the proton has $N = 1 - e^{-E(r)}$, the nucleus has
+
+    $$N = 1 - \exp\left[-A\, T_A(b)\, \frac{\sigma_0}{2}\, E(r)\right]$$
+
+    Attributes:
+        proton_initial: The proton's initial condition: `MV`, `Gaussian` or any function of r. If it has a
+            method `exponent(r)`, that gives E.
+        mass_number: A.
+        impact_parameter: b in 1/GeV. 1 fm is 5.068/GeV.
+        sigma0_half: The proton's transverse area σ0/2 in mb.
+    """
+
+    proton_initial: Callable[[Any], Any] = user_field()
+    mass_number: Float[Array, ""] = quantity(unit="1")
+    impact_parameter: Float[Array, ""] = quantity(unit="GeV^-1")
+    sigma0_half: Float[Array, ""] = quantity(unit="mb")
+
+    def __init__(
+        self,
+        proton_initial: Callable[[Any], Any],
+        mass_number: ArrayLike,
+        impact_parameter: ArrayLike,
+        sigma0_half: ArrayLike,
+    ) -> None:
+        if not callable(proton_initial) or isinstance(proton_initial, type | Nucleus):
+            raise InputError(
+                f"proton_initial must be bk.MV(...), bk.Gaussian(...) or a function of r, not {proton_initial!r}."
+            )
+        is_plain = jax.tree_util.all_leaves([proton_initial]) and not hasattr(proton_initial, "exponent")
+        self.proton_initial = jax.tree_util.Partial(proton_initial) if is_plain else proton_initial
+        with jax.ensure_compile_time_eval():
+            self.mass_number = bounded("mass_number", mass_number, 1, or_equal=True)
+        self.impact_parameter = positive("impact_parameter", impact_parameter, or_zero=True)
+        self.sigma0_half = positive("sigma0_half", sigma0_half)
+
+    def __check_init__(self) -> None:
+        opacity = None if hasattr(self.proton_initial, "exponent") else known(self.opacity)
+        if opacity is not None and (opacity < _LEAST_OPACITY).any():
+            raise InputError(
+                f"At the opacity {opacity.min():.2g} the nucleus depends on -ln(1 - N) of the proton where N "
+                "rounds to 1. Give proton_initial a method exponent(r) that returns it, as bk.MV has."
+            )
+
+    @property
+    def thickness(self) -> Float[Array, "..."]:
+        """T_A(b) in GeV², from the Woods-Saxon density. Its integral over the plane is 1."""
+        return woods_saxon_thickness(self.mass_number, self.impact_parameter)
+
+    @property
+    def opacity(self) -> Float[Array, "..."]:
+        """A T_A(b) σ0/2: the mean number of nucleons in the dipole's way."""
+        return self.mass_number * self.thickness * self.sigma0_half * MILLIBARN
+
+    def __call__(self, r: ArrayLike) -> Float[Array, "..."]:
+        if isinstance(self.proton_initial, Gaussian | MV):
+            return _amplitude(self, as_float("r", r))
+        return -jnp.expm1(-self.exponent(r))
+
+    def exponent(self, r: ArrayLike) -> Float[Array, "..."]:
+        """-ln(1 - N) at the sizes `r` in 1/GeV."""
+        proton: Any = self.proton_initial
+        opacity, valid = self.opacity, (self.mass_number >= 1) & (self.impact_parameter >= 0)
+        opacity = nan_where(~(valid & (self.sigma0_half > 0)), opacity)
+        if hasattr(proton, "exponent"):
+            return opacity * as_float("The value of exponent(r)", proton.exponent(r))
+        n = as_float("The value of proton_initial(r)", proton(r))
+        saturated = jnp.abs(1 - n) < np.exp(-_LARGEST_EXPONENT)
+        exponent = jnp.where(saturated, 1e3, -jnp.log1p(-jnp.where(saturated, 0, n)))
+        return nan_where(opacity < _LEAST_OPACITY, opacity * exponent)
 
 
 @jax.jit
-def _gaussian(model: Gaussian, r: Array) -> Array:
-    return nan_where(~all_positive(model.qs0_sq), -jnp.expm1(-(r**2) * model.qs0_sq / 4))
+def _amplitude(model: Gaussian | MV | Nucleus, r: Array) -> Array:
+    return -jnp.expm1(-model.exponent(r))
 
 
-@jax.jit
-def _mv(model: MV, r: Array) -> Array:
-    log = jnp.log(1 / (jnp.where(r == 0, 1, r) * model.lambda_qcd) + model.ec * np.e)
-    amplitude = -jnp.expm1(-((r**2 * model.qs0_sq) ** model.gamma) / 4 * log)
-    return nan_where(~all_positive(*jax.tree.leaves(model)), amplitude)
+def _proton(initial: Any) -> Any:
+    return initial.proton_initial if isinstance(initial, Nucleus) else initial
 
 
 def sample(
@@ -87,7 +174,11 @@ def sample(
 
     A user's function need not hold out there. Where it does not, N continues as r² below and flat above.
     """
-    if isinstance(initial, Gaussian | MV):
+    if isinstance(initial, Nucleus):
+        require_single(
+            "Each parameter of Nucleus", (initial.mass_number, initial.impact_parameter, initial.sigma0_half)
+        )
+    if isinstance(_proton(initial), Gaussian | MV):
         require_single(f"Each parameter of {type(initial).__name__}", initial)
         return initial(r)
     if not callable(initial) or isinstance(initial, type):
@@ -104,7 +195,7 @@ def sample(
 
 def is_kinked(initial: Callable[[Any], Any], r_min: float, r_max: float) -> Bool[Array, ""]:
     """Whether the initial condition has kinks, which matter in momentum space even if the grid hides them."""
-    if isinstance(initial, Gaussian | MV):
+    if isinstance(initial := _proton(initial), Gaussian | MV):
         return jnp.asarray(np.False_)
     r = np.exp(np.arange(np.log(r_min), np.log(r_max), PROBE_SPACING)[1:])
     return has_kinks(sample(initial, r, r_min, r_max))

@@ -6,8 +6,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
+
+from ..core.arrays import stop_gradient, xp
 
 
 def lagrange_weights(position: Any, points: int) -> Any:
@@ -32,8 +33,8 @@ def truncation_error(values: Float[Array, "*rows size"], points: int) -> Float[A
 
 def stencil_start(position: Float[Array, "*shape"], points: int, size: int) -> Int[Array, "*shape"]:
     """The first node of the stencil that is centred on `position`, as far as a grid of `size` allows."""
-    cell = jnp.floor(jnp.nan_to_num(lax.stop_gradient(position)))
-    return jnp.clip(cell - (points // 2 - 1), 0, size - points).astype(jnp.int32)
+    cell = xp.floor(xp.nan_to_num(stop_gradient(position)))
+    return xp.clip(cell - (points // 2 - 1), 0, size - points).astype(xp.int32)
 
 
 def stencil(
@@ -53,14 +54,14 @@ def stencil(
     nodes, jumps = _jumps(kink, points)
     if nodes[0] < 0 or nodes[-1] >= size:  # N is all but 0 or 1 so near an end
         return index, weights
-    beyond, nodes_beyond = jnp.maximum(position - kink, 0), jnp.maximum(index - kink, 0)
+    beyond, nodes_beyond = xp.maximum(position - kink, 0), xp.maximum(index - kink, 0)
     correction = sum(
-        (beyond**power - jnp.sum(weights * nodes_beyond**power, axis=-1))[..., None] * jump
+        (beyond**power - xp.sum(weights * nodes_beyond**power, axis=-1))[..., None] * jump
         for power, jump in enumerate(jumps, 1)
     )
     return (
-        jnp.concatenate([index, jnp.broadcast_to(nodes, (*start.shape, nodes.size))], axis=-1),
-        jnp.concatenate([weights, correction], axis=-1),
+        xp.concatenate([index, xp.broadcast_to(nodes, (*start.shape, nodes.size))], axis=-1),
+        xp.concatenate([weights, correction], axis=-1),
     )
 
 
@@ -78,7 +79,7 @@ def hermite(
     nodes: Float[Array, " steps"], y: Float[Array, "*shape"], derivative: bool = False
 ) -> tuple[Int[Array, "*shape 2"], Float[Array, "*shape 2"], Float[Array, "*shape 2"]]:
     """The two nodes about `y`, and the weights of their values and of their slopes."""
-    left = jnp.sum(nodes[1:-1] <= y[..., None], axis=-1, dtype=jnp.int32)
+    left = xp.sum(nodes[1:-1] <= y[..., None], axis=-1, dtype=xp.int32)
     width = nodes[left + 1] - nodes[left]
     t = (y - nodes[left]) / width
     s = 1 - t
@@ -86,4 +87,4 @@ def hermite(
         values, slopes = (-6 * s * t / width, 6 * s * t / width), (s * (1 - 3 * t), t * (1 - 3 * s))
     else:
         values, slopes = (s**2 * (1 + 2 * t), t**2 * (1 + 2 * s)), (width * t * s**2, -width * s * t**2)
-    return jnp.stack([left, left + 1], -1), jnp.stack(values, -1), jnp.stack(slopes, -1)
+    return xp.stack([left, left + 1], -1), xp.stack(values, -1), xp.stack(slopes, -1)

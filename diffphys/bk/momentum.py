@@ -21,7 +21,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex, Float
 
-TRANSFORMS = ("amplitude", "s_matrix")
+TRANSFORMS = ("amplitude", "s_matrix", "adjoint")
 
 _PADDING = 36.0  # in ln r at each end, over which the biased function decays to rounding
 _ORDER = 24  # of the finite difference that picks out the highest frequencies
@@ -86,7 +86,7 @@ def to_momentum_space(
         kinked: 0 if N is smooth, 1 if it may have kinks anywhere, or `PLACED_KINK`.
         spacing: That of the grid in ln r.
         k: The momentum, in the inverse of that unit of r.
-        of: One of `TRANSFORMS`.
+        of: "amplitude" or "s_matrix".
         eps: The precision of `n`.
     """
     padding = math.ceil(_PADDING / spacing)

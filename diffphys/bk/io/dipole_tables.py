@@ -7,7 +7,7 @@ the starting rapidity Y0 = ln(1/x0) in place of x0, and count Y from there.
 
 import math
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from ...core import InputError, Status, bounded, is_traced
@@ -68,18 +68,18 @@ def read_dipole(path: FilePath, *, x0: float | None = None, throw: bool = True) 
     rapidities, values = (np.array([block[part] for block in blocks[4:]]) for part in (1, 2))
     r = r_min * ratio ** np.arange(count)
     return Dipole(
-        r=jnp.asarray(r),
-        y=jnp.asarray(rapidities),
-        values=jnp.asarray(values),
+        r=jax.device_put(r),
+        y=jax.device_put(rapidities),
+        values=jax.device_put(values),
         x0=bounded("x0", x0, up_to=1),
-        step_error=jnp.asarray(np.float64(np.nan)),
-        grid_error=jnp.asarray(np.float64(np.nan)),
-        status=jnp.asarray(np.int32(Status.OK)),
+        step_error=jax.device_put(np.float64(np.nan)),
+        grid_error=jax.device_put(np.float64(np.nan)),
+        status=jax.device_put(np.int32(Status.OK)),
         r_min=r_min,
         r_max=float(r[-1]),
         y_max=float(rapidities[-1]),
-        _rates=jnp.asarray(CubicSpline(rapidities, values)(rapidities, 1)),
-        _fault=jnp.asarray(np.int32(Fault.NONE)),
+        _rates=jax.device_put(CubicSpline(rapidities, values)(rapidities, 1)),
+        _fault=jax.device_put(np.int32(Fault.NONE)),
         spacing=math.log(ratio),
         stencil=_STENCIL,
         kink=None,
