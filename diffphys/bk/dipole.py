@@ -230,6 +230,14 @@ class Dipole(AbstractResult):
         return result
 
 
+def require_dipole(dipole: Any) -> None:
+    if not isinstance(dipole, Dipole):
+        hint = " Use its methods, or its .dipoles." if hasattr(dipole, "dipoles") else ""
+        raise InputError(
+            f"dipole must come from bk.Solver or bk.read_dipole, not be {type(dipole).__name__}.{hint}"
+        )
+
+
 def over_batch(function: Callable[[Dipole], Any], dipole: Dipole) -> Any:
     """`function` of each member, if the dipole is a batch."""
     for _ in range(dipole.status.ndim):

@@ -27,7 +27,7 @@ from ..core.arrays import (
 )
 from .bessel import k0_k1
 from .data import OBSERVABLES, Data
-from .dipole import SLACK, TABLE_HINT, Dipole, on_radii, over_batch
+from .dipole import SLACK, TABLE_HINT, Dipole, on_radii, over_batch, require_dipole
 from .initial import MILLIBARN
 from .interpolation import hermite
 from .quadrature import COLOURS, gauss_nodes
@@ -83,10 +83,7 @@ def structure_functions(
         shift_x: The quarks that meet the dipole at x (1 + 4m²/Q²): True for all, or any of "light", "charm"
             and "beauty".
     """
-    if not isinstance(dipole, Dipole):
-        raise InputError(
-            f"dipole must come from bk.Solver or bk.read_dipole, not be {type(dipole).__name__}."
-        )
+    require_dipole(dipole)
     x, q_sq = as_constant("x", x), as_constant("q_sq", q_sq)
     common_shape({"x": x, "q_sq": q_sq}, TABLE_HINT)
     area = positive("sigma0_half", sigma0_half)
@@ -193,8 +190,8 @@ def _require_kinematics(dipole: Dipole, x: np.ndarray, q_sq: np.ndarray, quarks:
         return
     if np.log(shifted.max() / least) > SLACK:
         raise InputError(
-            f"shift_x takes x up to {shifted.max():g}, above x0 = {least:g}, where the evolution starts. Keep "
-            f"the points with x * (1 + 4 * mass**2 / q_sq) <= {least:g}, or solve with a larger x0."
+            f"shift_x takes x up to {shifted.max():g}, above x0 = {least:g}, where the evolution starts. "
+            f"Keep the points with x * (1 + 4 * mass**2 / q_sq) <= {least:g}, or solve with a larger x0."
         )
     if not dipole.covers("y", needed := np.log(greatest / shifted.min())):
         raise InputError(

@@ -113,7 +113,8 @@ class Nucleus(eqx.Module):
     ) -> None:
         if not callable(proton_initial) or isinstance(proton_initial, type | Nucleus):
             raise InputError(
-                f"proton_initial must be bk.MV(...), bk.Gaussian(...) or a function of r, not {proton_initial!r}."
+                "proton_initial must be bk.MV(...), bk.Gaussian(...) or a function of r, "
+                f"not {proton_initial!r}."
             )
         is_plain = jax.tree_util.all_leaves([proton_initial]) and not hasattr(proton_initial, "exponent")
         self.proton_initial = jax.tree_util.Partial(proton_initial) if is_plain else proton_initial

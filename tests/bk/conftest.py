@@ -28,3 +28,12 @@ def hera1(data):
 def hera2(data):
     paths = [data / "bk" / f"HERA1+2_NCep_{energy}.dat" for energy in (920, 820, 575, 460)]
     return bk.read_hera(*paths).select(x_max=0.01, q_sq=(2.0, 50.0))
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, name="table.txt"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return save

@@ -32,6 +32,17 @@ def test_numpy_and_xla_evolve_alike(mve, monkeypatch, caplog):
     assert not failed.ok and np.isnan(failed.values).all()
 
 
+def test_a_table_of_another_length_compiles_nothing(mve, tmp_path, caplog):
+    bk.write_dipole(mve, tmp_path / "table.dat")
+    lines = (tmp_path / "table.dat").read_text().split("###")
+    (tmp_path / "table.dat").write_text("###".join(lines[:-17]))
+    expected = bk.structure_functions(mve, 1e-4, 10.0, 16.0)
+    with jax.log_compiles():
+        found = bk.structure_functions(bk.read_dipole(tmp_path / "table.dat"), 1e-4, 10.0, 16.0)
+    assert "Compiling" not in caplog.text
+    assert_allclose(found, expected, rtol=1e-5)
+
+
 def test_data_of_another_length_compile_nothing(mve, caplog):
     x, q_sq = np.geomspace(1e-5, 1e-3, 30), np.geomspace(1, 40, 30)
     whole = bk.reduced_cross_section(mve, bk.Data(x, q_sq, 0 * x + 0.5), 16.36)

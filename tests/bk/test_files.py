@@ -13,15 +13,6 @@ def joined(rows, separator=" ", end="\n"):
     return "".join(separator.join(row) + end for row in rows)
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(text, name="table.txt"):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return tmp_path / name
-
-    return save
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -64,7 +55,7 @@ def test_plain_tables_as_people_save_them(save, text):
         (joined([NAMES, *ROWS]).replace("error", "error [%]"), "line 1: the column error is missing"),
         ("# " + joined([NAMES, *ROWS]).replace("error", "error(%)"), "the column error is missing"),
         ("# Q2 x y sigma_r stat sys\n" + joined(row + ["0.03"] for row in ROWS), "column error is missing"),
-        ("# Q2 x y F2 error\n" + joined(ROWS), "line 1: the column sigma_r is missing"),
+        ("Q2 x y xF3 error\n" + joined(ROWS), "line 1: the column sigma_r is missing"),
         ("# Q2 x sigma_r stat sys\n" + joined(ROWS), "line 1: the column y is missing"),
         (joined([NAMES + ["x"], *(row + ["1"] for row in ROWS)]), "x is there twice"),
         (joined(ROWS, "\t").replace("10\t", "1,200\t"), "line 2.*decimal mark"),
@@ -304,13 +295,9 @@ def test_other_processes_are_not_taken_for_the_inclusive_one(data, save, mve):
     assert (charm.flavour, len(charm), charm.sigma_r[0], charm.error[0]) == ("charm", 52, 0.1142, 0.0193)
     with pytest.raises(dp.InputError, match="These are charm data"):
         bk.reduced_cross_section(mve, charm.select(x_max=0.01), 16.0)
-    for names, cause in {
-        ("hera_II_combined_sigmar_cc.txt", "hera_combined_sigmar.txt"): "different flavours",
-        ("H1ZEUS_Charm_combined.dat",): "xFitter",
-        ("HERA1+2_NCep_460-thexp.dat",): "xFitter",
-        ("hera_wcomp.csv",): "HEPData",
-    }.items():
-        with pytest.raises(dp.InputError, match=cause):
-            bk.read_hera(*(folder / name for name in names))
+    with pytest.raises(dp.InputError, match="different flavours"):
+        bk.read_hera(folder / "hera_II_combined_sigmar_cc.txt", folder / "hera_combined_sigmar.txt")
+    with pytest.raises(dp.InputError, match="These data are F2"):
+        bk.reduced_cross_section(mve, bk.read_hera(save("# Q2 x y F2 error\n" + joined(ROWS))), 16.0)
     with pytest.raises(dp.InputError, match="charged currents"):
         bk.read_hera(save(joined(ROWS), "HERA1+2_CCep.dat"))

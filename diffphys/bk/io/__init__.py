@@ -1,5 +1,6 @@
 """Files of cross-sections and of dipoles.
 
-`columns` splits a table into named columns, `remarks` reads what its titles say of them, and `hera` makes
-`Data` of both. `dipole_tables` reads and writes N(r, Y).
+`hera` makes `Data` of the `measurements` in files of `xfitter`, of `hepdata`, or in `plain` tables. `columns`
+splits a table into named columns, and `remarks` reads what its titles say of them. `dipole_tables` reads and
+writes N(r, Y).
 """

@@ -1,7 +1,7 @@
 """Tables of cross-sections as people save them: any separator, with or without titles and a header."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from ...core.io.tables import (
     is_row,
     number,
     only_cell,
-    read_lines,
     require_one_decimal_mark,
     separator_of,
     split,
@@ -25,13 +24,13 @@ from ..data import RULES, Column
 MAX_POINTS = 20_000
 MAX_BYTES = 32 * 2**20
 _MAX_UNNAMED = 50  # columns. More suggest an H1 and ZEUS table, whose errors are per cent.
-_MAX_PREAMBLE = 1000  # lines above the first row
+MAX_PREAMBLE = 1000  # lines above the first row
 
 PLAIN = ("q_sq", "x", "y", "sigma_r", "error")
 # Column names without case, units or punctuation.
 _SPELLINGS = {
     "q_sq": "q2 q² qsq qsqr qq q2gev2 q²gev² qsquared",
-    "x": "x xb xbj bjorkenx",
+    "x": "x xb xbj xbjorken bjorkenx",
     "y": "y inelasticity",
     "sigma_r": "sigmar sigma sr sigr sigmared sigred sigmareduced reducedcrosssection σr σ",
     "error": "error err abserror abserr absoluteerror uncertainty totalerror toterr "
@@ -41,7 +40,7 @@ _MEANING = {word: name for name, words in _SPELLINGS.items() for word in words.s
 # A structure function, a relative error or a part of the error.
 _OTHER_QUANTITY = re.compile(r"percent|^rel|^(f2|fl|sta|stat|staterr|staterror|sys|syst)$")
 _RELATIVE = re.compile(r"(in)?percent|pct|rel(ative)?")
-_FOREIGN = re.compile(r'(?i)^\s*&data\b|\bstat \+"?,"?stat -')
+_HEAVY = re.compile(r"^(f2|fl|sigma(?:r|red)?|sigr|sr)(?:cc?|bb?|ccbar|bbbar|charm|beauty)$")
 _SPLIT_NUMBER = " Is a cell empty, or does a number hold the separator?"
 
 
@@ -74,23 +73,21 @@ class Table(NamedTuple):
             )
         return values
 
-    def columns(self, names: Sequence[str]) -> np.ndarray:
+    def columns(self, names: Iterable[str]) -> np.ndarray:
         return np.column_stack([self.column(name) for name in names])
 
     def with_relative_errors(self, per_cent: bool) -> "Table":
         """The table with a column such as `error [%]` or `rel_error` as `error`, and without its % signs."""
         names = self.names
         if "error" not in names:
-            names = ["error" if _name(_RELATIVE.sub("", name)) == "error" else name for name in names]
+            names = ["error" if column_name(_RELATIVE.sub("", name)) == "error" else name for name in names]
         rows = [[cell.rstrip(" %") for cell in row] for row in self.rows] if per_cent else self.rows
         return self._replace(names=names, rows=rows)
 
 
-def read_table(path: FilePath) -> Table:
-    lines = read_lines(path, MAX_BYTES, MAX_POINTS + _MAX_PREAMBLE)
-    if foreign := next((line for line in lines[:_MAX_PREAMBLE] if _FOREIGN.search(line.text)), None):
-        raise foreign.error("xFitter's and HEPData's formats are not read. Use H1 and ZEUS's own tables.")
-    filled = ([cell for cell in cells_of(line.content) if cell] for line in lines[:_MAX_PREAMBLE])
+def read_table(path: FilePath, lines: list[Line], has_y: bool) -> Table:
+    """The table in `lines`. `has_y` says whether one without a header has that column."""
+    filled = ([cell for cell in cells_of(line.content) if cell] for line in lines[:MAX_PREAMBLE])
     start = next((i for i, cells in enumerate(filled) if is_row(cells, least=3)), None)
     if start is None:
         raise InputError(f"{path} has no rows with the five numbers Q2, x, y, sigma_r and error.")
@@ -112,7 +109,12 @@ def read_table(path: FilePath) -> Table:
     else:
         suspects = above
         margin = next(i for i, cell in enumerate(first) if cell)  # a table need not start in column A
-        header, names = body[0], [*[""] * margin, *PLAIN, *[""] * (len(first) - margin - len(PLAIN))]
+        plain = PLAIN if has_y else tuple(name for name in PLAIN if name != "y")
+        header, names = body[0], [*[""] * margin, *plain, *[""] * (len(first) - margin - len(plain))]
+        if not has_y and len(names) > margin + len(plain):
+            raise header.error(
+                "F2 or FL with more columns than Q2, x, the value and its error needs a header."
+            )
         if above and separator and sum(map(bool, split(above[-1].content, separator))) >= len(PLAIN):
             raise above[-1].error("this is neither a row nor a header with Q2, x, y, sigma_r, error.")
         if len(first) > _MAX_UNNAMED:
@@ -151,7 +153,7 @@ def _header(lines: list[Line], separator: str | None, width: int) -> tuple[Line,
         # Units go, but a per cent sign stays, so that relative errors cannot pass for absolute ones.
         text = re.sub(r" *[(\[][^()\[\]%]*[)\]]", "", re.sub(r" *[(\[]?%[)\]]?", "percent", text))
         splits = split(text, separator), re.findall(r"[^\s,;]+", text)
-        names = max(([_name(word) for word in words] for words in splits), key=_count_known)
+        names = max(([column_name(word) for word in words] for words in splits), key=_count_known)
         if line.content:
             if _count_known(names) >= (1 if len(names) == width else 3):
                 return line, names
@@ -170,8 +172,10 @@ def _header(lines: list[Line], separator: str | None, width: int) -> tuple[Line,
     return None
 
 
-def _name(word: str) -> str:
+def column_name(word: str) -> str:
+    """The name under which a column is known here, such as q_sq for Q^2."""
     word = re.sub(r"[\W_]", "", word.lower())
+    word = _HEAVY.sub(r"\1", word)
     return _MEANING.get(word, word)
 
 
