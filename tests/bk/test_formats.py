@@ -213,7 +213,10 @@ def test_the_formats_of_the_hera_combination_agree(data):
             bk.read_hera(newer, other)
 
     table, exported = bk.read_hera(original), bk.read_hera(folder / "more" / "hera_wcomp.csv")
-    table, exported = table.select(x_max=0.008, q_sq=(2, 45)), exported[-90:].select(q_sq=(2, 45))
+    exported = exported[-89:]  # those at 225 GeV that the table has too
+    table = table[
+        np.argmin(np.abs(exported.x[:, None] / table.x - 1) + np.abs(exported.q_sq[:, None] - table.q_sq), 1)
+    ]
     assert_allclose([exported.y, exported.error], [table.y, table.error], rtol=0.01)
     for name in exported.sources[1:]:
         ours, theirs = (each.correlated[:, each.sources.index(name)] for each in (exported, table))
