@@ -6,7 +6,8 @@ such as `stat +` and `stat -`.
 """
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -98,8 +99,9 @@ def _observable(title: str) -> str | None:
 
 
 def _blocks(lines: list[Line]) -> list[_Block]:
-    first = next((line.text for line in lines if not _is_remark(line)), "")
-    separator = match[1] if (match := _PAIR.search(first)) else max(",;\t", key=first.count)
+    texts = [line.text for line in lines if not _is_remark(line)] or [""]
+    match = next(filter(None, map(_PAIR.search, texts)), None)
+    separator = match[1] if match else max(",;\t", key=texts[0].count)
     blocks, remarks = [], []
     for line in lines:
         cells = split(line.text, separator)
@@ -107,7 +109,9 @@ def _blocks(lines: list[Line]) -> list[_Block]:
             remarks.append(line)
         elif not blocks or not any(re.match(r"[-+]?[.,]?\d|-$", cell) for cell in cells):
             place = next((i for i, cell in enumerate(cells) if cell.endswith(" +")), len(cells)) - 1
-            pairs = [split(remark.text, separator) for remark in remarks]
+            if blocks and not blocks[-1].table.rows:  # that was a title
+                remarks = blocks.pop().table.remarks + remarks
+            pairs = [split(r.text, separator if separator in r.text else ",") for r in remarks]
             qualifiers = {_variable(pair[0]): pair[-1] for pair in pairs if len(pair) > 1}
             blocks.append(_Block(Table(line, cells, [], [], remarks, separator), place, qualifiers))
             remarks = []
@@ -156,8 +160,8 @@ def _measurements(block: _Block, about: list[Line], observable: str, request: Re
     columns |= error_columns(table.lines, own, shared.values())
     record = f"HEPData {match[1]}" if (match := _DOI.search(text)) else "HEPData"
     short = {label: re.sub(r"^sys|[\W_]", "", label.lower()) for label in shared}
-    known = _HERA_LABELS if set(_HERA_LABELS) <= set(short.values()) else {}
-    sources = tuple(known.get(short[label], f"{record}: {label}") for label in shared)
+    known: Mapping[Any, str] = _HERA_LABELS if set(_HERA_LABELS) <= set(short.values()) else {}
+    sources = tuple(known.get(short[label], f"{record}: {label.lower()}") for label in shared)
     return Measurements(table.lines, columns, sources, flavour, observable)
 
 
@@ -185,7 +189,10 @@ def _errors(table: Table, values: Column) -> dict[str, Column]:
     errors = {}
     for i, name in enumerate(table.names):
         if name.endswith(" +"):
-            if table.names[i + 1 : i + 2] != [f"{name[:-2]} -"] or table.names.count(name) > 1:
+            if (
+                table.names[i + 1 : i + 2] != [f"{name[:-2]} -"]
+                or [n.lower() for n in table.names].count(name.lower()) > 1
+            ):
                 raise table.header.error(f"'{name}' must be there once, with '{name[:-2]} -' after it.")
             errors[name[:-2]] = symmetrised(column(i), column(i + 1))
     return errors

@@ -63,7 +63,7 @@ def error_columns(
     own, shifts = (np.reshape(list(parts), (-1, len(lines))).T for parts in (uncorrelated, correlated))
     own = np.linalg.norm(own, axis=1)
     if (bad := np.flatnonzero(own == 0)).size:
-        raise lines[bad[0]].error("this point has no statistical or uncorrelated error.")
+        raise lines[int(bad[0])].error("this point has no statistical or uncorrelated error.")
     return {"error": np.hypot(own, np.linalg.norm(shifts, axis=1)), "uncorrelated": own, "correlated": shifts}
 
 

@@ -156,7 +156,7 @@ def _partons(quarks: Any, gluon: Any) -> tuple[dict[str, Parton], dict[str, Part
             "Give quarks=[(xq, D), ...], gluon=(xg, D), or both: pairs of a parton's density x f(x, mu) and "
             "its fragmentation function D(z, mu)."
         )
-    return {f"quarks[{i}]": pair for i, pair in enumerate(quarks)}, {"the gluon": gluon} if gluons else {}
+    return {f"quarks[{i}]": pair for i, pair in enumerate(quarks)}, {"the gluon": gluons[0]} if gluons else {}
 
 
 @functools.cache

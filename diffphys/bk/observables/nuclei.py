@@ -175,7 +175,14 @@ def evolve_nucleus(
     dipoles = jax.vmap(
         lambda *each: solver(kernel, Nucleus(proton_initial, mass_number, *each), y_max, x0=x0)
     )(b, sizes)
-    result = NuclearDipole(dipoles, b[1:], areas, mass_number, area, jnp.max(dipoles.status))
+    result = NuclearDipole(
+        dipoles=dipoles,
+        impact_parameters=b[1:],
+        areas=areas,
+        mass_number=mass_number,
+        sigma0_half=area,
+        status=jnp.max(dipoles.status),
+    )
     return result.check() if solver.throw else result
 
 
