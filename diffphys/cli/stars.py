@@ -1,6 +1,7 @@
 """The command that tabulates the static stars of an equation of state."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,10 +20,18 @@ _FITS = {
     "apr4": (34.269, 2.830, 3.445, 3.348),
     "h4": (34.669, 2.909, 2.246, 2.144),
 }
-_FORMS = {"polytrope": (gravity.Polytrope, 2), "piecewise": (gravity.PiecewisePolytrope, 4)}
+_MEV = units.MEV_PER_FM3
+_FORMS: dict[str, tuple[Callable[..., gravity.AbstractEOS], int]] = {
+    "polytrope": (gravity.Polytrope, 2),
+    "piecewise": (gravity.PiecewisePolytrope, 4),
+    "spectral": (lambda *gammas: gravity.SpectralEOS(np.array(gammas)), 4),
+    "hybrid": (lambda p, jump, speed_sq: gravity.ConstantSoundSpeed(p * _MEV, jump * _MEV, speed_sq), 3),
+    "selfbound": (lambda e, speed_sq: gravity.SelfBound(e * _MEV, speed_sq), 2),
+}
 _CHOICES = (
-    "a table (RNS, LALSuite, or a CompOSE folder); sly, apr4 or h4; polytrope:K,GAMMA; "
-    "or piecewise:LOG_P1,GAMMA1,GAMMA2,GAMMA3"
+    "a table (with units in its header, RNS, LALSuite or CompOSE); sly, apr4 or h4; polytrope:K,GAMMA; "
+    "piecewise:LOG_P1,GAMMA1,GAMMA2,GAMMA3; spectral:G0,G1,G2,G3; "
+    "or in MeV/fm³ hybrid:PRESSURE,JUMP,SPEED_SQ or selfbound:DENSITY,SPEED_SQ"
 )
 _CANONICAL_MASS = 1.4
 _COLUMNS: dict[str, Callable[[gravity.Star, gravity.AbstractEOS], Any]] = {
@@ -47,25 +56,34 @@ def star(
     ),
     table: Annotated[Path | None, Option(help="Save the table here, as CSV.")] = None,
     crust: Annotated[
-        str | None, Option(help="For a table without a crust: one to join, written as EOS is, or none.")
+        str | None, Option(help="A crust to join, written as EOS is; or none, for a bare table.")
     ] = None,
+    pressure: Annotated[
+        str | None, Option(help="A table's column of pressure, from 0, and its unit: 1,dyn/cm2.")
+    ] = None,
+    energy_density: Annotated[
+        str | None, Option(help="Its column of energy density, and the unit: 2,g/cm3.")
+    ] = None,
+    causal: Annotated[
+        bool, Option("--causal", help="End at the first star in which sound is as fast as light.")
+    ] = False,
 ) -> None:
     """Print and plot the masses and radii of static neutron stars, up to the heaviest."""
     with reading_inputs([Path(eos)], plot_output(plot), (table, csv_format(_COLUMNS))):
-        matter = _chosen(eos, crust)
-    asked = None if mass is None else gravity.star_of_mass(matter, mass)
-    stars = gravity.mass_radius_curve(matter, points)
+        matter = _chosen(eos, crust, pressure=pressure, energy_density=energy_density)
+    asked = None if mass is None else gravity.star_of_mass(matter, mass, causal=causal)
+    stars = gravity.mass_radius_curve(matter, points, causal=causal)
     rows = np.column_stack([column(stars, matter) for column in _COLUMNS.values()])
     echo(f"{matter!r}\nMasses are in M☉. The rest-mass density and the speed of sound are central.\n")
     echo(text.table([text.row("", _COLUMNS), *(text.row("", row, ".6g") for row in rows)]))
 
-    heaviest = gravity.heaviest_star(matter, throw=False)
+    heaviest = gravity.heaviest_star(matter, causal=causal, throw=False)
     echo(
         f"\nMaximum mass: {_summary(heaviest)}"
         if heaviest.ok
         else "\nThe equation of state ends while the mass still rises: its maximum is not known."
     )
-    asked = asked or gravity.star_of_mass(matter, _CANONICAL_MASS, throw=False)
+    asked = asked or gravity.star_of_mass(matter, _CANONICAL_MASS, causal=causal, throw=False)
     if asked.ok:
         echo(f"Star of {_summary(asked)}")
     if (np.diff(rows[:, 1]) < 0).any():
@@ -75,11 +93,26 @@ def star(
     save_plot(stars.plot, plot, (6.4, 4.8))
 
 
-def _chosen(eos: str, crust: str | None = None) -> gravity.AbstractEOS:
+def _chosen(eos: str, crust: str | None = None, **columns: str | None) -> gravity.AbstractEOS:
+    given = {name: _column(value) for name, value in columns.items() if value is not None}
+    outer = crust if crust is None or crust == "none" else _chosen(crust)
     if os.path.exists(os.path.expanduser(eos)):
-        return gravity.read_eos(eos, crust=crust if crust is None or crust == "none" else _chosen(crust))
-    if crust is not None:
-        raise InputError(f"--crust is for a table, and there is no file {eos}.")
+        return gravity.read_eos(eos, crust=outer, **given)
+    if given:
+        raise InputError(f"--pressure and --energy-density are for a table, and there is no file {eos}.")
+    if isinstance(outer, str):
+        raise InputError(f"--crust is for a table if it is none, and there is no file {eos}.")
+    core = _formula(eos)
+    return core if outer is None else gravity.WithCrust(core, outer)
+
+
+def _column(option: str) -> Any:
+    """`read_eos`'s form of 1,dyn/cm2, of P,dyn/cm2, or of a unit alone."""
+    words = re.split(r"\s*[,:]\s*|(?<=^\d)\s+", option.strip(), maxsplit=1)
+    return option if len(words) == 1 else (int(words[0]) if words[0].isdecimal() else words[0], words[1])
+
+
+def _formula(eos: str) -> gravity.AbstractEOS:
     name, _, listed = eos.lower().partition(":")
     if eos.lower() in _FITS:
         return gravity.PiecewisePolytrope(*_FITS[name])
@@ -98,5 +131,5 @@ def _chosen(eos: str, crust: str | None = None) -> gravity.AbstractEOS:
 def _summary(star: gravity.Star) -> str:
     return (
         f"{float(star.mass):.6g} M☉, radius {float(star.radius) / units.KM:.6g} km, "
-        f"tidal deformability {float(star.tidal_deformability):.6g}"
+        f"tidal deformability {float(star.tidal_deformability):.6g}, {'causal' if star.causal else 'acausal'}"
     )
