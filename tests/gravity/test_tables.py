@@ -20,6 +20,7 @@ slow = pytest.mark.slow
 MEV = units.MEV_PER_FM3
 ROWS = 30  # of all tables, so that they share their programs
 SLY = gravity.PiecewisePolytrope(34.384, 3.005, 2.988, 2.851)
+SOFT = gravity.Polytrope(100, 2)
 
 
 def integrated(layers, central_pressure):
@@ -129,6 +130,31 @@ def test_within_a_transition_the_phases_mix_at_one_pressure():
     assert_allclose(eos.energy_density(density) + 1.2e-4, density * np.exp(eos.log_enthalpy(density)))
     assert not np.any(eos.sound_speed_sq(density))
     assert_allclose(gravity.TOV()(eos, density[0]).mass, gravity.TOV()(eos, density[2]).mass, rtol=1e-10)
+
+
+def polytrope(p):
+    return np.sqrt(p / 100) + p, 0.05 / np.sqrt(p) + 1
+
+
+@pytest.mark.parametrize("jump", [0.0, 3e-4, 1.5e-3])
+def test_a_hybrid_star_has_the_tidal_jump(jump):
+    eos = gravity.ConstantSoundSpeed(1e-4, jump, 0.8, SOFT)
+    layers = [(1e-19, polytrope), (1e-4, lambda p: (1.1e-3 + jump + (p - 1e-4) / 0.8, 1.25))]
+    star = gravity.TOV()(eos, 3.5e-3)
+    assert_allclose(numbers(star), integrated(layers, float(eos.pressure(3.5e-3))), rtol=2e-6)
+    assert eos.pressure(1e-3 + 0.8 * jump) == pytest.approx(1e-4)
+
+
+def test_self_bound_stars_bare_and_under_a_crust():
+    core = gravity.SelfBound(240 * MEV)
+    quarks, drip = lambda p: (240 * MEV + 3 * p, 3), 7.8e29 * units.DYN_PER_CM2
+    for eos, layers in [
+        (core, [(0.0, quarks)]),
+        (gravity.WithCrust(core, SOFT), [(1e-24, polytrope), (drip, quarks)]),
+    ]:
+        star = gravity.TOV()(eos, 1e-3)
+        assert_allclose(numbers(star), integrated(layers, float(eos.pressure(1e-3))), rtol=2e-6)
+        assert repr(star).endswith(", causal")
 
 
 def test_a_transition_survives_a_file(tmp_path):

@@ -18,7 +18,8 @@ from ..eos.barotrope import Barotrope, FluidState
 from ..eos.base import AbstractEOS
 
 CENTRE, SURFACE = -12.0, 25.0  # the range of σ; what lies beyond changes a star by 1e-10
-_MIDDLE, _CROWDING = 2.0, 3.0  # steps are shortest within this distance of that σ
+_CROWDING = 3.0  # steps are shortest within this distance of the middle
+_WHOLE, _SHORT = (CENTRE, 2.0, SURFACE), (-9.0, 0.0, 12.0)  # the first, middle and last σ; for 1e-10 and 1e-5
 
 # The seven-stage Runge-Kutta rule of order six of Butcher (1964). The last row gives the step.
 _TABLEAU = np.array(
@@ -34,6 +35,7 @@ _TABLEAU = np.array(
     ]
 )
 _NODES = np.array([0, 1 / 3, 2 / 3, 1 / 3, 1 / 2, 1 / 2, 1])
+_DISTINCT_NODES, _NODE_OF_STAGE = np.unique(_NODES, return_inverse=True)
 _LATER_WEIGHTS = np.array([_TABLEAU[np.minimum(np.arange(7) + i + 1, 7), i] for i in range(7)])
 
 
@@ -52,17 +54,18 @@ class Shell(NamedTuple):
 
     spread: Array
     mass: Array
-    baryon_mass: Array
+    tide: Array
     tolman_mass: Array
+    baryon_mass: Array
     stretch: Array
     dragging: Array
-    tide: Array
 
 
-def mesh(steps: int) -> Float[np.ndarray, " nodes"]:
-    ends = np.arcsinh((np.array([CENTRE, SURFACE]) - _MIDDLE) / _CROWDING)
-    inner = _MIDDLE + _CROWDING * np.sinh(np.linspace(ends[0], ends[1], steps + 1)[1:-1])
-    return np.array([CENTRE, *inner, SURFACE])
+def mesh(steps: int, span: tuple[float, float, float] = _WHOLE) -> Float[np.ndarray, " nodes"]:
+    first, middle, last = span
+    ends = np.arcsinh((np.array([first, last]) - middle) / _CROWDING)
+    inner = middle + _CROWDING * np.sinh(np.linspace(ends[0], ends[1], steps + 1)[1:-1])
+    return np.array([first, *inner, last])
 
 
 def split(central: Array, sigma: float | np.ndarray) -> tuple[Array, Array]:
@@ -98,6 +101,31 @@ def mass_and_radius(matter: Barotrope, central: Array, steps: int) -> tuple[Arra
     return mass * radius**3, radius
 
 
+def sketch(matter: Barotrope, central: Array, steps: int) -> tuple[Array, Array, Array, Array]:
+    """M, R, k₂ and the relative error of Tolman's mass, in as few steps as a likelihood can afford.
+
+    The matter is evaluated for all steps at once, which leaves little in the loop and its reverse.
+    """
+    sigma, _ = _with_knots(matter, central, mesh(steps, _SHORT))
+    left, widths, pieces = _steps(matter, central, sigma)
+    places = left[:, None] + widths[:, None] * _DISTINCT_NODES
+    known = jnp.stack(
+        _known(matter, central, places, jnp.broadcast_to(pieces[:, None], places.shape)), axis=-1
+    )
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def step(y: tuple[Array, ...], inputs: tuple[Array, Array]) -> tuple[tuple[Array, ...], None]:
+        return _step(y, inputs[0], [tuple(row) for row in inputs[1]]), None
+
+    start = _near_centre(matter.state(central), central)[:4]
+    spread, mass, tide, tolman = lax.scan(step, start, (widths, known))[0]
+    r_sq = jnp.abs(spread) * split(central, _SHORT[-1])[1]
+    compactness = mass * r_sq
+    balance = (jnp.sqrt(1 - 2 * compactness) * tolman - 4 * np.pi * matter.surface_pressure) / mass
+    error = lax.stop_gradient(jnp.abs(balance - 1))
+    return compactness * jnp.sqrt(r_sq), jnp.sqrt(r_sq), love_number(compactness, tide), error
+
+
 def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Array, Array]:
     """The mesh with a node on every kink of the matter, and where its own nodes went.
 
@@ -107,7 +135,7 @@ def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Ar
         return jnp.asarray(base), jnp.arange(base.size)
     reached = (matter.knots > 0) & (matter.knots < central)
     knots = jnp.where(reached, matter.knots, central / 2)
-    extra = jnp.where(reached, jnp.clip(jnp.log((central - knots) / knots), CENTRE, SURFACE), CENTRE)
+    extra = jnp.where(reached, jnp.clip(jnp.log((central - knots) / knots), base[0], base[-1]), base[0])
     sigma = jnp.sort(jnp.concatenate([base, extra]))
     return sigma, jnp.searchsorted(sigma, base)
 
@@ -117,19 +145,38 @@ def _near_centre(centre: FluidState, central: Array) -> Shell:
     spread = 2 / (e / 3 + p)
     r_sq = spread * split(central, CENTRE)[1]
     tolman = (e / 3 + p) * jnp.exp(-central)
-    return Shell(spread, e / 3, rho / 3, tolman, e * r_sq / 6, 0.8 * (e + p) * r_sq, -e / (e / 3 + p))
+    return Shell(spread, e / 3, -e / (e / 3 + p), tolman, rho / 3, e * r_sq / 6, 0.8 * (e + p) * r_sq)
+
+
+def _steps(matter: Barotrope, central: Array, sigma: Array) -> tuple[Array, Array, Array]:
+    """The start, the width and the piece of the matter for each."""
+    return sigma[:-1], jnp.diff(sigma), matter.piece(central / (1 + jnp.exp((sigma[1:] + sigma[:-1]) / 2)))
+
+
+def _known(matter: Barotrope, central: Array, sigma: Array, piece: Array) -> tuple[Array, ...]:
+    """The arguments of `_slope` that do not depend on the unknowns."""
+    growth = jnp.exp(sigma)
+    height = 1 / (1 + growth)  # H/Hc
+    return *matter.state_in(central * height, piece), height, central * growth * height
+
+
+def _step(y: tuple[Array, ...], width: Array, known: list[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """One step in scalars, which fuse into few kernels, and vectorise over a batch."""
+    slopes = []
+
+    def advanced(weights: np.ndarray) -> tuple[Array, ...]:
+        terms = [(weight, slope) for weight, slope in zip(weights, slopes, strict=False) if weight]
+        return tuple(x + width * sum(weight * slope[i] for weight, slope in terms) for i, x in enumerate(y))
+
+    for node, weights in zip(_NODE_OF_STAGE, _TABLEAU[:-1], strict=True):
+        slopes.append(_slope(advanced(weights), *known[node]))
+    return advanced(_TABLEAU[-1])
 
 
 def _march(
     matter: Barotrope, central: Array, sigma: Array, start: tuple[Array, ...], unroll: bool
 ) -> Float[Array, "unknowns nodes"]:
-    pieces = matter.piece(central / (1 + jnp.exp((sigma[1:] + sigma[:-1]) / 2)))
-    steps = sigma[:-1], jnp.diff(sigma), pieces
-
-    def known(sigma: Array, piece: Array) -> tuple[Array, ...]:
-        growth = jnp.exp(sigma)
-        height = 1 / (1 + growth)  # H/Hc
-        return *matter.state_in(central * height, piece), height, central * growth * height
+    steps, known = _steps(matter, central, sigma), functools.partial(_known, matter, central)
 
     def looped(y: Array, where: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         """A step as a loop over its stages, which is quick to compile."""
@@ -146,19 +193,8 @@ def _march(
         return y, y
 
     def unrolled(y: tuple[Array, ...], where: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], Array]:
-        """The same step in scalars, which fuse into few kernels, and vectorise over a batch."""
-        (left, width, piece), slopes = where, []
-
-        def advanced(weights: np.ndarray) -> tuple[Array, ...]:
-            terms = [(weight, slope) for weight, slope in zip(weights, slopes, strict=False) if weight]
-            return tuple(
-                x + width * sum(weight * slope[i] for weight, slope in terms) for i, x in enumerate(y)
-            )
-
-        states = {node: known(left + width * node, piece) for node in dict.fromkeys(_NODES)}
-        for node, weights in zip(_NODES, _TABLEAU[:-1], strict=True):
-            slopes.append(_slope(advanced(weights), *states[node]))
-        y = advanced(_TABLEAU[-1])
+        left, width, piece = where
+        y = _step(y, width, [known(left + width * node, piece) for node in _DISTINCT_NODES])
         return y, jnp.stack(y)
 
     first = jnp.stack(start)
@@ -177,17 +213,21 @@ def _slope(
     log_r_rate = f * height / (spread * pull)
     rates = [spread * (2 * log_r_rate - height), log_r_rate * (e - 3 * mass)]
     if len(y) > 2:
-        shell, root, gravity, g = Shell(*y), jnp.sqrt(f), r_sq * pull / f, e / pull
-        w, excess, growing = shell.dragging, shell.tide + g, 1 + 1 / f
+        root, gravity, g = jnp.sqrt(f), r_sq * pull / f, e / pull
+        excess, growing = y[2] + g, 1 + 1 / f
         forcing = (growing + excess) * (e - p) - 5 * e - 9 * p + (4 * p * r_sq * (mass + pull) - 2 * e) / f
         restoring = r_sq * forcing / f - excess * (excess + 2 * growing + 1 / f)
         rates += [
-            log_r_rate * (rho / root - 3 * shell.baryon_mass),
-            log_r_rate * ((e + 3 * p) * rho / ((e + p) * root) - 3 * shell.tolman_mass),
-            log_r_rate * 2 * mass * r_sq / (root * (1 + root)),
-            log_r_rate * (r_sq * (e + p) * (4 + w) / f - w * (3 + w)),
             log_r_rate * (restoring - g * (3 - (e + 3 * p - (e + p) * gravity) / pull)),
+            log_r_rate * ((e + 3 * p) * rho / ((e + p) * root) - 3 * y[3]),
         ]
+        if len(y) > 4:
+            w = (shell := Shell(*y)).dragging
+            rates += [
+                log_r_rate * (rho / root - 3 * shell.baryon_mass),
+                log_r_rate * 2 * mass * r_sq / (root * (1 + root)),
+                log_r_rate * (r_sq * (e + p) * (4 + w) / f - w * (3 + w)),
+            ]
     return rates
 
 
