@@ -1,146 +1,42 @@
-"""Least-squares fits with errors."""
+"""Fits with errors: of a prediction to data, of any likelihood, and of data that are yet to be taken."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-import equinox as eqx
 import numpy as np
-import scipy
 
-from ..core import InputError
+from ..core import InputError, require_choice, require_count
 from ..core.io.checkpoints import Checkpoint, checkpointing, require_untraced
 from ..core.io.files import FilePath
-from ..core.plots import axes
-from ..core.quantities import Labels, quantity, user_field
-from ..core.trees import Matrix, Vector
+from ..core.trees import Vector
+from .fit_result import FitResult
 from .optimizers.broyden import match
+from .optimizers.descent import likelihood_about
+from .optimizers.hessian import from_hessian
 from .optimizers.linearization import Uncertainty, estimate, is_solved
+from .optimizers.multistart import distance, survey
 from .optimizers.probes import StopReason
 from .optimizers.scaling import sizes
 from .optimizers.search import Options, SearchResult, checked_options, search, search_problem
+from .origins import with_origin
 from .problem.concrete import ConcreteModel
+from .problem.description import Problem
+from .problem.likelihoods import LIKELIHOODS
 from .problem.model import Model, require_function
-from .problem.objective import FEW, ChiSquare, Point
-from .problem.observations import Observations
-from .problem.parameters import Bounds, Parameters
-from .results import AbstractSearchResult, search_fields, warn_unless_converged
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from .problem.objective import ChiSquare, Likelihood, Point
+from .problem.outputs import Outputs
+from .problem.parameters import Parameters
+from .results import search_fields, warn_unless_converged
+from .uncertainty.goodness import poisson_p_value
 
 METHODS = ("lm", "lbfgs", "adam")
-POOR_FIT = 1e-3  # a p-value below which the summary says so
 _SMALL_MATCH = 12  # the most parameters for finite differences
 _UNBALANCED = 1e3  # the ratio of the sizes of two targets from which they are given weights
+_SCREENED_PER_START = 32
+_TIE = 1e-6  # in χ²: minima within it are equally low, as mirror images are
 
-
-class FitResult(AbstractSearchResult):
-    """The result of `fit`. It prints as a summary.
-
-    Attributes:
-        params: The best parameters, shaped like `start`.
-        errors: One standard deviation, shaped like `start`: zero if fixed, infinite if undetermined.
-        names: The free parameters, in the order of `values`, `covariance` and `correlation`.
-        values: Their best values, as one vector.
-        chi2: The sum of squared residuals, weighted by the errors of the data.
-        dof: The number of real data less the number of free parameters.
-        at_bounds: The names of the parameters that ended on a bound.
-        history: `chi2` at the start and after each step.
-    """
-
-    errors: Any = user_field()
-    chi2: float
-    dof: int = eqx.field(static=True)
-    _uncertainty: Uncertainty = quantity()
-    _data: Vector = quantity(axes="datum")
-    _sigma: Vector | None = quantity(axes="datum")
-    _prediction: Vector = quantity(axes="datum")
-
-    @property
-    def covariance(self) -> Matrix:
-        """The covariance of the parameters. An undetermined one has inf on the diagonal and NaN beside."""
-        return self._uncertainty.covariance
-
-    @property
-    def correlation(self) -> Matrix:
-        """The covariance divided by the errors, or NaN where an error is zero or infinite."""
-        errors = self._uncertainty.errors
-        with np.errstate(invalid="ignore"):
-            return self.covariance / errors / errors[:, None]
-
-    @property
-    def degenerate(self) -> list[dict[str, float]]:
-        """The changes that leave the prediction as it is, to first order, each as `{name: amount}`."""
-        return [self._combination(row) for row in self._uncertainty.null]
-
-    @property
-    def p_value(self) -> float:
-        """The chance of a χ² at least this large, if the model and the data's errors are right.
-
-        It is NaN without `sigma` or `covariance`, or without a degree of freedom. A degenerate direction fits
-        nothing, so it gives its degree of freedom back.
-        """
-        dof = self.dof + len(self._uncertainty.null)
-        return float(scipy.special.chdtrc(dof, self.chi2)) if self._sigma is not None and dof > 0 else np.nan
-
-    @property
-    def goodness(self) -> str:
-        """χ², the degrees of freedom and the p-value, as the line of the summary."""
-        text = f"chi2 = {self.chi2:.6g}, dof = {self.dof}"
-        if self.dof > 0:
-            text += f", chi2/dof = {self.chi2 / self.dof:.4g}"
-        if np.isnan(self.p_value):
-            return f"{text}, no p-value without {'sigma' if self._sigma is None else 'a degree of freedom'}"
-        remark = ": the model does not describe the data within their errors" * (self.p_value < POOR_FIT)
-        return f"{text}, p-value = {self.p_value:.3g}{remark}"
-
-    def plot(self, ax: "Axes | None" = None, *, x: Any = None) -> "Axes":
-        """Draw the data with their errors, and the fitted prediction.
-
-        Args:
-            ax: The axes to draw into. New ones by default.
-            x: The position of each datum. By default its index.
-        """
-        where = np.arange(self._data.size) if x is None else np.ravel(x)
-        if where.size != self._data.size:
-            raise InputError(f"x has {where.size} entries, but the data have {self._data.size}.")
-        ax, order = axes(ax), np.argsort(where)
-        ax.errorbar(where, self._data, yerr=self._sigma, fmt="o", markersize=3, label="data")
-        ax.plot(where[order], self._prediction[order], "x" if where.size < 10 else "-", label="fit", zorder=3)
-        title = f"χ² = {self.chi2:.5g}, dof = {self.dof}" + ("" if self.converged else " (not converged)")
-        ax.set(title=title, xlabel="data point" if x is None else "")
-        ax.legend()
-        return ax
-
-    def saved_labels(self) -> Labels:
-        """The names, the errors and the covariance of the parameters, for files."""
-        labels = super().saved_labels()
-        if np.ndim(self.values) == 1:
-            labels["error"] = "parameter", self._uncertainty.errors
-            if len(self.names) <= 1000:
-                labels["covariance"] = "parameter parameter", self.covariance
-        return labels
-
-    def __repr__(self) -> str:
-        errors, null = self._uncertainty.errors, self._uncertainty.null
-        lines = [self._headline(), self.goodness, self._parameter_table(errors)]
-        if np.isnan(errors).all():
-            lines.append("No errors: the model is chaotic, or the fit was too large or was interrupted.")
-        elif self._sigma is None:
-            has_scatter = len(self.names) - len(null) < self._data.size
-            source = "come from the scatter of the residuals" if has_scatter else "are unknown"
-            lines.append(f"No sigma or covariance was given, so the errors {source}.")
-        if len(null):
-            lines.append(f"Degenerate directions, which the data do not determine: {len(null)}")
-        for row in null[:5]:
-            terms = [f"{amount:+.3g} {name}" for name, amount in self._combination(row).items()]
-            lines.append("  " + " ".join(terms[:6]) + " ..." * (len(terms) > 6))
-        return "\n".join(lines + ["  ..."] * (len(null) > 5))
-
-    def _combination(self, row: Vector) -> dict[str, float]:
-        return {self.names[i]: float(row[i]) for i in np.flatnonzero(row)}
+Constraint = tuple[Callable[[Any], Any], Any, Any]
 
 
 def fit(
@@ -153,12 +49,19 @@ def fit(
     bounds: Mapping[str, Any] | None = None,
     method: Any = "lm",
     *,
+    likelihood: str = "gaussian",
+    threshold: float = 1.0,
+    priors: Mapping[str, Any] | None = None,
+    constraints: Sequence[Constraint] | None = None,
+    log_prior: Callable[[Any], Any] | None = None,
+    missing: str = "raise",
+    starts: int = 1,
     max_steps: int | None = None,
     mode: str = "auto",
     progress: bool | None = None,
     checkpoint: FilePath | None = None,
 ) -> FitResult:
-    r"""Minimise $\chi^2 = r^T C^{-1} r$, where $r$ is `predict(params) - data`.
+    r"""Minimise $\chi^2 = r^T C^{-1} r$, where $r$ is `predict(params) - data`, or another $-2 \ln L$.
 
     A fit that does not converge warns, and returns its best point with `converged` False.
 
@@ -166,13 +69,23 @@ def fit(
         predict: A JAX function from an object like `start` to an array or pytree shaped like `data`.
             Where it or a derivative is not finite, the step is shortened.
         start: A dict of numbers and arrays, an Equinox module, or an object with named parameters.
-        data: An array or a pytree, real or complex.
+        data: An array or a pytree, real or complex, or an object of pandas or xarray.
         sigma: Standard deviations: a number, or shaped like `data`. With neither this nor
             `covariance`, the parameter errors come from the scatter of the residuals.
         covariance: The matrix $C$, in the order in which `data` is written.
         free: The names to vary, such as `"potential.depth"`; a prefix frees all below it. All by default.
         bounds: `{name: (lower, upper)}`, with None for an open end.
         method: "lm" (Levenberg-Marquardt), "lbfgs", "adam" or an optax optimiser.
+        likelihood: "gaussian"; "poisson" for counts, which take no `sigma`; or one of the robust losses
+            "huber", "soft_l1" and "cauchy".
+        threshold: The residual, in units of `sigma`, beyond which a robust loss gives way.
+        priors: `{name: (mean, sigma)}`, Gaussian. For an array, `sigma` may be a covariance.
+        constraints: A list of `(function, value, sigma)`, each a measurement of `function(params)`.
+        log_prior: A JAX function from an object like `start` to the logarithm of any other prior density.
+            With it, "lm" gives way to "lbfgs".
+        missing: "omit" leaves out the data that are NaN or masked, or whose `sigma` is. "raise" refuses them.
+        starts: With more than 1, up to so many searches start across the range of the parameters. The
+            result is the lowest, and lists the distinct `minima`.
         max_steps: By default 1000 for "lm" and 5000 for the others.
         mode: The mode of differentiation: "forward", "reverse", or "auto" for the cheaper that works.
             "auto" first tries finite differences for a solver with as many targets as parameters, up to 12,
@@ -185,81 +98,178 @@ def fit(
     """
     options = checked_options(method, METHODS, max_steps, progress)
     require_untraced(checkpoint, start, data)
-    problem = _Problem(predict, start, data, sigma, covariance, free, bounds, method, mode)
-    if checkpoint is not None or (result := _matched(problem, options)) is None:
-        objective, observations = problem.objective, problem.observations
-
-        def described() -> dict[str, Any]:
-            errors = (observations.whitener, observations.sigma is None)
-            measured = {"data": observations.values, "errors of the data": errors}
-            return search_problem(objective, method, mode) | measured
-
-        with checkpointing(checkpoint, described) as opened:
-            result = least_squares(objective, problem.parameters.initial, options, opened)
+    stated = {"priors": priors, "constraints": constraints, "log_prior": log_prior, "missing": missing}
+    require_choice("likelihood", likelihood, LIKELIHOODS)
+    problem = Problem(
+        predict,
+        start,
+        data,
+        sigma,
+        covariance,
+        free,
+        bounds,
+        method,
+        mode,
+        likelihood=likelihood,
+        threshold=threshold,
+        **stated,
+    )
+    result = solve(problem, options, starts, checkpoint)
     warn_unless_converged("fit", result)
     return result
 
 
-class _Problem:
-    """The checked arguments of `fit`. The model is traced when `objective` is first read."""
+def fit_likelihood(
+    log_likelihood: Callable[..., Any],
+    start: Any,
+    free: str | Iterable[str] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    method: Any = "lbfgs",
+    *,
+    data: Any = None,
+    priors: Mapping[str, Any] | None = None,
+    constraints: Sequence[Constraint] | None = None,
+    log_prior: Callable[[Any], Any] | None = None,
+    starts: int = 1,
+    max_steps: int | None = None,
+    mode: str = "auto",
+    progress: bool | None = None,
+    checkpoint: FilePath | None = None,
+) -> FitResult:
+    """Maximise any likelihood, such as an unbinned one. The errors come from its Hessian.
 
-    def __init__(
-        self,
-        predict: Callable[[Any], Any],
-        start: Any,
-        data: Any,
-        sigma: Any,
-        covariance: Any,
-        free: str | Iterable[str] | None,
-        bounds: Mapping[str, Any] | None,
-        method: Any,
-        mode: str,
-    ) -> None:
-        require_function("predict, the first argument,", predict)
-        self.predict, self.method, self.mode, self._given = predict, method, mode, (start, data)
-        with self._noticing_a_swap():
-            self.parameters = Parameters(start, free)
-            self.box = Bounds(self.parameters, bounds)
-            self.observations = Observations(data, sigma, covariance)
+    Args:
+        log_likelihood: A JAX function from an object like `start` to ln L, one real number. Where that is
+            −inf or NaN the step is shortened, but it must be finite at the start.
+        start, free, bounds: As for `fit`.
+        method: "lbfgs", "adam" or an optax optimiser.
+        data: An array, a pytree or a table. The function is then called as `log_likelihood(params, data)`,
+            and `refit` can replace them.
+        priors, constraints, log_prior, starts, max_steps, mode, progress, checkpoint: As for `fit`.
 
-    @functools.cached_property
-    def objective(self) -> ChiSquare:
-        with self._noticing_a_swap():
-            model = Model("predict", self.predict, self.parameters, self.mode, self.observations.flatten)
-        # With few parameters the Jacobian, which the errors need anyway, also gives the gradient.
-        jacobians = self.method == "lm" or len(self.parameters.names) <= FEW
-        return ChiSquare(model, self.box, self.observations, jacobians)
-
-    @contextlib.contextmanager
-    def _noticing_a_swap(self) -> Iterator[None]:
-        try:
-            yield
-        except (TypeError, ValueError, AttributeError) as error:
-            if _are_swapped(self.predict, *self._given):
-                raise InputError(f"{error}\nAre start and data swapped? start comes first.") from error
-            raise
-
-
-def chi_square(*arguments: Any) -> ChiSquare:
-    """Check the arguments of `fit`, from `predict` to `method` and then `mode`, and trace the model."""
-    return _Problem(*arguments).objective
+    Returns:
+        The best parameters with their errors. `chi2` is −2 ln L.
+    """
+    options = checked_options(method, METHODS[1:], max_steps, progress)
+    require_untraced(checkpoint, start, data)
+    stated = {"priors": priors, "constraints": constraints, "log_prior": log_prior}
+    problem = Problem(
+        log_likelihood, start, data, None, None, free, bounds, method, mode, likelihood=None, **stated
+    )
+    result = solve(problem, options, starts, checkpoint)
+    warn_unless_converged("fit_likelihood", result)
+    return result
 
 
-def _are_swapped(predict: Callable[[Any], Any], start: Any, data: Any) -> bool:
-    try:
-        eqx.filter_eval_shape(lambda: Observations(start, None, None).flatten(predict(data)))
-    except Exception:  # whatever the model makes of arguments that were not meant for it
-        return False
-    return True
+def forecast(
+    predict: Callable[[Any], Any],
+    params: Any,
+    sigma: Any = None,
+    covariance: Any = None,
+    free: str | Iterable[str] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    *,
+    likelihood: str = "gaussian",
+    priors: Mapping[str, Any] | None = None,
+    constraints: Sequence[Constraint] | None = None,
+    mode: str = "auto",
+) -> FitResult:
+    """The errors that a planned measurement would give, if `params` were true.
+
+    It is the fit to data that equal the prediction (Cowan et al. 2011), so its covariance is the inverse of
+    Fisher's matrix. Its intervals, contours and toys are those to expect.
+
+    Args:
+        predict: As for `fit`.
+        params: The true parameters, like `start` of `fit`.
+        sigma, covariance: The errors that the data will have. Counts need neither.
+        likelihood: "gaussian" or "poisson".
+        free, bounds, priors, constraints, mode: As for `fit`.
+    """
+    require_function("predict, the first argument,", predict)
+    require_choice("likelihood", likelihood, LIKELIHOODS[:2])
+    if likelihood == "gaussian" and sigma is None and covariance is None:
+        raise InputError('A forecast needs the errors to come: sigma, covariance or likelihood="poisson".')
+    parameters, outputs = Parameters(params, free), Outputs("predict")
+    model = Model("predict", predict, parameters, mode, outputs.flatten)
+    expected, jacobian = model.value_and_jacobian(parameters.initial)
+    if not np.isfinite(expected).all():
+        model.refuse_start(expected, jacobian)
+    if likelihood == "poisson":  # so far out in a tail the ratios of counts are lost in underflow
+        expected = np.where(np.abs(expected) < 1e-100, 0.0, expected)
+    stated = {"likelihood": likelihood, "priors": priors, "constraints": constraints}
+    problem = Problem(
+        predict, params, outputs.shaped(expected), sigma, covariance, free, bounds, "lm", mode, **stated
+    )
+    result = dataclasses.replace(solve(problem, Options("lm", None, None)), _is_forecast=True)
+    warn_unless_converged("forecast", result)
+    return with_origin(result, problem)
 
 
-def _matched(problem: _Problem, options: Options) -> FitResult | None:
+def solve(
+    problem: Problem, options: Options, starts: int = 1, checkpoint: FilePath | None = None
+) -> FitResult:
+    """The fit of a problem from its start, and from as many others as are asked for."""
+    starts = require_count("starts", starts, 1, 10**5)
+    if checkpoint is None and starts == 1 and (matched := _matched(problem, options)) is not None:
+        return matched
+
+    def described() -> dict[str, Any]:
+        cost, (values, whitener) = problem.cost, problem.targets
+        measured = {"data": values, "errors of the data": (whitener, not cost.has_errors)}
+        measured |= {} if cost.is_chi_square else {"likelihood": (cost.likelihood, cost.threshold)}
+        return search_problem(objective, problem.method, problem.mode) | measured
+
+    objective = problem.objective
+    with checkpointing(checkpoint, described) as opened:
+        result = fit_from(problem, problem.parameters.initial, options, opened)
+    return result if starts == 1 or is_interrupted(result) else _lowest(problem, result, options, starts)
+
+
+def is_interrupted(result: FitResult) -> bool:
+    """Whether Ctrl-C ended its search."""
+    return StopReason.INTERRUPTED.value in result.message
+
+
+def _lowest(problem: Problem, first: FitResult, options: Options, starts: int) -> FitResult:
+    """The best of the fits from many starts, with the distinct minima. Of equal ones, that of `first`."""
+    objective, fits = problem.objective, [first]
+    with np.errstate(all="ignore"):
+        if likelihood_about(objective, first.values) is None:
+            raise InputError("starts needs the errors of the fit, which is too large to have any.")
+        points = _SCREENED_PER_START * starts
+        minima, _, span, _ = survey(
+            objective, None, problem.constraints.reach, first.values, points, starts - 1
+        )
+        for local, _ in minima[1:]:
+            fits.append(fit_from(problem, local.x, options._replace(progress=False), Checkpoint()))
+            if is_interrupted(fits[-1]):
+                raise KeyboardInterrupt
+        tie = _TIE * (1 if problem.cost.has_errors else first.chi2) + objective.precision * abs(first.chi2)
+        lowest = min(each.chi2 for each in fits)
+        best = min((each for each in fits if each.chi2 <= lowest + tie), key=lambda each: not each.converged)
+        distinct = [best]
+        for each in sorted((each for each in fits if each.converged), key=lambda each: each.chi2):
+            local = likelihood_about(objective, each.values)
+            is_flat = bool(each.degenerate)  # all of a flat valley is one minimum
+            if local and not any(
+                distance(local, known.values, span) < 1 or (is_flat and each.chi2 - known.chi2 <= tie)
+                for known in distinct
+            ):
+                distinct.append(each)
+    values, costs = np.array([each.values for each in distinct]), np.array([each.chi2 for each in distinct])
+    return with_origin(dataclasses.replace(best, _minima=values, _minima_chi2=costs), problem)
+
+
+def _matched(problem: Problem, options: Options) -> FitResult | None:
     """The result by finite differences, if they serve. They never give errors, so those must be undefined."""
     parameters, observations, x = problem.parameters, problem.observations, problem.parameters.initial
-    is_square = observations.sigma is None and observations.values.size == x.size <= _SMALL_MATCH
+    if observations is None or problem.cost.has_errors:
+        return None
+    is_square = observations.values.size == x.size <= _SMALL_MATCH
     if not (is_square and problem.method == "lm" and problem.mode == "auto"):
         return None
-    predict = ConcreteModel(problem.predict, parameters, problem.box, observations)
+    predict = ConcreteModel(problem.function, parameters, problem.box, observations)
     model, first = None, predict.start_without_jax()
     if first is None:
         model = problem.objective.model
@@ -273,56 +283,77 @@ def _matched(problem: _Problem, options: Options) -> FitResult | None:
     if model and is_met:
         model.check_indices(found.x)
     uncertainty = Uncertainty(np.full((x.size, 1), np.nan), np.full(x.size, is_met), np.zeros((0, x.size)))
-    return FitResult(
-        **search_fields(parameters, problem.box, found.x, found.history, found.reason),
-        errors=parameters.zeros_with(uncertainty.errors),
-        chi2=float(found.history[-1]),
-        dof=0,
-        _uncertainty=uncertainty,
-        _data=observations.values,
-        _sigma=None,
-        _prediction=found.prediction,
-    )
+    return _result(problem, found.x, found.history, found.reason, uncertainty, found.prediction)
 
 
-def least_squares(objective: ChiSquare, x: Vector, options: Options, checkpoint: Checkpoint) -> FitResult:
+def fit_from(problem: Problem, x: Vector, options: Options, checkpoint: Checkpoint) -> FitResult:
     """Search from `x`, test the end for chaos, and estimate the errors."""
-    parameters, observations, eps = objective.model.parameters, objective.observations, objective.model.eps
-    dof, has_errors = observations.values.size - x.size, observations.sigma is not None
+    objective, cost, options = problem.objective, problem.cost, options._replace(method=problem.method)
+    dof, eps = problem.targets.values.size - x.size, objective.model.eps
     with np.errstate(all="ignore"):  # trial points overflow, and are then rejected
         searched, outcome, weights = _balanced_if_possible(objective, x, options, checkpoint)
-        point, uncertainty = outcome.point, None
+        point, uncertainty = outcome.point, Uncertainty.unknown(x.size)
         try:
             if outcome.reason is not StopReason.INTERRUPTED:
                 point = searched.with_jacobian(point)
-            is_in_errors = has_errors and weights is None
+            is_in_errors = cost.has_errors and weights is None
             variance = max(point.value / max(dof, 1), point.noise, float(is_in_errors))
-            outcome = outcome._replace(point=point).verified(searched, variance, is_in_errors)
-            if outcome.reason is not StopReason.CHAOTIC:
-                uncertainty = estimate(point, eps, has_errors, weights)
+            outcome = outcome._replace(point=point).verified(
+                searched, variance * (not cost.logarithms), is_in_errors
+            )
+            if cost.is_chi_square and outcome.reason is not StopReason.CHAOTIC:
+                uncertainty = estimate(point, eps, cost.has_errors, weights)
+            elif outcome.reason not in (StopReason.CHAOTIC, StopReason.INTERRUPTED):
+                uncertainty = from_hessian(objective, point)
         except KeyboardInterrupt:
             outcome = outcome._replace(reason=StopReason.INTERRUPTED)
-    uncertainty = uncertainty or estimate(point._replace(residuals=None), eps, has_errors, weights)
-    assert point.residuals is not None
-    return FitResult(
-        **search_fields(parameters, objective.bounds, outcome.point.x, outcome.history, outcome.reason),
-        errors=parameters.zeros_with(uncertainty.errors),
-        chi2=float(outcome.history[-1]),
-        dof=dof,
+        output, p_value = objective.output(point), None if cost.is_chi_square else np.nan
+        if cost.likelihood == "poisson" and point.residuals and point.residuals.jacobian is not None:
+            p_value = poisson_p_value(
+                point.value, output[: cost.rows], objective.model.value_and_jacobian(point.x)[1]
+            )
+    return _result(problem, point.x, outcome.history, outcome.reason, uncertainty, output, p_value)
+
+
+def _result(
+    problem: Problem,
+    x: Vector,
+    history: Vector,
+    reason: StopReason,
+    uncertainty: Uncertainty,
+    output: Vector,
+    p_value: float | None = None,
+) -> FitResult:
+    fields: dict[str, Any] = {"dof": 0, "_data": np.zeros(0), "_sigma": None, "_prediction": np.zeros(0)}
+    if (observations := problem.observations) is not None:
+        fields = {
+            "dof": problem.targets.values.size - x.size,
+            "_data": observations.with_gaps(observations.values),
+            "_sigma": None if observations.sigma is None else observations.with_gaps(observations.sigma),
+            "_prediction": observations.with_gaps(output[: problem.cost.rows]),
+            "_positions": observations.positions,
+        }
+    result = FitResult(
+        **search_fields(problem.parameters, problem.box, x, history, reason),
+        **fields,
+        errors=problem.parameters.zeros_with(uncertainty.errors),
+        chi2=float(history[-1]),
+        likelihood=problem.cost.likelihood,
         _uncertainty=uncertainty,
-        _data=observations.values,
-        _sigma=observations.sigma,
-        _prediction=point.residuals.prediction,
+        _keywords=problem.keywords,
+        _p_value=p_value,
     )
+    return with_origin(result, problem)
 
 
 def _balanced_if_possible(
-    objective: ChiSquare, x: Vector, options: Options, checkpoint: Checkpoint
-) -> tuple[ChiSquare, SearchResult, Vector | None]:
+    objective: Likelihood, x: Vector, options: Options, checkpoint: Checkpoint
+) -> tuple[Likelihood, SearchResult, Vector | None]:
     """What was searched, how that ended, and the weights that balanced the residuals, if any did."""
     first = objective.start(x)
-    if (weights := _balancing_weights(first)) is None:
+    if not objective.cost.is_chi_square or (weights := _balancing_weights(first)) is None:
         return objective, search(objective, first, options, checkpoint), None
+    assert isinstance(objective, ChiSquare)
     balanced = objective.reweighted(weights)
     trial = search(balanced, balanced.start(x), options, checkpoint)
     tolerance = 100 * objective.precision

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..core.io.checkpoints import checkpointing, require_untraced
 from ..core.io.files import FilePath
-from ..core.plots import axes
 from .optimizers.search import checked_options, search, search_problem
 from .problem.model import Model, require_function
 from .problem.objective import Loss
@@ -33,13 +32,13 @@ class MinimizeResult(AbstractSearchResult):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the loss against the step, into `ax` or new axes."""
-        ax = axes(ax)
-        ax.plot(self.history)
-        ax.set(xlabel="step", ylabel="loss", yscale="log" if self.history.min() > 0 else "linear")
-        return ax
+        return self._plot_history(ax, "loss")
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), f"loss = {self.loss:.10g}", self._parameter_table()])
+        return "\n".join([*self._notes(), self._parameter_table()])
+
+    def _notes(self) -> list[str]:
+        return [self._headline(), f"loss = {self.loss:.10g}"]
 
 
 def minimize(

@@ -1,5 +1,7 @@
 """Draws from a posterior, with the evidence that they can be trusted."""
 
+import importlib.util
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -7,14 +9,17 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import InputError, require_between, trees
+from ..core import InputError, require_between, require_choice, trees
 from ..core.quantities import quantity, user_field
 from ..core.text import table
 from ..core.trees import Matrix, Vector
-from .fitting import FitResult
-from .results import MOST_ROWS, AbstractEstimate
+from .fit_result import FitResult
+from .results import AbstractEstimate
+from .tables import MOST_ROWS, frame
 
 if TYPE_CHECKING:
+    import pandas as pd
+    import xarray
     from matplotlib.axes import Axes
 
 MOST_PLOTTED = 12
@@ -95,6 +100,34 @@ class Posterior(AbstractEstimate):
         tail = (1 - require_between("probability", probability, 0, 1)) / 2
         return np.quantile(self[name], [tail, 1 - tail], axis=0)
 
+    def to_frame(self, table: str = "draws") -> "pd.DataFrame":
+        """A DataFrame of the "draws", by chain and draw, or their "summary" with a row for each parameter."""
+        import pandas as pd
+
+        require_choice("table", table, ("draws", "summary"))
+        if table == "summary":
+            return frame(self._summary(), self.names, "parameter")
+        index = pd.MultiIndex.from_product(list(map(range, self.samples.shape[:2])), names=["chain", "draw"])
+        return pd.DataFrame(self.draws, index, list(self.names))
+
+    def to_arviz(self) -> "xarray.DataTree":
+        """The draws as ArviZ takes them, for its plots and diagnostics. Needs `diffphys[arviz]`.
+
+        The group "posterior" has a variable for each of `names`, but one for all of a free array.
+        "sample_stats" has `lp` and `diverging`, and "observed_data" the data of the fit.
+        """
+        if not importlib.util.find_spec("arviz_base"):
+            raise ImportError('to_arviz needs ArviZ 1.0 or later: pip install "diffphys[arviz]".')
+        from arviz_base import from_dict  # pyright: ignore[reportMissingImports]
+
+        groups = {
+            "posterior": self._arrays(),
+            "sample_stats": {"lp": self.log_density, "diverging": self.divergent},
+        }
+        if self.fit.prediction.size:
+            groups["observed_data"] = {"data": self.fit.to_frame("data")["data"].to_numpy()}
+        return from_dict(groups)
+
     def plot(self, ax: "Axes | None" = None, *, names: Sequence[str] | None = None) -> "Axes":
         """A corner plot, with the best fit marked and contours that hold 68 % and 95 %.
 
@@ -130,12 +163,36 @@ class Posterior(AbstractEstimate):
         return ax
 
     def __repr__(self) -> str:
+        summary, forms = self._summary(), (".7g", ".3g", ".7g", ".7g", ".3f", ".0f")
+        numbers = zip(self.names[:MOST_ROWS], *summary.values(), strict=False)
+        rows = [["parameter", *summary], *([name, *map(format, row, forms)] for name, *row in numbers)]
+        return f"{table([*self._notes()[:2], *rows], len(self.names) - MOST_ROWS)}\n{self._note}".rstrip()
+
+    def _notes(self) -> list[str]:
         chains, draws, _ = self.samples.shape
         headline = f"{chains} chains of {draws} draws, {self.divergent.sum()} divergent."
         headline += "" if self.converged else f" NOT CONVERGED: {self._reason}."
-        rows = [["parameter", "mean", "error", "16 %", "84 %", "R-hat", "ESS"]]
-        for i, name in enumerate(self.names[:MOST_ROWS]):
-            numbers = self[name].mean(), self[name].std(), *self.interval(name), self.r_hat[i], self.ess[i]
-            rows.append([name, *map(format, numbers, (".7g", ".3g", ".7g", ".7g", ".3f", ".0f"))])
-        lines = [headline, f"Best fit: {self.fit.goodness}", *rows]
-        return f"{table(lines, len(self.names) - MOST_ROWS)}\n{self._note}".rstrip()
+        return [headline, f"Best fit: {self.fit.goodness}", self._note]
+
+    def _summary(self) -> dict[str, Vector]:
+        lower, upper = np.quantile(self.draws, [0.15865, 0.84135], axis=0)
+        moments = {"mean": self.draws.mean(0), "error": self.draws.std(0)}
+        return moments | {"16 %": lower, "84 %": upper, "R-hat": self.r_hat, "ESS": self.ess}
+
+    def _shown(self) -> "pd.DataFrame":
+        return self.to_frame("summary")
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """The draws by name, with those of a whole array joined in its shape."""
+        columns: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            columns.setdefault(re.sub(r"\[[\d,]+\]$", "", name), []).append(i)
+        arrays = {}
+        for stem, entries in columns.items():
+            names = [self.names[i] for i in entries]
+            shape = tuple(int(index) + 1 for index in re.findall(r"\d+", names[-1].removeprefix(stem)))
+            if names == trees.element_names(stem, shape, False):
+                arrays[stem] = self.samples[..., entries].reshape(*self.samples.shape[:2], *shape)
+            else:
+                arrays |= {name: self.samples[..., i] for name, i in zip(names, entries, strict=True)}
+        return arrays

@@ -1,7 +1,7 @@
 """What the results of `fit`, `minimize` and `sample` share."""
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -9,16 +9,20 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from ..core import AbstractResult, Status, printable
+from ..core.plots import axes
 from ..core.quantities import Labels, quantity, user_field
 from ..core.text import table
 from ..core.trees import Vector
 from .optimizers.probes import StopReason
 from .problem.parameters import Bounds, Parameters
+from .tables import MOST_ROWS, AbstractTable, frame
 
-MOST_ROWS = 30
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 
-class AbstractEstimate(AbstractResult):
+class AbstractEstimate(AbstractResult, AbstractTable):
     """Values for the parameters, and whether the method that found them converged.
 
     Attributes:
@@ -59,6 +63,17 @@ class AbstractSearchResult(AbstractEstimate):
     values: Vector = quantity(axes="parameter")
     history: Vector = quantity(axes="step")
     at_bounds: tuple[str, ...] = eqx.field(static=True)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The value of each free parameter, and whether it is on a bound."""
+        bounded = np.isin(self.names, self.at_bounds)
+        return frame({"value": self.values, "at_bound": bounded}, self.names, "parameter")
+
+    def _plot_history(self, ax: "Axes | None", label: str) -> "Axes":
+        ax = axes(ax)
+        ax.plot(self.history)
+        ax.set(xlabel="step", ylabel=label, yscale="log" if self.history.min() > 0 else "linear")
+        return ax
 
     def _headline(self) -> str:
         steps = f"{len(self.history) - 1} step{'s' * (len(self.history) != 2)}"

@@ -1,26 +1,32 @@
 """Posteriors by Hamiltonian Monte Carlo, started and scaled from a fit."""
 
 import importlib.util
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..core import InputError, SolverError, as_key, require_between, require_count
+from ..core import InputError, SolverError, as_key, require_between, require_choice, require_count
 from ..core.devices.memory import require_memory
 from ..core.devices.meshes import MeshLike, as_mesh
 from ..core.io.checkpoints import Checkpoint
 from ..core.tracing.reuse import shared_jit
-from ..core.trees import Vector
-from .fitting import METHODS, POOR_FIT, FitResult, chi_square, least_squares
+from ..core.trees import Matrix, Vector
+from .fit_result import POOR_FIT, FitResult
+from .fitting import METHODS, Constraint, fit_from, is_interrupted, solve
 from .mcmc.density import Density, Prior, Unbounded, posterior_density
-from .mcmc.modes import Modes, find_modes, likelihood_about
+from .mcmc.modes import Modes, find_modes
+from .optimizers.descent import Local, likelihood_about
+from .optimizers.linearization import convex
 from .optimizers.probes import StopReason
+from .optimizers.scaling import sizes
 from .optimizers.search import Options, checked_options
 from .posterior import Posterior
-from .problem.objective import ChiSquare
+from .problem.description import Problem
+from .problem.likelihoods import LIKELIHOODS
+from .problem.objective import Likelihood
 from .results import warn_unless_converged
 
 if TYPE_CHECKING:  # BlackJAX is optional
@@ -32,19 +38,26 @@ MOST_NUMBERS = 2**28  # in all the samples
 _COPIES = 4  # of the samples, and of the curvature, that exist together
 _SCREENED_PER_DRAW, _SCREENED = 4, (256, 2048)  # points in the search for modes
 _EFFORT_IF_POOR = 3  # times as many, in a second search, if the best mode does not describe the data
+_STEEP = 25.0  # a rise of −2 ln L within one width, which shows that the Hessian has missed a cusp or a wall
 
 
 def sample(
-    predict: Callable[[Any], Any],
-    start: Any,
-    data: Any,
+    predict: Callable[[Any], Any] | FitResult,
+    start: Any = None,
+    data: Any = None,
     sigma: Any = None,
     covariance: Any = None,
     free: str | Iterable[str] | None = None,
     bounds: Mapping[str, Any] | None = None,
     method: Any = "lm",
     *,
+    likelihood: str = "gaussian",
+    threshold: float = 1.0,
+    priors: Mapping[str, Any] | None = None,
+    constraints: Sequence[Constraint] | None = None,
     log_prior: Callable[[Any], Any] | None = None,
+    missing: str = "raise",
+    starts: int = 1,
     chains: int = 4,
     draws: int = 1000,
     warmup: int = 500,
@@ -64,10 +77,12 @@ def sample(
     the result says so and there is a warning.
 
     Args:
-        predict, start, data, free, bounds: As for `fit`.
+        predict: As for `fit`. Or the result of `fit`, `fit_likelihood` or `forecast`, in place of all the
+            arguments that state its problem.
+        start, data, free, bounds, likelihood, threshold, priors, constraints, missing: As for `fit`.
         sigma, covariance: As for `fit`. With neither, the data share an unknown error with the prior
             $1/\sigma$, which is integrated out.
-        method, max_steps, mode, progress: As for `fit`, which runs first.
+        method, starts, max_steps, mode, progress: As for `fit`, which runs first.
         log_prior: A JAX function from an object like `start` to the logarithm of a further prior density.
         chains: They run side by side under `vmap`, so on a GPU many cost little more than one.
         draws, warmup: For each chain: those that are kept, and those before them that tune the sampler.
@@ -97,14 +112,28 @@ def sample(
         as_mesh(mesh),
         progress,
     )
-    objective = chi_square(predict, start, data, sigma, covariance, free, bounds, method, mode)
-    parameters = objective.model.parameters
+    stated = {"likelihood": likelihood, "threshold": threshold, "priors": priors, "constraints": constraints}
+    if isinstance(predict, FitResult | Problem):
+        given = start, data, sigma, covariance, free, bounds, priors, constraints
+        if any(each is not None for each in given) or (likelihood, missing) != ("gaussian", "raise"):
+            raise InputError(
+                "A fit states its own problem: give only log_prior and the options of the chains."
+            )
+        problem = predict if isinstance(predict, Problem) else predict._problem("sampled")
+    else:
+        require_choice("likelihood", likelihood, LIKELIHOODS)
+        problem = Problem(
+            predict, start, data, sigma, covariance, free, bounds, method, mode, missing=missing, **stated
+        )
+    objective, parameters = problem.objective, problem.parameters
     _require_feasible(objective, settings)
     prior = None if log_prior is None else Prior(log_prior, parameters, mode)
 
-    best, modes, space = _locate(objective, prior, options, settings)
-    warn_unless_converged("fit", best)
-    density = posterior_density(objective, prior, space, mode)
+    first = predict if isinstance(predict, FitResult) else _completed(solve(problem, options, starts))
+    best, modes, space = _locate(problem, first, prior, options, settings)
+    if StopReason.BLOCKED.value not in best.message:  # a posterior may well peak where it is cut off
+        warn_unless_converged("fit", best)
+    density = posterior_density(objective, prior, space)
     run, missed = _draw(density, objective.arguments, space, settings, follow_valleys)
     escaped = space.escaped(run.positions.reshape(-1, len(parameters.names)))
     samples, volumes = map(np.asarray, shared_jit(jax.vmap(jax.vmap(space)))(run.positions))
@@ -126,29 +155,58 @@ def sample(
     )
 
 
-def _require_feasible(objective: ChiSquare, settings: "Settings") -> None:
+def sample_likelihood(
+    log_likelihood: Callable[..., Any],
+    start: Any,
+    free: str | Iterable[str] | None = None,
+    bounds: Mapping[str, Any] | None = None,
+    method: Any = "lbfgs",
+    *,
+    data: Any = None,
+    priors: Mapping[str, Any] | None = None,
+    constraints: Sequence[Constraint] | None = None,
+    log_prior: Callable[[Any], Any] | None = None,
+    mode: str = "auto",
+    **options: Any,
+) -> Posterior:
+    """Draw from any likelihood times a prior, as `sample` does. Needs `diffphys[sample]`.
+
+    The density is zero outside `bounds`, and where the log-likelihood is −inf or NaN.
+
+    Args:
+        log_likelihood, start, free, bounds, method, data: As for `fit_likelihood`, which runs first.
+        priors, constraints, log_prior, mode: Likewise.
+        **options: Those of `sample`, such as `chains`, `draws`, `warmup`, `key`, `starts` and `mesh`.
+    """
+    checked_options(method, METHODS[1:], None, None)
+    stated = {"priors": priors, "constraints": constraints, "log_prior": log_prior}
+    problem: Any = Problem(
+        log_likelihood, start, data, None, None, free, bounds, method, mode, likelihood=None, **stated
+    )
+    return sample(problem, **options)
+
+
+def _require_feasible(objective: Likelihood, settings: "Settings") -> None:
     count = len(objective.model.parameters.names)
     if (numbers := settings.chains * settings.draws * count) > MOST_NUMBERS:
         raise InputError(f"chains x draws x parameters is {numbers:.3g}; the limit is {MOST_NUMBERS}.")
     held = _COPIES * (numbers + count**2) + settings.chains * settings.warmup * count
     require_memory(f"Sampling {numbers} numbers", 8 * held, "take fewer chains, draws or parameters")
-    if objective.observations.sigma is None and objective.observations.values.size <= count:
+    if not objective.cost.has_errors and objective.cost.rows <= count:
         raise InputError("With no more data than parameters their scatter is unknown: give sigma.")
 
 
-def _fit_from(objective: ChiSquare, x: Vector, options: Options) -> FitResult:
-    result = least_squares(objective, x, options, Checkpoint())
-    if StopReason.INTERRUPTED.value in result.message:
+def _completed(result: FitResult) -> FitResult:
+    if is_interrupted(result):
         raise KeyboardInterrupt
     return result
 
 
 def _locate(
-    objective: ChiSquare, prior: Prior | None, options: Options, settings: "Settings"
+    problem: Problem, first: FitResult, prior: Prior | None, options: Options, settings: "Settings"
 ) -> tuple[FitResult, Modes, Unbounded]:
     """The fit in the heaviest mode, all the modes that were found, and coordinates about that one."""
-    parameters = objective.model.parameters
-    first = best = _fit_from(objective, parameters.initial, options)
+    objective, parameters, best = problem.objective, problem.parameters, first
     # A Jacobian costs an evaluation for each parameter, and the search a small part of what the chains do.
     points = _SCREENED_PER_DRAW * (settings.warmup + settings.draws) // (len(parameters.names) + 1)
     points = int(np.clip(points, *_SCREENED))
@@ -158,28 +216,46 @@ def _locate(
                 "The sampler is scaled by the errors of the fit, which is too large to have any."
             )
         for effort in (1, _EFFORT_IF_POOR):
-            modes = find_modes(objective, prior and prior.expansion, best.values, effort * points)
+            modes = find_modes(
+                objective, prior and prior.expansion, best.values, effort * points, problem.constraints.reach
+            )
             if modes is None:
                 raise InputError("log_prior is not finite anywhere that was tried. Give its range as bounds.")
             if modes.has_moved:
-                best = _fit_from(objective, modes.main.local.x, options)
+                best = _completed(fit_from(problem, modes.main.local.x, options, Checkpoint()))
             if not best.p_value < POOR_FIT:
                 break
         # A smooth mode of a model that is chaotic elsewhere counts only if it fits far better.
-        is_better = best.p_value > POOR_FIT or best.chi2 < first.chi2 / 4
+        is_better = best.p_value > POOR_FIT or 0 <= best.chi2 < first.chi2 / 4
         if any(StopReason.CHAOTIC.value in fit.message for fit in ([best] if is_better else [first, best])):
             raise SolverError(f"There is no posterior to sample: {StopReason.CHAOTIC.value}.")
-        if objective.observations.sigma is None and best.chi2 == 0:
+        if not objective.cost.has_errors and best.chi2 == 0:
             raise InputError("The model meets the data exactly, so their scatter is unknown: give sigma.")
         # From a mode of the prior, the fit may have slid away.
         x = modes.main.local.x if modes.has_moved and prior else best.values
         local = likelihood_about(objective, x)
-    assert local is not None
-    curvature = local.curvature
+        assert local is not None
+        curvature = local.curvature if local.residuals.size else _with_walls(objective, local)
     if prior is not None:
         of_prior = -np.nan_to_num(prior.expansion(x)[2], posinf=0, neginf=0)
         curvature = curvature + np.diag(np.maximum(np.diag(of_prior), 0))
-    return best, modes, Unbounded.about(x, curvature, objective.bounds, prior is not None, parameters.names)
+    has_prior = prior is not None or "log_prior" in problem.keywords
+    return best, modes, Unbounded.about(x, curvature, objective.bounds, has_prior, parameters.names)
+
+
+def _with_walls(objective: Likelihood, local: Local) -> Matrix:
+    """The curvature, raised along a parameter that is confined by a cusp, a slope or a cut."""
+    curvature, bounds, x = convex(local.curvature).copy(), objective.bounds, local.x
+    widths = np.minimum(np.diag(curvature) ** -0.5, np.minimum(1e6 * sizes(x), bounds.upper - bounds.lower))
+
+    def is_confined(step: Vector) -> bool:
+        points = [objective(x + way) for way in (step, -step) if not bounds.blocks(x, way).any()]
+        return all(point is None or point.value > local.cost + _STEEP for point in points)
+
+    for i, step in enumerate(np.diag(widths)):
+        if shrunk := next((k for k in range(60) if not is_confined(step / 3**k)), 0):
+            curvature[i, i] += (3**shrunk / widths[i]) ** 2
+    return curvature
 
 
 def _draw(

@@ -1,30 +1,30 @@
 """Labelled derivatives of a model's outputs with respect to its parameters."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from ..core import InputError, SolverError, printable, trees
+from ..core import SolverError, printable, trees
 from ..core.plots import axes
 from ..core.quantities import Labels, quantity
 from ..core.text import table
 from ..core.trees import Matrix, Vector
 from .optimizers.chaos import chaotic_outputs
 from .problem.model import Model, require_function
+from .problem.outputs import Outputs
 from .problem.parameters import Parameters
-from .results import MOST_ROWS
+from .tables import MOST_ROWS, AbstractTable, matrix_frame
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 _MOST_COLUMNS = 8
 
 
-class SensitivityResult(eqx.Module):
+class SensitivityResult(AbstractTable):
     """The result of `sensitivity`. It prints as two tables.
 
     Attributes:
@@ -59,6 +59,12 @@ class SensitivityResult(eqx.Module):
         """d ln y / d ln p by name, as for `derivative`."""
         return self._look_up(self.log_jacobian, output, name)
 
+    def to_frame(self, *, logarithmic: bool = False) -> "pd.DataFrame":
+        """`jacobian`, or else `log_jacobian`, with its labels."""
+        return matrix_frame(
+            self.log_jacobian if logarithmic else self.jacobian, self.outputs, self.names, "output"
+        )
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw d ln y / d ln p as a coloured matrix, into `ax` or new axes."""
         ax, matrix = axes(ax), self.log_jacobian
@@ -81,6 +87,9 @@ class SensitivityResult(eqx.Module):
         if (omitted := len(self.names) - _MOST_COLUMNS) > 0:
             parts.append(f"... and {omitted} more parameters")
         return "\n\n".join(parts)
+
+    def _notes(self) -> list[str]:
+        return ["dy/dp"]
 
     def _table(self, title: str, matrix: Matrix) -> str:
         rows = [[title, *self.names[:_MOST_COLUMNS]]]
@@ -114,18 +123,8 @@ def sensitivity(
     """
     require_function("predict", predict)
     parameters = Parameters(params, free)
-    outputs: list[str] = []
-
-    def flatten(prediction: Any) -> Float[Array, " m"]:
-        arrays = list(_named_arrays(prediction, ""))
-        outputs[:] = [
-            n for path, a in arrays for n in trees.element_names(path, a.shape, jnp.iscomplexobj(a))
-        ]
-        if not outputs:
-            raise InputError(f"predict must return floating-point numbers, not {prediction!r}.")
-        return jnp.concatenate([trees.to_reals(array) for _, array in arrays])
-
-    model = Model("predict", predict, parameters, mode, flatten)
+    outputs = Outputs("predict")
+    model = Model("predict", predict, parameters, mode, outputs.flatten)
     prediction, jacobian = model.value_and_jacobian(parameters.initial)
     if not (np.isfinite(prediction).all() and np.isfinite(jacobian).all()):
         model.refuse_start(prediction, jacobian)
@@ -133,17 +132,8 @@ def sensitivity(
         chaotic = chaotic_outputs(model.value_and_jacobian, parameters.initial, prediction, jacobian)
     if chaotic.any():
         raise SolverError(
-            f"{chaotic.sum()} of the {chaotic.size} outputs, first {outputs[chaotic.argmax()]!r}, are "
+            f"{chaotic.sum()} of the {chaotic.size} outputs, first {outputs.names[chaotic.argmax()]!r}, are "
             "chaotic: they do not follow their derivatives even when the parameters change by 1e-10 of "
             "their values. Shorten the run, leave out chaotic orbits, or use averages that vary smoothly."
         )
-    return SensitivityResult(tuple(outputs), parameters.names, prediction, parameters.initial, jacobian)
-
-
-def _named_arrays(node: Any, path: str) -> Iterator[tuple[str, Array]]:
-    """The floating-point leaves. Others, such as the status of a result, have no derivative."""
-    if (split := trees.branches(node)) is not None:
-        for key, child in split[0].items():
-            yield from _named_arrays(child, trees.join(path or "y" * isinstance(key, int), key))
-    elif trees.is_inexact(node):
-        yield path or "y", jnp.asarray(node)
+    return SensitivityResult(outputs.names, parameters.names, prediction, parameters.initial, jacobian)

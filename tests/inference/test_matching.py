@@ -58,7 +58,7 @@ def test_a_ring_is_matched_without_tracing_or_compiling(ring, compilations, tmp_
 
 
 def test_a_model_with_operations_of_its_own_is_checked_and_gets_no_jacobian(ring, monkeypatch):
-    monkeypatch.setattr("diffphys.inference.fitting.least_squares", None)
+    monkeypatch.setattr("diffphys.inference.fitting.fit_from", None)
     calls = []
 
     def predict(k):

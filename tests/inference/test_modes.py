@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import diffphys as dp
-from diffphys.inference.fitting import chi_square
 from diffphys.inference.mcmc.density import Prior
 from diffphys.inference.mcmc.modes import find_modes
+from diffphys.inference.problem.description import Problem
 
 T = np.linspace(0, 10, 40)
 NOISE = np.random.default_rng(0).normal(0, 0.1, 40)
@@ -19,7 +19,7 @@ def wave(p):
 
 
 def modes_of(predict, start, data, sigma, bounds=None, log_prior=None):
-    objective = chi_square(predict, start, data, sigma, None, None, bounds, "lm", "auto")
+    objective = Problem(predict, start, data, sigma, bounds=bounds).objective
     prior = log_prior and Prior(log_prior, objective.model.parameters, "auto").expansion
     with np.errstate(all="ignore"):
         return find_modes(objective, prior, objective.model.parameters.initial, 1000)

@@ -13,7 +13,7 @@ from ...core.tracing.reuse import inlined, shared_jit
 from ...core.trees import Matrix, Vector
 from ..optimizers.linearization import scaled_eigh
 from ..problem.model import Model, require_function
-from ..problem.objective import ChiSquare
+from ..problem.objective import Likelihood
 from ..problem.parameters import Bounds, Parameters
 
 _FLAT = 1e-13  # of the largest curvature, after scaling: below it a direction is not determined
@@ -121,17 +121,21 @@ class Prior:
         return float(value), gradient, hessian
 
 
-def posterior_density(objective: ChiSquare, prior: Prior | None, space: Unbounded, mode: str) -> Density:
+def posterior_density(objective: Likelihood, prior: Prior | None, space: Unbounded) -> Density:
     """The density in the coordinates of `space`. It takes `objective.arguments`."""
-    count, has_errors = objective.observations.values.size, objective.observations.sigma is not None
+    count, has_errors = objective.cost.rows, objective.cost.has_errors
 
     def log_density(v: Float[Array, " n"], arguments: Any) -> Float[Array, ""]:
         x, volume = space(v)
         chi2 = objective.traced(x, arguments)
         likelihood = -chi2 / 2 if has_errors else -count / 2 * jnp.log(chi2)
-        return likelihood + volume + (prior(x, arguments[0]) if prior else 0.0)
+        return (
+            likelihood
+            + volume
+            + (prior(x, arguments[0][: len(objective.model.parameters.arrays)]) if prior else 0.0)
+        )
 
-    if mode == "auto":  # reverse mode, unless the model lacks it
+    if (mode := objective.model.mode) == "auto":  # reverse mode, unless the model lacks it
         try:
             jax.eval_shape(jax.grad(log_density), np.zeros(len(space.axes)), objective.arguments)
         except (TypeError, ValueError, NotImplementedError):

@@ -78,13 +78,21 @@ def in_batches(density: Density, arguments: Any, shape: tuple[int, int]) -> Eval
 
 
 def _starts(evaluate: Evaluate, key: Array, shape: tuple[int, int]) -> HMCState:
-    """Draws about the origin, each pulled towards it until the model is valid there."""
+    """Draws about the origin, each pulled in until the model is valid there.
+
+    The origin may lie on the edge of the valid region, so they are pulled towards a valid draw, if any.
+    """
     positions = SPREAD * np.asarray(jax.random.normal(key, shape))
-    for _ in range(30):
+    for attempt in range(1, 60):
         values, gradients = evaluate(positions)
         if (valid := np.isfinite(values)).all():
             return HMCState(*jax.device_put((positions, values, gradients)))
-        positions[~valid] /= 2
+        if valid.any():
+            positions[~valid] = (positions[~valid] + positions[values.argmax()]) / 2
+        else:
+            positions = (
+                SPREAD * 0.7**attempt * np.asarray(jax.random.normal(jax.random.fold_in(key, attempt), shape))
+            )
     raise InputError(
         "The model or the prior is not finite near the best fit. Keep the fit valid with bounds."
     )

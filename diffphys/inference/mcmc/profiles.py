@@ -13,6 +13,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.linalg import null_space
 
 from ...core.trees import Matrix, Vector
+from ..uncertainty.valleys import Section, follow
 
 DEPTH = 11.0  # a trace ends where its log density has fallen by this: 4.7 widths of a Gaussian
 MOST_STEPS = 60  # to each side, with those that are taken back
@@ -24,17 +25,11 @@ Evaluate = Callable[[Float[np.ndarray, "points n"]], tuple[Vector, Float[np.ndar
 """The log density and its gradient at many points."""
 
 
-class Section(NamedTuple):
-    """The Gaussian of the other parameters at one point of the profile, with its log integral."""
-
-    distance: float
-    centre: Vector
-    factor: Matrix  # of its covariance, by Cholesky
-    height: float
-
-
 class Profile(NamedTuple):
-    """A profile likelihood, as its sections in order. If `closed`, the density falls away at both ends."""
+    """A profile likelihood, as its sections in order. If `closed`, the density falls away at both ends.
+
+    The factor of a section is Cholesky's, and its height is the logarithm of its integral.
+    """
 
     along: Vector
     across: Matrix
@@ -91,7 +86,10 @@ def trace_profile(evaluate: Evaluate, direction: Vector) -> Profile | None:
     first = section(0.0, np.zeros(len(along) - 1), np.eye(len(along) - 1), iterations=20)
     if first is None:
         return None
-    (before, began), (after, ended) = (_follow(section, first, sign) for sign in (-1, 1))
+    (before, began), (after, ended) = (
+        follow(lambda at, guess, last: section(at, guess, last.factor), first, sign, _has_fallen, MOST_STEPS)
+        for sign in (-1, 1)
+    )
     sections = [*before[:0:-1], *after]
     return Profile(along, across, sections, began and ended) if len(sections) > 2 else None
 
@@ -102,35 +100,9 @@ def _triangular(factor: Matrix) -> Matrix:
     return lower * np.sign(np.diag(lower))
 
 
-def _follow(section: Callable[..., Section | None], first: Section, sign: int) -> tuple[list[Section], bool]:
-    """Sections to one side, and whether the density fell away.
-
-    Each step is short enough for the centre to be foreseen within a few widths, and for the height to change
-    little. A cubic spline through the sections then stays on the profile.
-    """
-    found, step = [first], 0.5 * sign
-    for _ in range(MOST_STEPS):
-        last = found[-1]
-        guess = _extrapolated(found[-3:], last.distance + step)
-        new, change = section(last.distance + step, guess, last.factor), np.inf
-        if new is not None:
-            bend = np.linalg.norm(np.linalg.solve(new.factor, new.centre - guess))
-            change = max(np.cbrt(bend / 3), abs(new.height - last.height) / 3)
-        if new is None or change > 1:
-            step /= 2
-            if abs(step) < 1e-3 * max(1, abs(last.distance)):
-                break
-            continue
-        found.append(new)
-        # The mass that is left can reach as far again, if the tail is a power law.
-        if new.height + np.log(max(1, abs(new.distance) / 5)) < max(each.height for each in found) - DEPTH:
-            return found, True
-        step *= 0.8 / max(change, 0.4)
-    return found, False
-
-
-def _extrapolated(sections: list[Section], distance: float) -> Vector:
-    """The centre there, by the polynomial through those of the sections."""
-    offsets = np.array([each.distance - distance for each in sections])
-    powers = np.vander(offsets / offsets[-1], increasing=True)
-    return np.linalg.inv(powers)[0] @ np.array([each.centre for each in sections])
+def _has_fallen(sections: list[Section]) -> bool:
+    """The mass that is left can reach as far again, if the tail is a power law."""
+    last = sections[-1]
+    return (
+        last.height + np.log(max(1, abs(last.distance) / 5)) < max(each.height for each in sections) - DEPTH
+    )

@@ -12,6 +12,8 @@ from ...core.quantities import quantity
 from ...core.trees import Matrix, Vector
 from ..problem.objective import Point
 
+_CANCELLED = 1e-6  # of its terms: the change of a quantity along a degenerate direction that counts as none
+
 
 def decompose(matrix: Matrix, eps: float) -> tuple[Matrix, Vector, Matrix]:
     """The singular value decomposition of a scaled Jacobian, without what is lost in its rounding `eps`."""
@@ -30,6 +32,12 @@ def scaled_eigh(matrix: Matrix) -> tuple[Vector, Vector, Matrix]:
     scale = np.sqrt(np.where(np.diag(matrix) == 0, 1.0, np.abs(np.diag(matrix))))
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix / scale / scale[:, None]))
     return scale, values, vectors
+
+
+def convex(matrix: Matrix) -> Matrix:
+    """A symmetric matrix with its negative eigenvalues made positive."""
+    scale, values, vectors = scaled_eigh(matrix)
+    return matrix if np.all(values >= 0) else (vectors * np.abs(values)) @ vectors.T * scale * scale[:, None]
 
 
 def column_norms(point: Point) -> Vector:
@@ -126,6 +134,25 @@ class Uncertainty(eqx.Module):
         np.fill_diagonal(matrix, self.errors**2)
         return matrix
 
+    @property
+    def correlation(self) -> Matrix:
+        with np.errstate(invalid="ignore"):
+            return self.covariance / self.errors / self.errors[:, None]
+
+    @classmethod
+    def unknown(cls, count: int) -> "Uncertainty":
+        """Errors that are NaN."""
+        return cls(np.full((count, 1), np.nan), np.zeros(count, bool), np.zeros((0, count)))
+
+    def propagated(self, jacobian: Matrix) -> "Uncertainty":
+        """That of quantities with these derivatives. They may be determined where the parameters are not."""
+        is_known, depends = np.isfinite(self.factor).all(axis=1), jacobian != 0
+        factor = jacobian[:, is_known] @ self.factor[is_known]
+        factor[depends[:, ~is_known].any(axis=1)] = np.nan
+        drifts = np.abs(jacobian @ self.null.T) > _CANCELLED * (np.abs(jacobian) @ np.abs(self.null.T))
+        is_free = self.undetermined & ~self.null.any(axis=0)  # for want of a scatter
+        return Uncertainty(factor, drifts.any(axis=1) | depends[:, is_free].any(axis=1), self.null[:0, :0])
+
 
 def estimate(point: Point, eps: float, has_errors: bool, weights: Vector | None) -> Uncertainty:
     """The inverse of JᵀWJ, scaled by the scatter of the residuals if the data came without errors.
@@ -134,7 +161,7 @@ def estimate(point: Point, eps: float, has_errors: bool, weights: Vector | None)
     """
     count = point.x.size
     if point.residuals is None or point.residuals.jacobian is None:
-        return Uncertainty(np.full((count, 1), np.nan), np.zeros(count, bool), np.zeros((0, count)))
+        return Uncertainty.unknown(count)
     linear = Linearization(point, np.ones(count, bool), eps)
     used, rank = linear.used, len(linear.singular)
     factor = np.zeros((count, rank))

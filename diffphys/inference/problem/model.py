@@ -31,13 +31,16 @@ _MISMATCHES += ("'dict' object has no attribute", "Tracer has no attribute")
 class Model:
     """`flatten(function(params))` as a function of the free parameters.
 
-    Without `flatten` the function must return one number, as a loss or a prior does.
+    Without `flatten` the function must return one number, as a loss or a prior does. With `data` it takes
+    those as a second argument. `extend(output, x, params)` may add to the output.
 
     Attributes:
         jitted: `traced` as one call of `jit`, by which checkpoints know the model. It is never compiled on
             its own.
+        arrays: The second argument of that: the fixed arrays of the parameters, and last any `data`.
         size: The length of its output.
         eps: The rounding error of its output's type.
+        working_mode: The mode of differentiation that compiled last.
         value_and_jacobian: The output and its derivatives at `x`, from one compiled function.
         check_indices: Raises `InputError` if the model indexes past the end of an array at `x`.
     """
@@ -49,22 +52,30 @@ class Model:
         parameters: Parameters,
         mode: str,
         flatten: Callable[[Any], Array] | None = None,
+        data: Any = None,
+        extend: Callable[[Array, Array, Any], Array] | None = None,
     ) -> None:
         require_choice("mode", mode, ("auto", "forward", "reverse"))
-        self.parameters, self._function, self._mode = parameters, function, mode
-        flatten = flatten or functools.partial(_one_number, name)
-        self.arrays = jax.tree.map(jnp.asarray, parameters.arrays)
-        self.jitted = jax.jit(lambda x, arrays: flatten(_call(name, function, parameters.build(x, arrays))))
+        self.parameters, self._function, self.mode, self.working_mode = parameters, function, mode, mode
+        flatten, fixed = flatten or functools.partial(one_number, name), len(parameters.arrays)
+        self.arrays = jax.tree.map(jnp.asarray, [*parameters.arrays, *([] if data is None else [data])])
+
+        def output(x: Array, arrays: Any) -> Array:
+            params = parameters.build(x, arrays[:fixed])
+            own = flatten(call(name, function, params, *arrays[fixed:]))
+            self.eps = float(jnp.finfo(own.dtype).eps)
+            return extend(own, x, params) if extend else own
+
+        self.jitted = jax.jit(output)
         trace = self.jitted.trace(parameters.initial, self.arrays)
         self._trace = trace.jaxpr
         self.size: int = trace.out_info.size
-        self.eps = float(jnp.finfo(trace.out_info.dtype).eps)
         check, jacobian = IndexCheck(name, self._trace), self.differentiate(None, self.size)
         self.check_indices = lambda x: check(x, self.arrays)
         self.value_and_jacobian = lambda x: jacobian(x, self.arrays)
         self.check_indices(parameters.initial)
 
-    @property
+    @functools.cached_property
     def is_large(self) -> bool:
         """Whether its derivatives take long to compile, as those of a solver do."""
         return jaxprs.has_more_operations(self._trace, _LARGE)
@@ -72,6 +83,13 @@ class Model:
     def traced(self, x: Float[Array, " n"], arrays: Any) -> Float[Array, " m"]:
         """The output, for use in compiled code. It reuses the trace that was made at the start."""
         return inlined(self.jitted, x, arrays)[0]
+
+    def transformed(self, transform: Callable[..., Any], *arguments: Any, **settings: Any) -> Program:
+        """Compile `transform(function, *arguments, **settings)`, where `function(x, arrays)[0]` is `traced`.
+
+        It may depend on nothing else, and the settings are hashable. A later call then traces nothing.
+        """
+        return compiled_transform(transform, self._trace, *arguments, **settings)
 
     def differentiate(
         self, function: Callable[..., Array] | None, rows: int
@@ -82,15 +100,18 @@ class Model:
         """
         count = self.parameters.initial.size
         cheapest = "reverse" if (rows == 1 < count) or count > max(_CHUNK, 4 * rows) else "forward"
-        modes = sorted(_MODES, key=lambda mode: mode != cheapest) if self._mode == "auto" else [self._mode]
+        modes = (
+            sorted(DIFFERENTIATE, key=lambda mode: mode != cheapest) if self.mode == "auto" else [self.mode]
+        )
         program = None
 
         def compile_in(mode: str, x: Vector, arguments: Any) -> Program:
+            self.working_mode = mode
             if (own := function) is None:
-                return compiled_transform(_with_jacobian, self._trace, x, arguments, mode=mode, rows=rows)
+                return self.transformed(_with_jacobian, x, arguments, mode=mode, rows=rows)
 
             def both(x: Array, arguments: Any) -> tuple[Array, Array]:
-                return _MODES[mode](lambda x: own(x, arguments), x, rows)
+                return DIFFERENTIATE[mode](lambda x: own(x, arguments), x, rows)
 
             return compiled(both, x, arguments)
 
@@ -112,10 +133,13 @@ class Model:
 
         return evaluate
 
-    def refuse_start(self, value: Vector, jacobian: Matrix) -> NoReturn:
+    def refuse_start(self, value: Vector, jacobian: Matrix, cause: str | None = None) -> NoReturn:
         """Say why the model is not finite at the start, in the words of its own solver if it has any."""
-        self._function(self.parameters.build(self.parameters.initial, self.arrays))
-        if bad := np.count_nonzero(~np.isfinite(value)):
+        parameters, fixed = self.parameters, len(self.parameters.arrays)
+        self._function(parameters.build(parameters.initial, self.arrays[:fixed]), *self.arrays[fixed:])
+        if cause:
+            problem = cause
+        elif bad := np.count_nonzero(~np.isfinite(value)):
             problem = f"{bad} of its {value.size} values are NaN or infinite"
         elif (columns := np.flatnonzero(~np.isfinite(jacobian).all(axis=0))).size:
             problem = f"its derivative with respect to {self.parameters.names[columns[0]]!r} is not finite"
@@ -129,7 +153,8 @@ def require_function(name: str, function: Any) -> None:
     require_arguments(name, function, 1, _TAKES)
 
 
-def _one_number(name: str, value: Any) -> Float[Array, " 1"]:
+def one_number(name: str, value: Any) -> Float[Array, " 1"]:
+    """What the function `name` returned, if that is a scalar."""
     if not eqx.is_array_like(value) or jnp.size(value) != 1 or jnp.iscomplexobj(value):
         raise InputError(f"{name} must return one number, which is real, not {value!r}: add up its terms.")
     return jnp.reshape(value * 1.0, 1)
@@ -140,10 +165,10 @@ def require_room(program: Program, remedy: str) -> None:
     require_memory("The model with its derivatives", program.memory, remedy)
 
 
-def _call(name: str, function: Callable[[Any], Any], params: Any) -> Any:
+def call(name: str, function: Callable[..., Any], params: Any, *data: Any) -> Any:
     """The user's function, with an `InputError` where it does not match its parameters."""
     try:
-        return call_traced(name, function, params, takes=_TAKES)
+        return call_traced(name, function, params, *data, takes=_TAKES)
     except (TypeError, ValueError, LookupError, AttributeError) as caught:
         texts = [(path, x) for path, x in jax.tree.leaves_with_path(params) if _is_numeral(x)]
         is_repeated = texts and "Only integer scalar" in str(caught.__cause__)  # text times an array
@@ -173,7 +198,7 @@ def _described(params: Any) -> str:
 
 
 def _with_jacobian(function: Callable[..., list[Array]], x: Array, arrays: Any, mode: str, rows: int) -> Any:
-    return _MODES[mode](lambda x: function(x, arrays)[0], x, rows)
+    return DIFFERENTIATE[mode](lambda x: function(x, arrays)[0], x, rows)
 
 
 def _forward(function: Callable[[Array], Array], x: Array, rows: int) -> tuple[Array, Array]:
@@ -205,4 +230,4 @@ def _over_unit_vectors(function: Callable[[Array], Any], count: int, like: Float
     return jax.lax.map(chunk, indices) if chunks > 1 else jax.tree.map(lambda y: y[None], chunk(indices[0]))
 
 
-_MODES = {"forward": _forward, "reverse": _reverse}
+DIFFERENTIATE = {"forward": _forward, "reverse": _reverse}

@@ -1,7 +1,8 @@
-"""What the optimisers lower: a scalar loss, or a sum of squared residuals."""
+"""What the optimisers lower: a scalar loss, a likelihood, or one that has residuals."""
 
 import abc
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -13,8 +14,9 @@ from jaxtyping import Array, Bool, Float
 from ...core import InputError
 from ...core.devices.memory import require_memory
 from ...core.trees import Matrix, Vector
-from .model import Model
-from .observations import Observations, whiten
+from .likelihoods import Cost, Targets
+from .model import Model, require_room
+from .observations import whiten
 from .parameters import Bounds
 
 FEW = 64  # up to this many parameters, one derivative for each is cheap enough to take at every step
@@ -120,17 +122,78 @@ class Loss(AbstractObjective):
         return Point(x, float(value[0]), jacobian[0], self.precision * abs(value[0])), value, jacobian
 
 
-class ChiSquare(AbstractObjective):
-    """The sum of squared, whitened residuals. With `jacobians`, every point carries its Jacobian."""
+class Likelihood(AbstractObjective):
+    """−2 ln of a likelihood, with its priors."""
+
+    label = "-2 ln L"
+
+    def __init__(self, model: Model, bounds: Bounds, cost: Cost, targets: Targets) -> None:
+        super().__init__(model, bounds)
+        self.cost = cost
+        self._gradient = model.differentiate(self._value_then_output, rows=1)
+        self._set_targets(targets)
+
+    def start(self, x: Vector) -> Point:
+        if point := self(x):
+            return point
+        _, output, derivatives = self._evaluate(x)
+        self.model.refuse_start(output, derivatives, self.cost.fault(output, self.targets))
+
+    def traced(self, x: Float[Array, " n"], arguments: Any, model: Traced | None = None) -> Float[Array, ""]:
+        return self._value_then_output(x, arguments, model)[0]
+
+    def output(self, point: Point) -> Vector:
+        """That of the model."""
+        return self._evaluate(point.x)[1] if point.residuals is None else point.residuals.prediction
+
+    @functools.cached_property
+    def exact_hessian(self) -> Callable[[Vector, Any], Any] | None:
+        """The compiled Hessian, which takes `arguments`. None for a model without second derivatives.
+
+        None also for a solver. Its second derivatives compile for minutes, and its rules for derivatives
+        may hold to first order only.
+        """
+        x = self.model.parameters.initial
+        if self.model.is_large or x.size > FEW:
+            return None
+        try:
+            program = self.model.transformed(
+                _hessian, x, self.arguments, cost=self.cost, mode=self.model.mode
+            )
+            require_room(program, "")
+        except (TypeError, ValueError, NotImplementedError):
+            return None
+        return program
+
+    def _set_targets(self, targets: Targets) -> None:
+        self.targets, self.arguments = targets, (self.model.arrays, jax.device_put(targets))
+
+    def _value_then_output(self, x: Array, arguments: Any, model: Traced | None = None) -> Array:
+        output = (model or self.model.traced)(x, arguments[0])
+        return jnp.append(self.cost(output, arguments[1]), output)
+
+    def _evaluate(self, x: Vector) -> tuple[Point, Vector, Matrix]:
+        output, gradient = self._gradient(x, self.arguments)
+        value = float(output[0])
+        return Point(x, value, gradient[0], self.precision * max(abs(value), 1.0)), output[1:], gradient
+
+
+def _hessian(function: Callable[..., list[Array]], x: Array, arguments: Any, cost: Cost, mode: str) -> Array:
+    differentiate = jax.jacfwd if mode == "forward" else jax.grad
+    return jax.jacfwd(differentiate(lambda x: cost(function(x, arguments[0])[0], arguments[1])))(x)
+
+
+class ChiSquare(Likelihood):
+    """A likelihood that is a sum of squares, or is treated as one about each point: see `Cost.linearized`.
+
+    With `jacobians`, every point carries its Jacobian.
+    """
 
     label = "chi2"
 
-    def __init__(self, model: Model, bounds: Bounds, observations: Observations, jacobians: bool) -> None:
-        super().__init__(model, bounds)
-        self.observations = observations
-        self._jacobians = jacobians
-        self._gradient = model.differentiate(self._value_then_prediction, rows=1)
-        self.set_whitener(observations.whitener)
+    def __init__(self, model: Model, bounds: Bounds, cost: Cost, targets: Targets, jacobians: bool) -> None:
+        super().__init__(model, bounds, cost, targets)
+        self._jacobians, self._given = jacobians, targets
         rows, columns = model.size, model.parameters.initial.size
         self._affords_jacobian = jacobians or rows * columns * max(min(rows, columns), 500) <= _LARGEST_SVD
         # The decomposition holds several copies of the Jacobian, and two of its null space.
@@ -146,11 +209,8 @@ class ChiSquare(AbstractObjective):
     def reweighted(self, weights: Vector) -> Self:
         """The same problem with each residual multiplied by a weight. It shares the compiled code."""
         other = copy.copy(self)
-        other.set_whitener(whiten(weights, self._whitener))
+        other._set_targets(self.targets._replace(whitener=whiten(weights, self.targets.whitener)))
         return other
-
-    def traced(self, x: Float[Array, " n"], arguments: Any, model: Traced | None = None) -> Float[Array, ""]:
-        return self._value_then_prediction(x, arguments, model)[0]
 
     def with_jacobian(self, point: Point) -> Point:
         if self._jacobians or not self._affords_jacobian:
@@ -160,37 +220,32 @@ class ChiSquare(AbstractObjective):
 
     def reported(self, point: Point) -> float:
         assert point.residuals is not None
-        residuals = whiten(self.observations.whitener, point.residuals.prediction - self.observations.values)
-        return float(residuals @ residuals)
+        return float(self.cost(point.residuals.prediction, self._given, np))
 
-    def set_whitener(self, whitener: Vector | Matrix) -> None:
-        """Weigh the residuals by this: see `whiten`."""
-        self._whitener, self._magnitudes = whitener, np.abs(whitener)
-        self.arguments = (self.model.arrays, *jax.device_put((self.observations.values, whitener)))
-
-    def _value_then_prediction(self, x: Array, arguments: Any, model: Traced | None = None) -> Array:
-        arrays, data, whitener = arguments
-        prediction = (model or self.model.traced)(x, arrays)
-        return jnp.append(jnp.sum(whiten(whitener, prediction - data) ** 2), prediction)
+    def _set_targets(self, targets: Targets) -> None:
+        super()._set_targets(targets)
+        self._magnitudes = np.abs(targets.whitener)
 
     def _evaluate(self, x: Vector) -> tuple[Point, Vector, Matrix]:
         if self._jacobians:
             return self._from_jacobian(x)
         output, gradient = self._gradient(x, self.arguments)
-        return self._point(x, self._residuals(output[1:], None), gradient[0]), output[1:], gradient
+        return self._point(x, output[1:], None)._replace(gradient=gradient[0]), output[1:], gradient
 
     def _from_jacobian(self, x: Vector) -> tuple[Point, Vector, Matrix]:
         prediction, jacobian = self.model.value_and_jacobian(x)
-        whitened = whiten(self._whitener, jacobian)
-        residuals = self._residuals(prediction, whitened)
-        return self._point(x, residuals, 2 * residuals.values @ whitened), prediction, jacobian
+        return self._point(x, prediction, jacobian), prediction, jacobian
 
-    def _residuals(self, prediction: Vector, jacobian: Matrix | None) -> Residuals:
-        data = self.observations.values
-        size = whiten(self._magnitudes, np.maximum(np.abs(prediction), np.abs(data)))
-        return Residuals(prediction, whiten(self._whitener, prediction - data), size, jacobian)
-
-    def _point(self, x: Vector, residuals: Residuals, gradient: Vector) -> Point:
-        error = self.precision * residuals.size
-        noise = error @ (2 * np.abs(residuals.values) + error)
-        return Point(x, float(residuals.values @ residuals.values), gradient, float(noise), residuals)
+    def _point(self, x: Vector, prediction: Vector, jacobian: Matrix | None) -> Point:
+        residuals, whitener = self.cost.linearized(prediction, self.targets)
+        if self.cost.is_chi_square:
+            value, noise = float(residuals @ residuals), 0.0
+            size = whiten(self._magnitudes, np.maximum(np.abs(prediction), np.abs(self.targets.values)))
+        else:
+            value = max(float(self.cost(prediction, self.targets, np)), 0.0)
+            size, noise = whitener * np.abs(prediction), self.precision * value
+        error = self.precision * size
+        noise += float(error @ (2 * np.abs(residuals) + error))
+        whitened = None if jacobian is None else whiten(whitener, jacobian)
+        gradient = np.zeros(0) if whitened is None else 2 * residuals @ whitened
+        return Point(x, value, gradient, noise, Residuals(prediction, residuals, size, whitened))

@@ -1,6 +1,6 @@
 """Data and their errors as one real vector, and predictions matched to it entry by entry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from numbers import Number
 from typing import Any
 
@@ -8,11 +8,12 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from ...core import InputError, trees
+from ...core import InputError, require_choice, trees
 from ...core.devices.memory import require_memory
 from ...core.trees import Matrix, Vector
+from . import labels
 
 
 class Observations:
@@ -22,23 +23,68 @@ class Observations:
         values: All numbers, in the order in which the data were written.
         sigma: Their standard deviations, or None if the user gave no errors.
         whitener: Turns differences into independent residuals of unit variance: see `whiten`.
+        kept: Which numbers of the data are in those three, if some are missing. Else None.
+        positions: The labels of the data, if they are one row of numbers. Else None.
     """
 
-    def __init__(self, data: Any, sigma: Any, covariance: Any) -> None:
+    def __init__(
+        self, data: Any, sigma: Any, covariance: Any, missing: str = "raise", are_counts: bool = False
+    ) -> None:
+        require_choice("missing", missing, ("raise", "omit"))
         if sigma is not None and covariance is not None:
             raise InputError("Give sigma or covariance, not both.")
-        self._data = data
-        parts = [_finite(path, values) for path, values, _ in _pairs(data, data, "data")]
-        self.values = np.concatenate([np.zeros(0), *map(trees.to_reals, parts)])
-        if not self.values.size:
-            raise InputError("data is empty.")
+        if are_counts and (sigma is not None or covariance is not None):
+            raise InputError(
+                'Counts set their own errors: with likelihood="poisson", give no sigma or covariance.'
+            )
+        self._data, self.omits = data, missing == "omit"
+        parts = [(path, _finite(path, values, self.omits)) for path, values, _ in _pairs(data, data, "data")]
+        for path, values in parts * are_counts:
+            _require_counts(path, values)
+        self.values = np.concatenate([np.zeros(0), *(trees.to_reals(values) for _, values in parts)])
+        self.positions = labels.positions(data) if self.values.size == sum(v.size for _, v in parts) else None
         self.sigma: Vector | None = None
-        self.whitener: Vector | Matrix = np.ones(self.values.size)
         if sigma is not None:
-            self.sigma = np.concatenate([_sigma(*pair) for pair in _pairs(data, sigma, "sigma")])
+            self.sigma = np.concatenate([_sigma(*pair, self.omits) for pair in _pairs(data, sigma, "sigma")])
+        kept = ~np.isnan(self.values if self.sigma is None else self.values + self.sigma)
+        if not kept.any():
+            raise InputError("All the data are missing." if kept.size else "data is empty.")
+        self.kept, self.values = None if kept.all() else kept, self.values[kept]
+        self.whitener: Vector | Matrix = np.ones(self.values.size)
+        if self.sigma is not None:
+            self.sigma = self.sigma[kept]
             self.whitener = 1 / self.sigma
         if covariance is not None:
-            self.sigma, self.whitener = _factorize(covariance, self.values.size)
+            covariance = labels.aligned("covariance", covariance, data, is_square=True)
+            self.sigma, self.whitener = _factorize(covariance, kept)
+
+    def with_gaps(self, values: Vector) -> Vector:
+        """One number for each of `values`, at its place in the data. The missing ones are NaN."""
+        if self.kept is None:
+            return values
+        whole = np.full(self.kept.size, np.nan)
+        whole[self.kept] = values
+        return whole
+
+    def stacked(self, name: str, many: Any) -> Matrix:
+        """Data sets along a leading axis, as one row for each in the order of `values`."""
+        parts = []
+        for path, data, part in _pairs(self._data, many, name):
+            part = _numbers(name, part)
+            if part.shape[1:] != data.shape or not part.ndim or not len(part):
+                raise InputError(
+                    f"{name} must have the shape {data.shape} of {path} after a leading axis of data sets, "
+                    f"but has the shape {part.shape}."
+                )
+            if np.iscomplexobj(data):
+                part = part * (1 + 1j) if name == "sigma" else part + 0j
+            elif np.iscomplexobj(part):
+                raise InputError(f"{name} is complex but {path} is real.")
+            parts.append(trees.to_reals(part).reshape(len(part), -1))
+        if len(lengths := {len(part) for part in parts}) > 1:
+            raise InputError(f"The arrays of {name} must hold equally many data sets, not {sorted(lengths)}.")
+        rows = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+        return rows if self.kept is None else rows[:, self.kept]
 
     def flatten(self, prediction: Any, xp: Any = jnp) -> Float[Array, " m"]:
         """A prediction in the order of `values`, by JAX or NumPy. Its shapes must be those of the data."""
@@ -55,7 +101,9 @@ class Observations:
             elif xp.iscomplexobj(part):
                 raise InputError(f"The prediction is complex but {path} is real.")
             parts.append(trees.to_reals(part * 1.0))
-        return xp.concatenate(parts)
+        return (
+            xp.concatenate(parts) if self.kept is None else xp.concatenate(parts)[np.flatnonzero(self.kept)]
+        )
 
 
 def whiten(whitener: Any, rows: Any) -> Any:
@@ -77,10 +125,15 @@ def _is_table(node: Any) -> bool:
 
 def _pairs(data: Any, other: Any, what: str, path: str = "data") -> Iterator[tuple[str, np.ndarray, Any]]:
     """The name and the values of each array of `data`, with the matching part of `other`."""
+    if labels.is_a(data, "xarray.Dataset"):
+        data = labels.as_dict(data)
     split = None if _is_table(data) else trees.branches(data)
     if split is None:
-        yield path, _numbers(path, data), other
+        if labels.is_a(data, "pandas.DataFrame") and isinstance(other, Mapping) and set(other) == set(data):
+            other = jnp.stack([jnp.asarray(labels.aligned(what, other[key], data[key])) for key in data], -1)
+        yield path, _numbers(path, data), labels.aligned(what, other, data)
         return
+    other = labels.as_dict(other)
     children = split[0]
     if what == "sigma" and _is_scalar(other):
         others = dict.fromkeys(children, other)
@@ -96,42 +149,61 @@ def _pairs(data: Any, other: Any, what: str, path: str = "data") -> Iterator[tup
 
 
 def _numbers(name: str, value: Any) -> np.ndarray:
-    if np.ma.is_masked(value):
-        raise InputError(f"{name} has masked entries: leave those points out of the data and the prediction.")
+    """Masked entries become NaN."""
     try:
-        array = np.asarray(value)
+        array = np.asarray(labels.unlabelled(value))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of concrete numbers.") from error
     if array.dtype.kind not in "biufc":
         raise InputError(f"{name} must hold numbers, not {value!r}.")
-    return array.astype(complex if array.dtype.kind == "c" else float)
+    array = array.astype(complex if array.dtype.kind == "c" else float)
+    return np.where(np.ma.getmaskarray(value), np.nan, array) if np.ma.isMaskedArray(value) else array
 
 
-def _finite(name: str, array: np.ndarray) -> np.ndarray:
-    for index in np.argwhere(~np.isfinite(array)):
-        where = str(index.tolist()) if array.ndim else ""
-        raise InputError(f"{name}{where} is {array[tuple(index)]}; it must be finite.")
-    return array
+def _first(name: str, array: np.ndarray, bad: Any) -> str:
+    """The first entry that is bad, with its value."""
+    index = np.argwhere(bad)[0]
+    return f"{name}{index.tolist() if array.ndim else ''} is {array[tuple(index)]}"
 
 
-def _sigma(path: str, values: np.ndarray, given: Any) -> Vector:
+def _finite(name: str, array: np.ndarray, omits: bool = False) -> np.ndarray:
+    if (bad := np.isinf(array) if omits else ~np.isfinite(array)).any():
+        is_gap = np.isnan(array[bad][0]) and name != "covariance"
+        remedy = ' To leave out NaN and masked entries, give missing="omit".' * bool(is_gap)
+        raise InputError(f"{_first(name, array, bad)}; it must be finite.{remedy}")
+    return np.where(np.isnan(array), array * np.nan, array) if omits else array  # both parts, if complex
+
+
+def _require_counts(name: str, array: np.ndarray) -> None:
+    if np.iscomplexobj(array):
+        raise InputError(f"{name} is complex, but counts are real.")
+    if (array < 0).any():
+        raise InputError(f"{_first(name, array, array < 0)}, but counts cannot be negative.")
+
+
+def _sigma(path: str, values: np.ndarray, given: Any, omits: bool) -> Vector:
     name = path.replace("data", "sigma", 1)
-    sigma = _finite(name, _numbers(name, given))
+    sigma = _numbers(name, given)
     if sigma.ndim and sigma.shape != values.shape:
         raise InputError(f"{name} has shape {sigma.shape} but {path} has shape {values.shape}.")
+    sigma = _finite(name, np.where(np.isnan(values), np.nan, sigma) if sigma.ndim else sigma, omits)
     if np.iscomplexobj(sigma) or np.any(sigma <= 0):
-        raise InputError(f"{name} must be real and positive, but holds {sigma.min()}.")
+        raise InputError(f"{name} must be real and positive, but holds {np.nanmin(sigma)}.")
     return np.repeat(np.broadcast_to(sigma, values.shape), 2 if np.iscomplexobj(values) else 1)
 
 
-def _factorize(covariance: Any, size: int) -> tuple[Vector, Matrix]:
+def _factorize(covariance: Any, kept: Bool[np.ndarray, " m"]) -> tuple[Vector, Matrix]:
+    size = kept.size
     require_memory(f"Factorising a covariance of {size} data", 4 * 8 * size**2, "give sigma, or fewer data")
-    matrix = _finite("covariance", _numbers("covariance", covariance))
+    matrix = _numbers("covariance", covariance)
     if matrix.shape != (size, size) or np.iscomplexobj(matrix):
         raise InputError(
             f"covariance must be a real matrix of shape {(size, size)}, with one row for each real number "
             f"of the data, but it is {matrix.dtype} of shape {matrix.shape}."
         )
+    if not kept.all():
+        matrix, size = matrix[np.ix_(kept, kept)], int(kept.sum())
+    _finite("covariance", matrix)
     if np.any(np.diag(matrix) <= 0):
         raise InputError("covariance is not positive definite: its diagonal must be positive.")
     sigma = np.sqrt(np.diag(matrix))

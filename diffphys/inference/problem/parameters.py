@@ -1,5 +1,6 @@
 """The free parameters of a dict or a physics object as one named vector, and the bounds on it."""
 
+import copy
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -14,7 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ...core import InputError, NamedParameters, is_traced, trees
 from ...core.devices.memory import require_memory
-from ...core.trees import Vector
+from ...core.trees import Matrix, Vector
+from .labels import is_a
 
 # Smaller NumPy arrays stay concrete, since solvers use them for what is static, such as save times.
 _LARGEST_CONSTANT = 10_000
@@ -62,7 +64,7 @@ class Parameters:
     def __init__(self, start: Any, free: str | Iterable[str] | None) -> None:
         if is_traced(start):
             raise InputError("Inference steps from Python: it cannot be called under jit, vmap or grad.")
-        self.start = start
+        self.start = start = start.to_dict() if is_a(start, "pandas.Series") else start
         self._leaves = _leaves_of(start)
         self._slots = self._default_slots() if free is None else self._named_slots(free)
         self.names = tuple(name for slot in self._slots for name in slot.names)
@@ -87,6 +89,12 @@ class Parameters:
             values[leaf] = values[leaf].set(new) if isinstance(new, dict) else new
         return _with_leaves(self.start, values)
 
+    def at(self, x: Vector) -> "Parameters":
+        """The same, starting from `x`."""
+        other = copy.copy(self)
+        other.initial = x
+        return other
+
     def zeros_with(self, x: Vector) -> Any:
         """An object shaped like `start` that holds `x` for the free parameters and zero for the others."""
         unpacked = self._unpack(x, np.zeros_like)
@@ -98,6 +106,30 @@ class Parameters:
                 values.append(unpacked[i])
             elif leaf.is_parameter or isinstance(leaf.value, float):
                 values.append(jax.device_put(np.zeros_like(_as_array(leaf.value))))
+            else:
+                values.append(leaf.value)
+        return _with_leaves(self.start, values)
+
+    def stacked(self, rows: Matrix, *, zeros: bool = False) -> Any:
+        """`build`, or else `zeros_with`, for each row: every number gains a leading axis."""
+        values, others = [], np.zeros_like if zeros else np.asarray
+        for i, leaf in enumerate(self._leaves):
+            slots = [
+                (slot, group) for slot, group in zip(self._slots, self.groups, strict=True) if slot.leaf == i
+            ]
+            if isinstance(leaf.value, NamedParameters):
+                fill = leaf.value.zeros_with if zeros else leaf.value.set
+                values.append(
+                    jax.vmap(lambda x, fill=fill, i=i: fill(self._unpack(x, others).get(i, {})))(rows)
+                )
+            elif slots:
+                one = others(slots[0][0].value)
+                reals = np.tile(trees.to_reals(one), (len(rows), 1))
+                for slot, group in slots:
+                    reals[:, slot.entries] = rows[:, group]
+                values.append(reals.view(one.dtype).reshape(len(rows), *one.shape))
+            elif leaf.is_parameter or (isinstance(leaf.value, jax.Array) and _is_number(leaf.value)):
+                values.append(np.broadcast_to(others(leaf.value), (len(rows), *np.shape(leaf.value))))
             else:
                 values.append(leaf.value)
         return _with_leaves(self.start, values)
@@ -140,8 +172,8 @@ class Parameters:
                     raise InputError(f"{name!r} starts as the text {leaf.value!r}: write a number.")
                 if leaf.is_parameter:
                     slots.append(self._slot(i))
-            elif trees.is_within(wanted, path) and _is_number(leaf.value) and np.ndim(leaf.value):
-                holder = i
+            elif trees.is_within(wanted, path) and _is_number(leaf.value):
+                holder = i if np.ndim(leaf.value) or np.iscomplexobj(leaf.value) else holder
         if not slots and holder is not None:
             return [self._slot(holder, part=name)]
         if not slots:
@@ -158,6 +190,13 @@ class Parameters:
         names = trees.element_names(path, value.shape, np.iscomplexobj(value))
         entries = range(len(names)) if part is None else trees.select("free", part, names)
         return _Slot(index, key, value, np.array(entries, dtype=int), [names[i] for i in entries])
+
+
+def index_of(name: str, names: tuple[str, ...]) -> int:
+    """The position of one free number."""
+    if len(found := trees.select("name (of a free parameter)", name, names)) > 1:
+        raise InputError(f"{name!r} stands for {len(found)} numbers: name one, such as {names[found[0]]!r}.")
+    return found[0]
 
 
 def _refuse_unnamed(leaf: _Leaf) -> None:
