@@ -70,6 +70,7 @@ nav:
           - Nonlinear motion: nonlinear.md
       - Small-x QCD:
           - Balitsky-Kovchegov: bk.md
+          - Nuclei and hadrons: nuclei.md
       - Waves:
           - Nonlinear Schrödinger: nlse.md
       - Neutron stars:

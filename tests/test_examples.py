@@ -39,6 +39,7 @@ UPGRADES = {
 SLOW = {
     "correction.md",
     "imperfections.md",
+    "nuclei.md",
     "files.md",
     "extending.md",
     "gravity.md",

@@ -146,6 +146,15 @@ SAMPLES = {
     "poisson": lambda: multigrid.Poisson()(CLOUD, 0.25),
     "dipole": lambda: bk.Solver(1e-3, 50, "euler", dy=0.25)(bk.FixedCoupling(0.1), bk.Gaussian(0.3), 1.0),
     "structure_functions": lambda: bk.structure_functions(solved("dipole"), 5e-3, 2.0, 16.0),
+    "nucleus": lambda: {
+        "start": bk.Nucleus(bk.Gaussian(0.3), 197, 10.0, 16.0),
+        "evolved": bk.evolve_nucleus(
+            bk.FixedCoupling(0.1), bk.Gaussian(0.1), 197, 16.0, 0.5, solver=bk.Solver(1e-3, 50), points=2
+        ),
+        "fl": bk.Data(
+            1e-3, 2.0, None, 0.2, uncorrelated=0.1, correlated=[[0.1]], observable="fl", sources=["lumi"]
+        ),
+    },
     "star": lambda: gravity.TOV()(POLYTROPE, 1.28e-3),
     "stars_one_failed": lambda: jax.vmap(lambda rho: gravity.TOV()(POLYTROPE, rho))(jnp.array([1e-3, -1])),
     "profile": lambda: solved("star").profile(np.array([1.0, 4.0])),
