@@ -64,8 +64,10 @@ nav:
           - Tracking and optics: tracking.md
           - Rings: rings.md
           - MAD-X: madx.md
+          - Lines, survey and matching: lines.md
           - Errors and apertures: imperfections.md
           - Six dimensions: synchrotron.md
+          - The bunch and its lifetime: bunch.md
           - Orbit correction and LOCO: correction.md
           - Nonlinear motion: nonlinear.md
       - Small-x QCD:

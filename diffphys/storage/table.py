@@ -21,7 +21,8 @@ _PUBLIC = {
     "quadrature": "Nested Integral Linear SquareRoot Resonance Tail",
     "tracking": """Beam Errors Tracker Particles Tracks Trajectory Aperture MomentumAperture Optics
         SynchrotronMotion TrackedDetuning Chromaticity Detuning FrequencyMap Smear Spectrum DrivingTerms
-        SextupoleKnobs OptimizedSextupoles ResponseMatrix OrbitCorrection ResponseFit""",
+        SextupoleKnobs OptimizedSextupoles ResponseMatrix OrbitCorrection ResponseFit
+        Initial Row Survey Target Match Equilibrium TouschekLifetime IntrabeamRates SteadyBeam""",
 }
 _ELEMENTS = """Element Drift Marker Monitor Collimator Quadrupole Sextupole Octupole SBend RBend
     Multipole DipEdge Kicker HKicker VKicker Solenoid RFCavity SRotation"""

@@ -1,12 +1,19 @@
 """Storage rings: lattices, symplectic tracking, optics and dynamic aperture.
 
 A ring (`lattice`) is a list of `elements`, each of which names its `maps`. The `engine` turns those
-steps into a program and runs it, as the `tracker` directs. `optics`, `apertures`, `nonlinear` and
-`correction` build on the same steps, and `io` reads and writes other programs' files.
+steps into a program and runs it, as the `tracker` directs. `optics`, `matching`, `apertures`, `bunch`,
+`nonlinear` and `correction` build on the same steps. `geometry` is the survey, and `io`
+reads and writes other programs' files.
 """
 
 from .apertures.dynamic import Aperture, dynamic_aperture
 from .apertures.momentum import MomentumAperture, momentum_aperture
+from .bunch.equilibrium import Equilibrium, equilibrium
+from .bunch.intrabeam import IntrabeamRates, intrabeam_rates
+from .bunch.matched import matched_bunch
+from .bunch.steady import SteadyBeam, steady_beam
+from .bunch.tapering import taper
+from .bunch.touschek import TouschekLifetime, touschek_lifetime
 from .correction.fit_result import ResponseFit
 from .correction.loco import fit_response
 from .correction.response import ResponseMatrix, response_matrix
@@ -19,6 +26,7 @@ from .elements.kickers import HKicker, Kicker, VKicker
 from .elements.magnets import Multipole, Octupole, Quadrupole, Sextupole, Solenoid
 from .elements.passive import Collimator, Drift, Marker, Monitor, SRotation
 from .elements.thin_map import ThinMap
+from .geometry import Survey, survey
 from .io.madx import read_madx, write_madx
 from .io.tfs import optics_table, write_tfs
 from .io.tfs_reader import read_tfs
@@ -29,6 +37,8 @@ from .lattice.imperfections import Errors, with_errors
 from .lattice.ring import Ring
 from .maps.state import Momentum, State
 from .maps.steps import Step
+from .matching.match import Match, match
+from .matching.targets import Target
 from .nonlinear.amplitudes import TrackedDetuning, tracked_detuning
 from .nonlinear.chromaticity import Chromaticity, nonlinear_chromaticity
 from .nonlinear.detuning import Detuning, amplitude_detuning
@@ -39,6 +49,7 @@ from .nonlinear.sextupoles.optimization import OptimizedSextupoles, optimize_sex
 from .nonlinear.smear import Smear, action_smear
 from .nonlinear.spectrum import Spectrum, naff
 from .optics import Optics, twiss
+from .optics.rows import Initial, Row
 from .optics.synchrotron import SynchrotronMotion, synchrotron_motion
 from .particles import Particles, Tracks
 from .tracker import Tracker
@@ -53,13 +64,17 @@ __all__ = [
     "DipEdge",
     "Drift",
     "DrivingTerms",
-    "FrequencyMap",
     "Element",
+    "Equilibrium",
     "Errors",
+    "FrequencyMap",
     "Group",
     "HKicker",
+    "Initial",
+    "IntrabeamRates",
     "Kicker",
     "Marker",
+    "Match",
     "Momentum",
     "MomentumAperture",
     "Monitor",
@@ -75,6 +90,7 @@ __all__ = [
     "ResponseFit",
     "ResponseMatrix",
     "Ring",
+    "Row",
     "SBend",
     "SRotation",
     "Sextupole",
@@ -82,11 +98,15 @@ __all__ = [
     "Smear",
     "Solenoid",
     "Spectrum",
-    "TrackedDetuning",
     "State",
+    "SteadyBeam",
     "Step",
+    "Survey",
     "SynchrotronMotion",
+    "Target",
     "ThinMap",
+    "TouschekLifetime",
+    "TrackedDetuning",
     "Tracker",
     "Tracks",
     "Trajectory",
@@ -96,9 +116,14 @@ __all__ = [
     "correct_orbit",
     "driving_terms",
     "dynamic_aperture",
+    "equilibrium",
     "example_ring",
     "fit_response",
     "frequency_map",
+    "intrabeam_rates",
+    "match",
+    "matched_bunch",
+    "momentum_aperture",
     "naff",
     "nonlinear_chromaticity",
     "optics_table",
@@ -107,9 +132,12 @@ __all__ = [
     "read_tfs",
     "response_matrix",
     "sextupole_knobs",
-    "tracked_detuning",
-    "momentum_aperture",
+    "steady_beam",
+    "survey",
     "synchrotron_motion",
+    "taper",
+    "touschek_lifetime",
+    "tracked_detuning",
     "trajectory",
     "twiss",
     "with_aperture",

@@ -30,8 +30,12 @@ class MomentumDependence(NamedTuple):
 
 
 def momentum_dependence(
-    chain: Chain, orbit: Float[Array, "steps+1 4"], delta: Float[Array, ""]
+    chain: Chain,
+    orbit: Float[Array, "steps+1 4"],
+    delta: Float[Array, ""],
+    start: Float[Array, "4"] | None = None,
 ) -> MomentumDependence:
+    """For a ring or, given the dispersion at its `start`, for an open line."""
     chain = chain.expanded(orbit[:-1], delta, 2)
 
     def step_for(dispersion: Array) -> Float[Array, ""]:
@@ -45,7 +49,7 @@ def momentum_dependence(
 
         def solve() -> tuple[Array, Array]:
             transfer = accumulate(about.matrices)
-            return transfer, periodic_response(transfer, about.dispersion)
+            return transfer, periodic_response(transfer, about.dispersion, start)
 
         return cond(shift == 0, solve, lambda: known), (about.matrices, about.path)
 

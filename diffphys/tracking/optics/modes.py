@@ -65,6 +65,28 @@ def beta_and_alpha(
     return (position**2).sum(-1) / area, -(position * momentum).sum(-1) / area
 
 
+def coupling_matrix(basis: Float[Array, "points 4 4"]) -> Float[Array, "points 2 2"]:
+    """R of MAD-X: the first mode has (y, py) = −R (x, px)."""
+    own = basis[:, :2, :2]
+    return -product(basis[:, 2:, :2], conjugate(own)) / _determinant(own)[:, None, None]
+
+
+def basis_of(
+    beta: Float[Array, "2"], alpha: Float[Array, "2"], coupling: Float[Array, "2 2"]
+) -> Float[Array, "4 4"]:
+    """The basis with these Edwards-Teng functions, at phase zero."""
+    roots, zero = xp.sqrt(beta), xp.zeros((2, 2))
+    first, second = (xp.array([[roots[u], 0], [-alpha[u] / roots[u], 1 / roots[u]]]) for u in (0, 1))
+    decouple = xp.block([[xp.eye(2), conjugate(coupling)], [-coupling, xp.eye(2)]])
+    return product(decouple, xp.block([[first, zero], [zero, second]])) / xp.sqrt(1 + _determinant(coupling))
+
+
+def phase_change(basis: Float[Array, "4 4"], change: Float[Array, "4 4"]) -> Float[Array, "2"]:
+    """Of the phases over 2π, to first order in a `change` of the basis."""
+    position, moved = _planes(xp.stack([basis, change]))[..., 0, :]
+    return _determinant(xp.stack([position, moved], axis=1)) / (2 * xp.pi * (position**2).sum(-1))
+
+
 def phase_advance(
     basis: Float[Array, "steps+1 4 4"], roll: Float[Array, " steps+1"], points: Array
 ) -> Float[Array, "points 2"]:

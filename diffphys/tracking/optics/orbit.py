@@ -30,7 +30,11 @@ class ClosedOrbit(NamedTuple):
 
 
 @filter_custom_jvp
-def closed_orbit(chain: Chain, delta: Float[Array, ""]) -> ClosedOrbit:
+def closed_orbit(
+    chain: Chain, delta: Float[Array, ""], start: Float[Array, "4"] | None = None
+) -> ClosedOrbit:
+    """The periodic orbit or, in an open line, the one from `start`."""
+
     def unfinished(carry: tuple[Array, ClosedOrbit]) -> Array:
         iteration, state = carry
         return (iteration < MAX_ITERATIONS) & (state.correction > TOLERANCE)
@@ -39,21 +43,31 @@ def closed_orbit(chain: Chain, delta: Float[Array, ""]) -> ClosedOrbit:
         iteration, (orbit, _, design_matrix) = carry
         about = linearise(chain, orbit[:-1], delta)
         transfer = accumulate(about.matrices)
-        step = periodic_response(transfer, about.images - orbit[1:])
+        step = periodic_response(
+            transfer, about.images - orbit[1:], None if start is None else start - orbit[0]
+        )
         design_matrix = xp.where(iteration == 0, transfer[-1], design_matrix)
         return iteration + 1, ClosedOrbit(orbit + step, xp.abs(step).max(), design_matrix)
 
-    start = ClosedOrbit(xp.zeros((len(chain.order) + 1, 4)), xp.asarray(xp.inf), xp.eye(4))
-    return while_loop(unfinished, newton, (xp.asarray(0), start))[1]
+    guess = ClosedOrbit(xp.zeros((len(chain.order) + 1, 4)), xp.asarray(xp.inf), xp.eye(4))
+    return while_loop(unfinished, newton, (xp.asarray(0), guess))[1]
 
 
 @closed_orbit.def_jvp
 def _closed_orbit_jvp(primals: Any, tangents: Any) -> tuple[ClosedOrbit, ClosedOrbit]:
     """Implicit: a change of the parameters is a kick at each step, and the orbit is its closed response."""
     out = closed_orbit(*primals)
-    _, kicks = eqx.filter_jvp(lambda chain, delta: chain(out.orbit[:-1], delta)[:, :4], primals, tangents)
+
+    def images(chain: Chain, delta: Array, start: Array | None = None) -> tuple[Array, Array | None]:
+        return chain(out.orbit[:-1], delta)[:, :4], start
+
+    (_, start), moved = eqx.filter_jvp(images, primals, tangents)
+    kicks, shift = (
+        xp.zeros(shape) if x is None else x
+        for x, shape in zip(moved, [(len(out.orbit) - 1, 4), 4], strict=True)
+    )
     transfer = accumulate(linearise(primals[0], out.orbit[:-1], primals[1]).matrices)
-    response = periodic_response(transfer, kicks)
+    response = periodic_response(transfer, kicks, None if start is None else shift)
     return out, ClosedOrbit(response, xp.zeros(()), xp.zeros((4, 4)))
 
 
@@ -62,9 +76,16 @@ def periodic_basis(
     transfer: Float[Array, "steps+1 4 4"],
     delta: Float[Array, ""],
     status: Int[Array, ""],
+    start: Float[Array, "4 4"] | None = None,
 ) -> tuple[Float[Array, "steps+1 4 4"], Int[Array, ""]]:
-    """The normal modes before each step, and the chain's `status` with the failures of orbit and modes."""
+    """The normal modes before each step, and the chain's `status` with the failures of orbit and modes.
+
+    With `start`, they are those of an open line that begins with this basis.
+    """
     converged = closed.correction <= TOLERANCE
+    if start is not None:
+        is_valid = (delta > -1) & xp.isfinite(start).all()
+        return product(transfer, start), orbit_status(is_valid, status, is_valid, converged)
     modes = normal_modes(xp.where(converged, transfer[-1], closed.design_matrix))
     return product(transfer, modes.basis), orbit_status(delta > -1, status, modes.stable, converged)
 

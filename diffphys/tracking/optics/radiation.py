@@ -5,15 +5,16 @@ vertical bends. Each kind of element says where it radiates.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ...core.arrays import xp
 from ...core.quantities import quantity
 from ..elements import Element
-from ..elements.group import Arc, Group, ray_momentum
+from ..elements.group import Arc, Group, PoleFace, ray_momentum
 from ..lattice.layout import Layout
 from ..maps import linear
 from ..maps.state import Real, State
@@ -32,7 +33,7 @@ class Integrals(NamedTuple):
 
 def _split(rays: State) -> tuple[Float[Array, "... 4 mode"], Float[Array, "... mode"]]:
     """The dispersion in each mode, and its invariant γD² + 2αDD′ + βD′²."""
-    matrix = xp.stack(xp.broadcast_arrays(*rays[:4]), axis=-2)
+    matrix = as_matrix(rays)
     basis, dispersion = matrix[..., :4], matrix[..., 4]
     amplitudes = transform(conjugate(basis), dispersion)
     parts, squares = basis * amplitudes[..., None, :], amplitudes**2
@@ -62,6 +63,30 @@ def _face(rays: State, h: Real, face: Real) -> Integrals:
     return Integrals(zero, zero, zero, i4, xp.zeros(2))
 
 
+def radiating_points(
+    layout: Layout, attributes: dict[str, Real], rays: Float[Array, "elements 4 5"]
+) -> Iterator[tuple[Int[np.ndarray, " members"], Arc | PoleFace]]:
+    """The sources of radiation, with the elements that they belong to and these `rays` carried to them."""
+    # Kinds that radiate alike go together, which compiles their code once.
+    alike = defaultdict(list)
+    for kind, members in layout.by_class.items():
+        if (sources := kind.radiation_sources.__func__) is not Element.radiation_sources.__func__:
+            alike[sources, kind.own].append(members)
+    columns = {name: column[:, None] for name, column in attributes.items()}
+    for parts in alike.values():
+        members = np.sort(np.concatenate(parts))
+        kind, declared = layout.classes[members[0]], frozenset().union(*(layout.declared[i] for i in members))
+        group = Group(kind, columns, members, declared, int(layout.pieces[members].max()))
+        own, tilt = State(*rays[members].swapaxes(0, 1)), group.column("tilt")
+        own = linear.rotation(own, ray_momentum(), xp.cos(tilt), xp.sin(tilt))
+        yield from ((members, source) for source in kind.radiation_sources(group, own))
+
+
+def as_matrix(rays: State) -> Float[Array, "... 4 5"]:
+    """The rays as columns."""
+    return xp.stack(xp.broadcast_arrays(*rays[:4]), axis=-2)
+
+
 def radiation_integrals(
     layout: Layout,
     attributes: dict[str, Real],
@@ -69,19 +94,7 @@ def radiation_integrals(
     dispersion: Float[Array, "elements 4"],
 ) -> Integrals:
     """From the optics at the entrance of each element."""
-    # Kinds that radiate alike go together, which compiles their code once.
-    alike = defaultdict(list)
-    for kind, members in layout.by_class.items():
-        if (sources := kind.radiation_sources.__func__) is not Element.radiation_sources.__func__:
-            alike[sources, kind.own].append(members)
-    columns = {name: column[:, None] for name, column in attributes.items()}
-    all_rays = xp.concatenate([basis, dispersion[..., None]], axis=-1)
+    sources = radiating_points(layout, attributes, xp.concatenate([basis, dispersion[..., None]], axis=-1))
     terms = [Integrals(*xp.zeros(3), *xp.zeros((2, 2)))]
-    for parts in alike.values():
-        members = np.sort(np.concatenate(parts))
-        kind, declared = layout.classes[members[0]], frozenset().union(*(layout.declared[i] for i in members))
-        group = Group(kind, columns, members, declared, int(layout.pieces[members].max()))
-        rays, tilt = State(*all_rays[members].swapaxes(0, 1)), group.column("tilt")
-        rays = linear.rotation(rays, ray_momentum(), xp.cos(tilt), xp.sin(tilt))
-        terms += [_body(*x) if isinstance(x, Arc) else _face(*x) for x in kind.radiation_sources(group, rays)]
+    terms += [_body(*x) if isinstance(x, Arc) else _face(*x) for _, x in sources]
     return Integrals(*(xp.stack(term).sum(0) for term in zip(*terms, strict=True)))

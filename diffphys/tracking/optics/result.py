@@ -1,6 +1,6 @@
 """The optics of a ring, and the equilibrium beam that follows from them."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -15,6 +15,7 @@ from ..engine.lowering import RING_ADVICE
 from ..lattice.beam import ELECTRON_MASS, Beam
 from ..lattice.layout import Layout
 from .radiation import Integrals
+from .rows import Row, rows_at
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,13 +26,13 @@ MAGNET_COLOURS = {"sbend": "tab:blue", "rbend": "tab:blue", "quadrupole": "tab:r
 
 
 class Optics(AbstractResult):
-    """Periodic optics in SI units. Derivatives by momentum are per δ = p/p0 − 1.
+    """The optics of a ring or a line, in SI units. Derivatives by momentum are per δ = p/p0 − 1.
 
     Functions along the ring have `len(ring) + 1` rows: the start, then the exit of each element. Pairs are
     (horizontal, vertical), or with coupling the modes that are mostly so at the start.
 
     Attributes:
-        tune: With the integer part.
+        tune: With the integer part. For a line it is the whole phase advance, over 2π.
         chromaticity: dQ/dδ.
         momentum_compaction: The derivative of the length of the orbit by δ, over the design length.
         s: The position of each row along the ring, in m.
@@ -43,6 +44,8 @@ class Optics(AbstractResult):
         delta: The momentum offset of that orbit.
         orbit_residual: The last Newton correction to the closed orbit, in m or rad.
         layout: The ring's elements, without their values.
+        coupling: The Edwards-Teng matrix, which MAD-X calls R11 to R22. Older files lack it.
+        periodic: False for an open line, which has no equilibrium beam.
     """
 
     tune: Float[Array, "2"] = quantity(axes="plane", unit="1")
@@ -62,6 +65,8 @@ class Optics(AbstractResult):
     _integrals: Integrals = quantity()
     _beam: Beam
     layout: Layout = eqx.field(static=True)
+    coupling: Float[Array, "points 2 2"] | None = quantity(axes="point row column", default=None)
+    periodic: bool = eqx.field(static=True, default=True)
 
     advice: ClassVar = {
         **RING_ADVICE,
@@ -78,6 +83,15 @@ class Optics(AbstractResult):
     def names(self) -> tuple[str, ...]:
         """The label of each row: "#start", then the elements."""
         return ("#start", *self.layout.names)
+
+    def at(self, place: Any) -> Row:
+        """The optics at the exit of an element, as in `optics.at("ip1").beta`.
+
+        Args:
+            place: "#start", "#end", or anything that `ring.indices` takes. Several elements add an axis.
+        """
+        columns = self.s, self.beta, self.alpha, self.phase, self.orbit, self.dispersion, self.coupling
+        return rows_at(Row(*columns), self.layout, place)
 
     @property
     def lengths(self) -> Float[Array, " elements"]:
@@ -129,6 +143,8 @@ class Optics(AbstractResult):
         return self._beam.energy / self._beam.mass
 
     def _equilibrium(self, excitation: Float[Array, ""], damping: Float[Array, ""]) -> Float[Array, ""]:
+        if not self.periodic:
+            raise InputError("An open line has no equilibrium beam: call twiss without initial.")
         quantum = C_QUANTUM * ELECTRON_MASS / self._beam.mass
         return nan_where(damping <= 0, quantum * self._gamma**2 * excitation / damping)
 
@@ -144,7 +160,7 @@ class Optics(AbstractResult):
         beta, orbit, dispersion = map(np.asarray, (self.beta, self.orbit, self.dispersion))
         lines = [
             f"Optics of {len(self.layout.names)} elements, {float(self.s[-1]):.6f} m",
-            row("tune", self.tune, ".6f"),
+            row("tune" if self.periodic else "phase advance [2π]", self.tune, ".6f"),
             row("chromaticity", self.chromaticity, ".4f"),
             row("beta at the start [m]", beta[0], ".4f"),
             row("largest beta at an exit [m]", beta.max(0), ".4f"),
@@ -152,7 +168,9 @@ class Optics(AbstractResult):
             row("largest |orbit| [mm]", 1e3 * np.abs(orbit[:, ::2]).max(0), ".4f"),
             row("momentum compaction", [self.momentum_compaction], ".5e"),
         ]
-        if self._beam.energy is not None and self._beam.mass < 2 * ELECTRON_MASS:
+        if not self.periodic:
+            lines.insert(4, row("beta at the end [m]", beta[-1], ".4f"))
+        elif self._beam.energy is not None and self._beam.mass < 2 * ELECTRON_MASS:
             lines += [
                 row("emittance [nm]", 1e9 * np.array([self.emittance, self.vertical_emittance]), ".4f"),
                 row("energy spread", [self.energy_spread], ".5e"),

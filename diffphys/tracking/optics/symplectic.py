@@ -68,10 +68,15 @@ def _accumulate_jvp(primals: tuple[Matrix], tangents: tuple[Matrix]) -> tuple[Ma
 
 
 def periodic_response(
-    transfer: Float[Array, "steps+1 4 4"], sources: Float[Array, "steps 4"]
+    transfer: Float[Array, "steps+1 4 4"],
+    sources: Float[Array, "steps 4"],
+    start: Float[Array, "4"] | None = None,
 ) -> Float[Array, "steps+1 4"]:
-    """The closed solution of z[i + 1] = step[i] z[i] + sources[i], given the accumulated steps."""
+    """The closed solution of z[i + 1] = step[i] z[i] + sources[i], given the accumulated steps.
+
+    With `start`, it is the solution that begins there instead.
+    """
     at_start = xp.cumsum(xp.pad(transform(conjugate(transfer[1:]), sources), ((1, 0), (0, 0))), axis=0)
-    turn = transfer[-1]
-    start = solve(xp.eye(4) - turn, transform(turn, at_start[-1]))
+    if start is None:
+        start = solve(xp.eye(4) - transfer[-1], transform(transfer[-1], at_start[-1]))
     return transform(transfer, start + at_start)

@@ -50,7 +50,7 @@ SMALLEST_TUNE = 1e-7  # and distance from a half: below it, rounding decides whe
 BUDGET = NumPyBudget(seconds=15.0)
 
 Turn = Callable[[Any], tuple[Any, Any]]
-"""From the coordinates at the start to the matrix of the turn, and the coordinates at each exit."""
+"""From the coordinates at the start to the matrices from there to each exit, and the coordinates."""
 
 
 class SynchrotronMotion(AbstractResult):
@@ -176,10 +176,10 @@ def _along(program: Program, u: Float[Array, "6 ..."]) -> Float[Array, "6 points
 @jax.jit
 def _linearised(
     program: Program, u: Float[Array, "6"]
-) -> tuple[Float[Array, "6 6"], Float[Array, "points 6"]]:
+) -> tuple[Float[Array, "points 6 6"], Float[Array, "points 6"]]:
     def turn(u: Float[Array, "6"]) -> tuple[Array, Array]:
         rows = _along(program, u).T
-        return rows[-1], rows
+        return rows, rows
 
     return jax.jacfwd(turn, has_aux=True)(u)
 
@@ -199,7 +199,8 @@ def _search(turn: Turn, period: Float[Array, ""], damping: float) -> tuple[Array
 
     def newton(carry: Any) -> Any:
         iteration, u, *_ = carry
-        matrix, rows = turn(u)
+        transfer, rows = turn(u)
+        matrix = transfer[-1]
         step = solve(xp.eye(6) - matrix, rows[-1] - u)
         step = step / xp.maximum(1, STARTS * xp.abs(step[5]) / period)
         size = xp.maximum(xp.abs(step[:5]).max(), xp.abs(step[5]) / period)
@@ -215,7 +216,7 @@ def _search(turn: Turn, period: Float[Array, ""], damping: float) -> tuple[Array
 
 
 def _closed_orbit(program: Program, period: Float[Array, ""], damping: float) -> tuple[Array, ...]:
-    """The one-turn matrix and the orbit at the best fixed point, its last correction and its stability."""
+    """The transfer matrices and the orbit at the best fixed point, its last correction and its stability."""
     if in_numpy():
         turn = Shooting(program)
         start, residual, stable = _search(turn, period, damping)
@@ -246,13 +247,37 @@ def _eigenvalues(matrix: Float[Array, "6 6"]) -> Array:
     return moving[xp.abs(stop_gradient(moving) - chosen[:, None]).argmin(1)]
 
 
+def _mode_basis(matrix: Float[Array, "6 6"], values: Array) -> Float[Array, "6 6"]:
+    """The real and imaginary parts of the three eigenvectors, as pairs of columns of unit area.
+
+    Each is a coordinate axis with the other modes projected out, which needs no derivative of `eig`.
+    """
+    columns = []
+    for mode, value in enumerate(values):
+        vector = (matrix - value.conj() * xp.eye(6))[:, 2 * mode]
+        for other in (values[mode - 1], values[mode - 2]):
+            moved = matrix @ vector
+            vector = matrix @ moved - 2 * other.real * moved + (other * other.conj()).real * vector
+        area = (vector[0::2].conj() * vector[1::2]).imag.sum()
+        columns += [part / xp.sqrt(xp.abs(area)) for part in (vector.real, vector.imag)]
+    return xp.stack(columns, axis=1)
+
+
 @functools.partial(jit, static_argnames="scheme")
 def _solve(ring: Ring, scheme: Scheme) -> SynchrotronMotion:
+    return motion_and_modes(ring, scheme)[0]
+
+
+def motion_and_modes(
+    ring: Ring, scheme: Scheme
+) -> tuple[SynchrotronMotion, Float[Array, "points 6 6"], Float[Array, "6 6"]]:
+    """The motion, the transfer matrices from the start to each row, and the basis of the modes there."""
     program, status = build_program(ring, {}, xp.zeros(()), scheme, np.dtype(float))
     clock, beam = Clock.of(ring), ring.beam
     assert beam.energy is not None and beam.beta is not None
     damps = scheme.radiation or ring.layout.where(lambda kind: not kind.symplectic).any()
-    matrix, orbit, residual, stable = _closed_orbit(program, clock.wavelength(beam), float(damps))
+    transfer, orbit, residual, stable = _closed_orbit(program, clock.wavelength(beam), float(damps))
+    matrix = transfer[-1]
     failures = {Status.NOT_CONVERGED: ~(residual <= TOLERANCE), Status.UNSTABLE: ~stable}
     status = xp.where(status != 0, status, first_failure(failures))
     values = _eigenvalues(xp.where(status != 0, xp.eye(6), matrix)) + 0 * matrix[0, 0]
@@ -271,4 +296,4 @@ def _solve(ring: Ring, scheme: Scheme) -> SynchrotronMotion:
         orbit_residual=residual,
         status=status,
     )
-    return nan_where(status != 0, motion)
+    return nan_where(status != 0, (motion, transfer, _mode_basis(matrix, values)))

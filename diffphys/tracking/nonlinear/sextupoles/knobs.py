@@ -85,7 +85,7 @@ class Constraints:
 
     def __init__(self, knobs: SextupoleKnobs, tracker: Tracker, bounds: Any = None) -> None:
         self.knobs, self.tracker = knobs, tracker.with_options(throw=False)
-        self.lower, self.upper = _limits(knobs.names, bounds)
+        self.lower, self.upper = bounds_of(knobs.names, bounds)
         units, response = np.asarray(knobs.units), np.asarray(knobs.response)
         rank = len(units) - knobs.start.size
         left, gains, right = np.linalg.svd(response, full_matrices=False)
@@ -134,7 +134,8 @@ class Constraints:
         return values, optics
 
 
-def _limits(names: tuple[str, ...], bounds: Any) -> tuple[Vector, Vector]:
+def bounds_of(names: tuple[str, ...], bounds: Any) -> tuple[Vector, Vector]:
+    """The lower and the upper bound of each named parameter."""
     if not isinstance(bounds, Mapping | None):
         raise InputError(f"bounds must be a dict such as {{'sf->k2': (0, 60)}}, not {bounds!r}.")
     limits = np.tile([-np.inf, np.inf], (len(names), 1))
