@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,23 @@ from .cell_averages import FlowField, sources_at
 from .eos.base import AbstractEOS, any_table_length
 from .interpolation import in_slabs
 
+
+class Geometry(NamedTuple):
+    """The metric −N²dt² + A²(dr² + r²dθ²) + B²ϖ²(dφ − ω dt)² at some points, where ϖ = r sin θ."""
+
+    meridional: Array  # A²
+    azimuthal: Array  # B²
+    lapse: Array
+    dragging: Array
+
+    @property
+    def conformal_factor(self) -> Array:
+        """φ, for which φ⁶ is the volume element A²B."""
+        return (self.meridional**2 * self.azimuthal) ** (1 / 12)
+
+
 MetricField = Callable[[Array, Array, Array], tuple[Array, Array, Array]]
+GeometryField = Callable[[Array, Array, Array], Geometry]
 
 OUT_OF_RANGE = (
     "The equation of state is not physical, or the star needs a density outside its range: tables are not "
@@ -66,6 +82,16 @@ class AbstractStar(AbstractResult):
     @abc.abstractmethod
     def metric_field(self) -> MetricField:
         """`metric` as a plain function of arrays."""
+
+    def geometry_field(self) -> GeometryField:
+        """The whole metric as a function of x, y and z. This one is for a star that is conformally flat."""
+        metric = self.metric_field()
+
+        def at(*point: Array) -> Geometry:
+            phi, lapse, dragging = metric(*point)
+            return Geometry(phi**4, phi**4, lapse, dragging)
+
+        return at
 
     @property
     def radius_km(self) -> Float[Array, ""]:

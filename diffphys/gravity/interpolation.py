@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
+
+from ..core.arrays import xp
 
 Values = TypeVar("Values")
 
@@ -54,11 +56,9 @@ def entries(table: Float[Array, " n"], index: Array, wanted: Bool[Array, "..."] 
 
 def cubic(table: Float[Array, " n"], position: Array, wanted: Bool[Array, "..."]) -> Array:
     """Lagrange's cubic in a table that is uniform on [0, 1]."""
-    place = position * (table.size - 1)
-    i = jnp.clip(place.astype(jnp.int32), 1, table.size - 3)
-    t = place - i
-    a, b, c, d = (entries(table, i + shift, wanted) for shift in (-1, 0, 1, 2))
-    return t * (t - 1) * ((t + 1) * d - (t - 2) * a) / 6 + (t + 1) * (t - 2) * ((t - 1) * b - t * c) / 2
+    nodes, weights = stencil(position * (table.size - 1), 0, table.size - 1)
+    a, b, c, d = (w * entries(table, i, wanted) for i, w in zip(nodes, weights, strict=True))
+    return a + b + c + d
 
 
 def bilinear(table: Float[Array, "rows columns"], row: Array, column: Array, wanted: Array | bool) -> Array:
@@ -68,3 +68,38 @@ def bilinear(table: Float[Array, "rows columns"], row: Array, column: Array, wan
     a, b, c, d = (entries(table.ravel(), i * columns + j + k, wanted) for k in (0, 1, columns, columns + 1))
     s, t = row - i, column - j
     return (1 - s) * (a + t * (b - a)) + s * (c + t * (d - c))
+
+
+def stencil(place: Any, first: Any, last: Any, cell: Any = None) -> tuple[list, list]:
+    """Four nodes within `first` and `last`, around a fractional index or a `cell`, with their weights."""
+    i = xp.clip(place.astype(np.int32) if cell is None else cell, first + 1, last - 2)
+    t = place - i
+    inner, outer = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
+    return [i - 1, i, i + 1, i + 2], [inner * (2 - t), outer * (t - 1), -outer * t, inner * (t + 1)]
+
+
+def polynomial_matrix(nodes: np.ndarray, points: np.ndarray, derivative: int = 0) -> np.ndarray:
+    """From values on the nodes to values or slopes at the points, by polynomials through the nine nearest."""
+    size, matrix = 9, np.zeros((points.size, nodes.size))
+    near = np.clip(np.searchsorted(nodes, points) - size // 2, 0, nodes.size - size)[:, None] + np.arange(
+        size
+    )
+    width = np.ptp(nodes[near], axis=1)[:, None]
+    powers = ((nodes[near] - points[:, None]) / width)[..., None] ** np.arange(size)
+    np.put_along_axis(matrix, near, np.linalg.inv(powers)[:, derivative] / width**derivative, 1)
+    return matrix
+
+
+def bicubic(
+    table: Float[Array, "rows columns fields"], row: Array, column: Array, first_row: Array, last_row: Array
+) -> Float[Array, "... fields"]:
+    """Cubic interpolation between fractional indices, from the rows within given limits."""
+    columns, flat = table.shape[1], table.reshape(-1, table.shape[2])
+    (rows, down), (across, along) = stencil(row, first_row, last_row), stencil(column, 0, columns - 1)
+    patch = flat[
+        (rows[0] * columns + across[0])[..., None] + (np.arange(4)[:, None] * columns + np.arange(4)).ravel()
+    ]
+    weights = (jnp.stack(down, -1)[..., :, None] * jnp.stack(along, -1)[..., None, :]).reshape(
+        *patch.shape[:-1], 1
+    )
+    return (weights * patch).sum(-2)

@@ -224,7 +224,10 @@ def test_the_energy_of_momentum_outside_the_box_counts(star):
 @slow
 @pytest.mark.parametrize(("axis_ratio", "j_law"), [(0.6, None), (0.7, 1.0)])
 def test_rotating_star(axis_ratio, j_law):
-    spun, solver = gravity.Rotating()(EOS, 1.28e-3, axis_ratio=axis_ratio, j_law=j_law), gravity.CFC(65, 12.0)
+    spun, solver = (
+        gravity.Rotating(theory="conformally_flat")(EOS, 1.28e-3, axis_ratio=axis_ratio, j_law=j_law),
+        gravity.CFC(65, 12.0),
+    )
     metric, (x, y, z) = solver(spun), solver.coordinates
     phi, lapse, omega = spun.metric(x, y, z)
     shift = np.array([omega * y, -omega * x, 0 * omega])

@@ -31,7 +31,7 @@ def first_law(before, middle, after):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['axis_ratio']}-{case['j_law']}")
 def test_reference_stars(case):
-    star = gravity.Rotating()(STANDARD, DENSITY, case["axis_ratio"], case["j_law"])
+    star = gravity.Rotating(theory="conformally_flat")(STANDARD, DENSITY, case["axis_ratio"], case["j_law"])
     found = vars(star) | {"central_dragging": star.metric(0.0, 0.0, 0.0)[2]}
     for source, rtol in [("expected", 1.5e-4), ("rns", 4e-3)]:
         assert_allclose([found[name] for name in case[source]], list(case[source].values()), rtol, atol=1e-14)
@@ -90,7 +90,7 @@ def test_sources_and_metric_integrate_to_mass_and_spin(j_law):
     ],
 )
 def test_full_relativity_lies_within_the_flatness_error(k, density, q, expected):
-    star = gravity.Rotating()(gravity.Polytrope(k, 2), density, q)
+    star = gravity.Rotating(theory="conformally_flat")(gravity.Polytrope(k, 2), density, q)
     differences = np.abs(np.array([star.mass, star.radius, star.omega, star.angular_momentum]) / expected - 1)
     assert star.flatness_error / 4 < differences.max() < star.flatness_error
 
@@ -109,7 +109,7 @@ def test_mass_shedding():
 def test_by_frequency():
     by_shape = gravity.Rotating()(STANDARD, DENSITY, 0.65)
     star = gravity.Rotating()(STANDARD, DENSITY, frequency_hz=float(by_shape.frequency_hz))
-    assert_allclose(by_shape.frequency_hz, 0.025704 / (2 * np.pi * 4.925490948e-6), rtol=1e-4)
+    assert_allclose(by_shape.frequency_hz, 0.0256863 / (2 * np.pi * 4.925490948e-6), rtol=1e-4)
     assert_allclose([star.axis_ratio, star.mass], [0.65, by_shape.mass], rtol=1e-7)
     assert gravity.Rotating()(STANDARD, DENSITY, omega=0.0).angular_momentum == 0
     with pytest.raises(dp.SolverError, match="past mass shedding"):
@@ -117,13 +117,13 @@ def test_by_frequency():
 
 
 @pytest.mark.slow
-def test_second_order_and_too_few_cells_or_iterations():
-    masses = [gravity.Rotating(cells, max_error=0.1)(STANDARD, DENSITY, 0.7).mass for cells in (96, 192, 384)]
-    assert_allclose((masses[0] - masses[1]) / (masses[1] - masses[2]), 4, rtol=0.03)
-    with pytest.raises(dp.SolverError, match="raise cells"):
-        gravity.Rotating(32)(STANDARD, DENSITY, 0.7)
+def test_fourth_order_and_too_few_cells_or_iterations():
+    masses = [gravity.Rotating(cells, max_error=0.1)(STANDARD, DENSITY, 0.7).mass for cells in (24, 48, 96)]
+    assert_allclose((masses[0] - masses[1]) / (masses[1] - masses[2]), 16, rtol=0.3)
+    with pytest.raises(dp.SolverError, match="not resolved"):
+        gravity.Rotating(16)(STANDARD, DENSITY, 0.7)
     with pytest.raises(dp.SolverError, match="did not converge"):
-        gravity.Rotating(max_iterations=5)(STANDARD, DENSITY, 0.7)
+        gravity.Rotating(max_iterations=3)(STANDARD, DENSITY, 0.7)
 
 
 @pytest.mark.slow

@@ -1,6 +1,10 @@
-"""Rotating stars, by the self-consistent field method in the conformal-flatness condition.
+"""Rotating stars, by the self-consistent field method, in general relativity or with conformal flatness.
 
-`meridian` is the grid with its Poisson solver, and `equilibrium` one iteration on it, which `anderson` takes
-to a fixed point. `spin_up` steps from rest to the wanted spin. `solver` checks the arguments and builds the
-result, a `rotating_star`.
+`meridian` is the grid with its Poisson solver, `theories` has the field equations, and `cell_matter` the
+matter in each cell. `equilibrium` is one iteration, which `anderson` takes to a fixed point: `spin_up` steers
+it to the wanted spin, and `searches` repeats that for a mass. `solver` checks the arguments and builds a
+`rotating_star`, with its error from `accuracy`. That holds a `spacetime`, in which `exterior` finds the
+quadrupole and the orbits. `sequences` makes batches of stars.
+
+Concrete values run through the same source in NumPy, and wait for no compiler.
 """

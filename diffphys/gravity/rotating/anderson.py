@@ -9,65 +9,87 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from ...core import nan_where
+from ...core.arrays import in_numpy, solve, while_loop, xp
 
 Vector = Float[Array, " n"]
 
 _MEMORY = 8
-_LINEAR_RTOL = 1e-11
-_LINEAR_ITERATIONS = 400
+_TINY = np.finfo(float).tiny
+_LINEAR_ITERATIONS, _LINEAR_LIMIT = 300, 1e-8  # derivatives fail if so many leave a larger residual
 
 
 class FixedPoint(NamedTuple):
-    """`residual` is the largest change in the last iteration, over the largest entry."""
+    """`residual` measures the change in the last iteration."""
 
     x: Vector
     residual: Array
     iterations: Array
 
 
+def relative_change(change: Vector, image: Vector) -> Array:
+    return xp.abs(change).max() / (xp.abs(image).max() + _TINY)
+
+
 def iterate(
-    update: Callable[[Vector, Array], Vector],
+    update: Callable[[Vector], Vector],
     start: Vector,
-    rtol: ArrayLike,
+    rtol: Callable[[Vector], ArrayLike],
     max_iterations: ArrayLike,
     *,
-    mix_below: float = np.inf,
-    damping: float = 1.0,
+    watched: int | None = None,
+    measure: Callable[[Vector, Vector], Array] = relative_change,
+    mix_below: ArrayLike = np.inf,
+    damping: ArrayLike = 1.0,
+    reach: float = np.inf,
 ) -> FixedPoint:
-    """Solve x = update(x, iteration).
+    """Solve x = update(x), until `measure` of the first `watched` entries is below `rtol(x)`.
 
     While the residual is above `mix_below`, where extrapolation is not safe, the steps are plain and damped.
+    No extrapolation moves the first entry by more than `reach`.
     """
 
     def unfinished(state: tuple) -> Array:
         point = state[0]
-        return (point.residual > rtol) & (point.iterations < max_iterations)
+        return (point.residual > rtol(point.x)) & (point.iterations < max_iterations)
 
     def step(state: tuple) -> tuple:
-        (x, _, count), last, changes, products, known = state
-        image = update(x, count)
-        now = jnp.stack([image - x, image])
-        residual = jnp.abs(now[0]).max() / (jnp.abs(image).max() + np.finfo(float).tiny)
-        slot, change = count % _MEMORY, now - last
-        change = change * lax.rsqrt((change[0] ** 2).sum() + np.finfo(float).tiny)
-        changes = tuple(history.at[slot].set(new) for history, new in zip(changes, change, strict=True))
-        row = changes[0] @ change[0]
-        products = products.at[slot].set(row).at[:, slot].set(row)
-        known = jnp.where(residual < mix_below, known + 1, 0)
+        (x, _, count), (last_miss, last_image), (misses, images), products, known = state
+        image = update(x)
+        miss = image[:watched] - x[:watched]
+        residual, slot, change = measure(miss, image[:watched]), count % _MEMORY, miss - last_miss
+        scale = 1 / xp.sqrt(change @ change + _TINY)
+        change = scale * change
+        misses, images = (
+            _with_row(misses, slot, change),
+            _with_row(images, slot, scale * (image - last_image)),
+        )
+        row, here = misses @ change, np.arange(_MEMORY) == slot
+        products = xp.where(here[:, None], row, xp.where(here, row[:, None], products))
+        known = xp.where(residual < mix_below, known + 1, 0)
         used = (slot - np.arange(_MEMORY)) % _MEMORY < known - 1
-        normal = jnp.where(used & used[:, None], products, 0) + jnp.diag(jnp.where(used, 1e-12, 1))
-        weights = _solve_definite(normal, jnp.where(used, changes[0] @ now[0], 0))
-        x = jnp.where(known > 1, image - weights @ changes[1], x + damping * now[0])
-        return FixedPoint(x, residual, count + 1), now, changes, products, known
+        normal = xp.where(used & used[:, None], products, 0) + np.eye(_MEMORY) * xp.where(used, 1e-12, 1)
+        weights = _solve_definite(normal, xp.where(used, misses @ miss, 0))
+        weights = weights / xp.maximum(xp.abs(weights @ images[:, 0]) / reach, 1)
+        x = image - weights @ images + xp.where(known > 1, 0, 1 - damping) * (x - image)
+        return FixedPoint(x, residual, count + 1), (miss, image), (misses, images), products, known
 
-    history = jnp.zeros((_MEMORY, start.size))
-    point = FixedPoint(start, jnp.asarray(np.inf), jnp.asarray(0))
-    state = point, jnp.zeros((2, start.size)), (history, history), jnp.zeros((_MEMORY, _MEMORY)), 0
-    return lax.while_loop(unfinished, step, state)[0]
+    last = xp.zeros_like(start[:watched]), xp.zeros_like(start)
+    history = tuple(xp.zeros((_MEMORY, vector.size)) for vector in last)
+    point = FixedPoint(start, xp.asarray(np.inf, float), xp.asarray(0, int))
+    return while_loop(unfinished, step, (point, last, history, xp.zeros((_MEMORY, _MEMORY)), 0))[0]
+
+
+def _with_row(history: Array, slot: Array, row: Vector) -> Array:
+    if not in_numpy():
+        return lax.dynamic_update_index_in_dim(history, row, slot, 0)
+    history[slot] = row  # in place, since a copy would take as long as the rest of the mixing
+    return history
 
 
 def _solve_definite(matrix: Array, right: Array) -> Array:
     """Gauss-Jordan without pivoting, which compiles far faster than a call of LAPACK or cuSOLVER."""
+    if in_numpy():
+        return solve(matrix, right)
 
     def eliminate(i: Array, rows: Array) -> Array:
         pivot = rows[i] / rows[i, i]
@@ -76,14 +98,14 @@ def _solve_definite(matrix: Array, right: Array) -> Array:
     return lax.fori_loop(0, len(matrix), eliminate, jnp.column_stack([matrix, right]))[:, -1]
 
 
-def implicit(update: Callable[[Vector], Vector], found: Vector) -> Vector:
+def implicit(update: Callable[[Vector], Vector], found: Vector, rtol: Array) -> Vector:
     """`found`, with the derivatives of the fixed point. They are NaN if their own iteration fails."""
 
     def solve(matrix: Callable[[Vector], Vector], right: Vector) -> Vector:
         size = jnp.abs(right).max()
         unit = right / jnp.where(size == 0, 1, size)
-        point = iterate(lambda x, _: x - matrix(x) + unit, unit, _LINEAR_RTOL, _LINEAR_ITERATIONS)
-        return nan_where(~(point.residual <= 1e3 * _LINEAR_RTOL), point.x * size)
+        point = iterate(lambda x: x - matrix(x) + unit, unit, lambda _: rtol, _LINEAR_ITERATIONS)
+        return nan_where(~(point.residual <= _LINEAR_LIMIT), point.x * size)
 
     return lax.custom_root(
         lambda x: x - update(x),

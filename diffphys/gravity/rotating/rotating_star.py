@@ -1,62 +1,43 @@
 """A rotating star: its global numbers, and its matter and metric at any point."""
 
-from typing import TYPE_CHECKING, ClassVar
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from ... import quadrature
 from ...core import Status, placeholder, quantity
-from ...core.plots import checked_axes
-from .. import interpolation, units
-from ..abstract_star import OUT_OF_RANGE, AbstractStar, MetricField
-from ..cell_averages import Flow, FlowField
-from .equilibrium import Scales, fluid
-from .meridian import Meridian, harmonics, meridian
+from ...core.arrays import in_numpy, stacked, without_compiling, xp
+from ...core.plots import axes, checked_axes
+from ...core.quantities import Labels
+from .. import units
+from ..abstract_star import OUT_OF_RANGE, AbstractStar, GeometryField, MetricField
+from ..cell_averages import FlowField
+from ..eos.base import is_causal
+from . import exterior
+from .spacetime import Spacetime
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Before they go onto a grid, fields are tabulated uniformly in ϖ/(ϖ + |z|), where ϖ² = x² + y².
-_SLANTS = np.linspace(0, 1, 257)
-_MU = (1 - _SLANTS) / np.hypot(_SLANTS, 1 - _SLANTS)
-_FARTHEST = 2  # in r_e, of the points to which the flow is continued
-
-
-class Spacetime(eqx.Module):
-    """The solution as the solver holds it."""
-
-    coefficients: Float[Array, "3 radii modes"] = quantity(axes="field node mode")
-    scales: Scales = quantity()
-    shear: Float[Array, ""] | None
-    cells: int = eqx.field(static=True)
-
-    @property
-    def grid(self) -> Meridian:
-        return meridian(self.cells, self.coefficients.shape[-1])
-
-    def tabulated(self) -> Float[Array, "3 radii slants"]:
-        return self.coefficients @ harmonics(self.grid.modes, _MU)[0]
-
 
 class RotatingStar(AbstractStar):
-    """A star that turns about z, in units of G = c = M☉ = 1.
+    """A star that turns about z, or a batch of them, in units of G = c = M☉ = 1.
 
-    Its `error` is that of the grid, from the virial identity and the highest modes. That of conformal
-    flatness is `flatness_error`.
+    Its `error` covers the masses, the radii, the rates and the angular momentum, in the star's own theory.
 
     Attributes:
-        axis_ratio: The polar over the equatorial isotropic radius.
+        axis_ratio: The polar over the equatorial coordinate radius.
         omega: The angular velocity on the axis.
         equatorial_omega: That of the equator.
         kepler_omega: That of an orbit at the equator. Mass is shed when `equatorial_omega` reaches it.
         angular_momentum: J.
         t_over_w: The kinetic energy of rotation over the gravitational binding energy.
         residual: The relative change of the fields in the last iteration.
-        iterations: Their number, over all trials of the axis ratio.
+        iterations: Their number, over all trials of a search.
         spacetime: The solution on the solver's grid.
     """
 
@@ -73,17 +54,27 @@ class RotatingStar(AbstractStar):
     rotates: ClassVar = True
     advice: ClassVar = {
         Status.INVALID_INPUT: OUT_OF_RANGE
-        + " The axis ratio must be above 0 and at most 1, the rate not negative, and j_law positive.",
+        + " The axis ratio must be above 0 and at most 1, the spin not negative, and j_law positive.",
         Status.NOT_CONVERGED: (
             "The iteration did not converge. There may be no equilibrium so flat or so fast at this central "
-            "density: spin the star more slowly, or raise max_iterations."
+            "density, and under the j-law none that sheds mass: spin the star more slowly, or raise "
+            "max_iterations."
         ),
         Status.UNSTABLE: (
             "The star is past mass shedding: its equator would turn faster than an orbit. Raise axis_ratio, "
-            "lower the rate, or raise the central density."
+            "lower the spin, or raise the central density; mass_shedding=True gives the limit. If a mass was "
+            "given, it may also be one that no such star has: see heaviest_rotating_star."
         ),
-        Status.UNRESOLVED: "The star is not resolved: raise cells, and modes too if it is very flat.",
+        Status.UNRESOLVED: (
+            "The star is not resolved: raise modes if it is very flat or near mass shedding, and otherwise "
+            "cells. A table needs a crust, or a surface at zero pressure."
+        ),
     }
+
+    @property
+    def theory(self) -> str:
+        """That of the solver: "general" or "conformally_flat"."""
+        return self.spacetime.theory
 
     @property
     def central_log_enthalpy(self) -> Float[Array, ""]:
@@ -96,69 +87,145 @@ class RotatingStar(AbstractStar):
         return self.omega / (2 * np.pi * units.HZ)
 
     @property
-    def flatness_error(self) -> Float[Array, ""]:
-        """An estimate of the relative difference from full general relativity, in the radius, rate or spin.
+    def dimensionless_spin(self) -> Float[Array, ""]:
+        """J/M²."""
+        return self.angular_momentum / self.mass**2
 
-        It is (1 − Nc)²(T/|W| + 0.015)/4, an envelope of the differences measured for uniform rotation. The
-        mass is about ten times closer.
+    @property
+    def quadrupole(self) -> Float[Array, ""]:
+        """The mass quadrupole Q of Geroch and Hansen, negative if oblate. NaN if conformally flat."""
+        return self._outside(exterior.quadrupole)
+
+    @property
+    def reduced_quadrupole(self) -> Float[Array, ""]:
+        """−QM/J², which is 1 for a black hole. At rest it is not defined."""
+        return -self.quadrupole * self.mass / jnp.where(self.omega == 0, np.nan, self.angular_momentum**2)
+
+    @property
+    def isco_radius(self) -> Float[Array, ""]:
+        """The circumferential radius of the innermost stable circular orbit, or `radius` if all are."""
+        return self._orbit(1)[0]
+
+    @property
+    def isco_omega(self) -> Float[Array, ""]:
+        """The angular velocity of that orbit."""
+        return self._orbit(1)[1]
+
+    @property
+    def retrograde_isco_radius(self) -> Float[Array, ""]:
+        """`isco_radius` for orbits against the star's rotation."""
+        return self._orbit(-1)[0]
+
+    @property
+    def retrograde_isco_omega(self) -> Float[Array, ""]:
+        """The angular velocity of that orbit, which is negative."""
+        return self._orbit(-1)[1]
+
+    @property
+    def polar_redshift(self) -> Float[Array, ""]:
+        """Of light from the pole."""
+        return without_compiling(lambda surface: xp.expm1(-surface))(self.spacetime.scales.surface)
+
+    @property
+    def forward_redshift(self) -> Float[Array, ""]:
+        """Of light that leaves the equator in the direction of its motion."""
+        return self._outside(exterior.equatorial_redshift, sense=1)
+
+    @property
+    def backward_redshift(self) -> Float[Array, ""]:
+        """Of light that leaves the equator against its motion."""
+        return self._outside(exterior.equatorial_redshift, sense=-1)
+
+    @property
+    def causal(self) -> Bool[Array, ""]:
+        """Whether sound is no faster than light anywhere in the star. False for one that failed."""
+        deepest = self._outside(lambda star: star.spacetime.inner_fluid(np.zeros(1))[1].log_enthalpy.max())
+        return is_causal(self.eos, deepest) & self.ok
+
+    @property
+    def flatness_error(self) -> Float[Array, ""]:
+        """For a conformally flat star, an estimate of its relative difference from general relativity.
+
+        It is (1 − Nc)²(T/|W| + 0.015)/4, an envelope of the differences in radius, rate and spin that were
+        measured for uniform rotation. The mass is about ten times closer. It is zero in general relativity.
         """
-        return (1 - self.central_lapse) ** 2 * (self.t_over_w + 0.015) / 4
+        return (1 - self.central_lapse) ** 2 * (self.t_over_w + 0.015) * (0.25 * (self.theory != "general"))
+
+    def _outside(self, function: Callable[..., Any], **settings: Any) -> Any:
+        star = exterior.Exterior(
+            self.spacetime,
+            self.mass,
+            self.radius,
+            self.coordinate_radius,
+            self.omega,
+            self.equatorial_omega,
+            self.kepler_omega,
+        )
+        return _for_each(star, compute=functools.partial(function, **settings))
+
+    def _orbit(self, sense: int) -> tuple[Array, Array]:
+        return self._outside(exterior.innermost_orbit, sense=sense)
 
     def flow_field(self) -> FlowField:
-        """The enthalpy, the volume element and the motion as a function of isotropic x, y and z."""
-        spacetime, grid = self.spacetime, self.spacetime.grid
-        values = spacetime.tabulated()[:, : grid.cells + 1]
-        flow = fluid(spacetime.scales, spacetime.shear, values, grid.inner_r**2 * (1 - _MU**2))
-        turning = self.omega * flow.phi**4 * (1 + flow.boost) * flow.slip / flow.lapse
-        tables = flow.log_enthalpy, flow.phi**6, flow.boost, turning
+        """The enthalpy, the volume element and the motion as a function of x, y and z."""
+        return self.spacetime.flow_field(self.omega, self.coordinate_radius)
 
-        def at(*point: Array) -> Flow:
-            # H is interpolated, and not the matter itself, which has an edge. Beyond r_e it goes on falling.
-            r, column = _position(self, *point)
-            row, near = grid.inner_index(r), ~(r >= _FARTHEST)
-            h, *others = (interpolation.bilinear(table, row, column, near) for table in tables)
-            return Flow(jnp.where(r < 1, h, -jnp.abs(h)), *others)
-
-        return at
+    def geometry_field(self) -> GeometryField:
+        """The metric as a function of x, y and z."""
+        return self.spacetime.geometry_field(self.omega, self.coordinate_radius)
 
     def metric_field(self) -> MetricField:
         """`metric` as a plain function of arrays."""
-        # Each field is divided by the power with which it falls, which carries it beyond the grid too.
-        scales, falls = self.spacetime.scales, (1, 1, 3)
-        softened = np.hypot(1, self.spacetime.grid.r[:, None])
-        tables = self.spacetime.tabulated() * softened ** np.array(falls)[:, None, None]
+        geometry = self.geometry_field()
 
         def at(*point: Array) -> tuple[Array, Array, Array]:
-            r, column = _position(self, *point)
-            row = self.spacetime.grid.index(r)
-            u, v, w = (
-                interpolation.bilinear(table, row, column, True) * jax.lax.rsqrt(1 + r**2) ** fall
-                for table, fall in zip(tables, falls, strict=True)
-            )
-            phi = 1 + scales.strength * u
-            return phi, (1 + scales.strength * v) / phi, self.omega * scales.dragging_unit * w
+            found = geometry(*point)
+            return found.conformal_factor, found.lapse, found.dragging
 
         return at
 
+    def saved_labels(self) -> Labels:
+        """What other programs could not work out from a file."""
+        if self.status.ndim:
+            return {}
+        return {
+            "quadrupole": ("", self.quadrupole, "Msun^3"),
+            "isco_radius": ("", self.isco_radius, "Msun"),
+            "polar_redshift": ("", self.polar_redshift, "1"),
+        }
+
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """The density in a plane through the axis.
+        """The density in a plane through the axis, or mass against radius along the last axis of a batch.
 
         Args:
             ax: Where to draw. The default is a new figure.
         """
+        if self.status.ndim:
+            ax, shape = axes(ax), (-1, self.status.shape[-1])
+            ax.plot(self.radius_km.reshape(shape).T, self.mass.reshape(shape).T, marker=".", markersize=4)
+            ax.set(xlabel="equatorial radius (km)", ylabel=r"mass ($M_\odot$)")
+            return ax
         ax, x = checked_axes(self, ax), np.linspace(-1.05, 1.05, 401) * float(self.coordinate_radius)
         z = x[np.abs(x) <= x[-1] * min(1, float(self.axis_ratio) + 0.3)]
         density = np.ma.masked_equal(np.asarray(self.density(x, 0.0, z[:, None])) / units.G_PER_CM3, 0)
         mesh = ax.pcolormesh(x / units.KM, z / units.KM, density, vmin=0, rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label="rest-mass density (g/cm³)")
-        ax.set(xlabel="isotropic x (km)", ylabel="isotropic z (km)", aspect="equal")
+        ax.set(xlabel="x (km)", ylabel="z (km)", aspect="equal")
         return ax
 
     def __repr__(self) -> str:
-        if text := placeholder(self):
+        if text := placeholder(self, shows_batches=True):
             return text
-        shear, omega = self.spacetime.shear, float(self.omega)
+        if self.status.ndim:
+            return self._batch_summary()
+        shear, omega, flat = self.spacetime.shear, float(self.omega), self.theory != "general"
         law = "uniformly" if shear is None else f"by the j-law with A = {float(shear) ** -0.5:.6g} r_e"
+        isco = float(self.isco_radius)
+        orbits = (
+            f"from {isco / units.KM:.6g} km"
+            if isco > 1.000001 * float(self.radius)
+            else "down to the surface"
+        )
         return (
             f"Star of {self.eos!r}, rotating {law}\n"
             f"  mass {float(self.mass):.6g} M☉, baryon mass {float(self.baryon_mass):.6g} M☉\n"
@@ -166,16 +233,40 @@ class RotatingStar(AbstractStar):
             f"axis ratio {float(self.axis_ratio):.6g}\n"
             f"  omega {omega:.6g} = {omega / (2 * np.pi * units.HZ):.6g} Hz; the equator turns at "
             f"{float(self.equatorial_omega) / float(self.kepler_omega):.1%} of its orbital rate\n"
-            f"  angular momentum {float(self.angular_momentum):.6g}, T/|W| {float(self.t_over_w):.5f}\n"
+            f"  angular momentum {float(self.angular_momentum):.6g}, T/|W| {float(self.t_over_w):.5f}"
+            + ("" if flat else f", quadrupole {float(self.quadrupole):.6g}")
+            + f"\n  polar redshift {float(self.polar_redshift):.6g}; orbits are stable {orbits}\n"
             f"  central density {float(self.central_density):.6g}, lapse {float(self.central_lapse):.6g}\n"
-            f"  error {float(self.error):.0e} of the grid, about {float(self.flatness_error):.0e} of "
-            f"conformal flatness\n  residual {float(self.residual):.0e} "
-            f"after {int(self.iterations)} iterations"
+            f"  error {float(self.error):.0e}"
+            + (f" of the grid, about {float(self.flatness_error):.0e} of conformal flatness" if flat else "")
+            + (", causal" if self.causal else ", acausal: sound is faster than light in its core")
+            + f"\n  residual {float(self.residual):.0e} after {int(self.iterations)} iterations"
+        )
+
+    def _batch_summary(self) -> str:
+        title = f"RotatingStar{list(self.status.shape)}"
+        if not self.status.size:
+            return title
+        columns = (
+            self.mass,
+            np.asarray(self.radius) / units.KM,
+            np.asarray(self.omega) / (2 * np.pi * units.HZ),
+        )
+        mass, radius, rate = (f"{np.min(x):.6g} to {np.max(x):.6g}" for x in map(np.asarray, columns))
+        acausal = np.sum(~np.asarray(self.causal))
+        return (
+            f"{title}\n  mass {mass} M☉, equatorial radius {radius} km\n  frequency {rate} Hz\n"
+            f"  error at most {np.asarray(self.error).max():.0e}, "
+            + (f"{acausal} acausal" if acausal else "all causal")
         )
 
 
-def _position(star: RotatingStar, x: Array, y: Array, z: Array) -> tuple[Array, Array]:
-    """The radius over r_e, and the fractional column in the tables."""
-    cylinder, height = quadrature.root(x**2 + y**2), z * jnp.sign(z)
-    r, span = quadrature.root(x**2 + y**2 + z**2) / star.coordinate_radius, cylinder + height
-    return r, (_SLANTS.size - 1) * cylinder / jnp.where(span == 0, 1, span)
+@without_compiling
+def _for_each(star: exterior.Exterior, compute: Callable[[exterior.Exterior], Any]) -> Any:
+    """A function of one star, over any batch."""
+    if not star.mass.ndim:
+        return compute(star)
+    inner = functools.partial(_for_each, compute=compute)
+    if not in_numpy():
+        return jax.vmap(inner)(star)
+    return stacked([inner(jax.tree.map(lambda leaf, i=i: leaf[i], star)) for i in range(len(star.mass))])

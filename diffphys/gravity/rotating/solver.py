@@ -1,37 +1,42 @@
-"""The solver for rotating stars."""
+"""The solver for rotating stars, and the checks of its arguments."""
 
-import functools
+from typing import Any, Literal
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import ArrayLike
 
-from ... import quadrature
-from ...core import InputError, Status, nan_where
-from ...core.arguments import bounded, is_traced, require_between, require_count, require_single
-from ...core.devices.tiers import tiered_jit
+from ...core import InputError, SolverError, Status
+from ...core.arguments import (
+    bounded,
+    is_traced,
+    require_between,
+    require_choice,
+    require_count,
+    require_single,
+    require_switch,
+)
+from ...core.arrays import without_compiling
 from .. import units
-from ..eos.base import AbstractEOS, any_table_length, require_eos
-from .equilibrium import Fields, Model, find_scales, inner_fluid, orbital_rate, totals
-from .meridian import meridian
-from .rotating_star import RotatingStar, Spacetime
-from .spin_up import Equilibrium, spin_up, with_derivatives
+from ..eos.base import AbstractEOS, require_eos
+from .problem import CENTRES, SPINS, Problem, Settings, solve
+from .rotating_star import RotatingStar
+from .spin_up import MASSES
+from .theories import THEORIES
 
-_VIRIAL_SAFETY = 7  # the inertia, the least accurate number, errs by up to this multiple of the virial sum
-_SMALL = 2**14  # cells times modes, up to which a star takes far less time than its compilation
+SPIN_NAMES = *SPINS[:2], "frequency_hz", *SPINS[2:]
 
 
 class Rotating(eqx.Module):
-    """Stationary, axisymmetric stars in the conformal-flatness condition.
+    """Stationary, axisymmetric stars in general relativity.
 
     Args:
-        cells: Radial cells within the equatorial radius. Errors fall as the square of their width.
-        modes: Even Legendre polynomials of the polar angle, and as many angles.
+        cells: Radial cells within the equatorial radius. Errors fall as the fourth power of their width, or
+            as the second if the density jumps.
+        modes: Even harmonics of the polar angle. There are three angles for every two.
+        theory: "general" for Einstein's equations, or "conformally_flat" for that approximation to them.
         rtol: On the change of the fields in one iteration.
-        max_iterations: For each trial axis ratio.
+        max_iterations: For each attempt at a star.
         max_error: A star whose estimated error is larger fails as unresolved.
         throw: Whether a failure with concrete values raises `SolverError`.
     """
@@ -42,132 +47,115 @@ class Rotating(eqx.Module):
     max_iterations: int = eqx.field(static=True)
     max_error: float = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    theory: str = eqx.field(static=True, default="conformally_flat")  # which files that name none hold
 
     def __init__(
         self,
-        cells: int = 384,
+        cells: int = 72,
         modes: int = 24,
         *,
+        theory: Literal["general", "conformally_flat"] = "general",
         rtol: float = 1e-11,
         max_iterations: int = 120,
         max_error: float = 1e-3,
         throw: bool = True,
     ) -> None:
         self.cells, self.modes = require_count("cells", cells, 16, 8192), require_count("modes", modes, 4, 64)
+        require_choice("theory", theory, THEORIES)
         self.rtol = require_between("rtol", rtol, 0, 1)
         self.max_error = require_between("max_error", max_error, 0, 1)
         self.max_iterations = require_count("max_iterations", max_iterations, 1)
-        self.throw = bool(throw)
+        self.throw, self.theory = bool(throw), theory
 
     def __call__(
         self,
         eos: AbstractEOS,
-        central_density: ArrayLike,
+        central_density: ArrayLike | None = None,
         axis_ratio: ArrayLike | None = None,
         j_law: ArrayLike | None = None,
         *,
         omega: ArrayLike | None = None,
         frequency_hz: ArrayLike | None = None,
+        angular_momentum: ArrayLike | None = None,
+        mass_shedding: bool = False,
+        mass: ArrayLike | None = None,
+        baryon_mass: ArrayLike | None = None,
+        central_log_enthalpy: ArrayLike | None = None,
     ) -> RotatingStar:
-        """The star of a central rest-mass density and one of `axis_ratio`, `omega` and `frequency_hz`.
+        """The star that has two of a centre, a mass and a spin. Units are G = c = M☉ = 1.
+
+        Of the two stars that may share a mass and a spin, it is the one whose mass rises with its density.
 
         Args:
             eos: The equation of state.
-            central_density: One number, in units of G = c = M☉ = 1, that is of 6.18e17 g/cm³.
-            axis_ratio: The polar over the equatorial isotropic radius.
-            j_law: A/r_e in the law u^t u_φ = A²(Ωc − Ω), with r_e the equatorial isotropic radius. None is
+            central_density: The centre, by its density of rest mass in units of 6.18e17 g/cm³.
+            axis_ratio: The spin, by the polar over the equatorial coordinate radius.
+            j_law: A/r_e in the law u^t u_φ = A²(Ωc − Ω), with r_e the equatorial coordinate radius. None is
                 uniform rotation.
-            omega: The central angular velocity Ωc, in units of G = c = M☉ = 1.
+            omega: The spin, by the central angular velocity Ωc.
             frequency_hz: The same as turns a second.
+            angular_momentum: The spin, by J.
+            mass_shedding: The spin at which the equator turns as fast as an orbit.
+            mass: The gravitational mass.
+            baryon_mass: The rest mass.
+            central_log_enthalpy: The centre, by H = ln[(e + P)/ρ].
         """
-        require_eos(eos, for_stars=True)
+        centres = {"central_density": central_density, "central_log_enthalpy": central_log_enthalpy}
         spins = {"axis_ratio": axis_ratio, "omega": omega, "frequency_hz": frequency_hz}
-        if len(given := [name for name, value in spins.items() if value is not None]) != 1:
-            raise InputError(
-                f"Give one of axis_ratio, omega and frequency_hz, not {' and '.join(given) or 'none'}."
-            )
-        name, by_shape = given[0], axis_ratio is not None
-        spin = bounded(name, spins[name], 0, 1 if by_shape else np.inf, or_equal=not by_shape)
-        spin = spin * (2 * np.pi * units.HZ) if name == "frequency_hz" else spin
-        density = bounded("central_density", central_density)
-        j_law = None if j_law is None else bounded("j_law", j_law)
-        for argument, value in {name: spin, "central_density": density, "j_law": j_law}.items():
-            require_single(argument, value)
+        spins |= {"angular_momentum": angular_momentum, "mass_shedding": mass_shedding}
+        problem = posed(eos, centres | spins | {"mass": mass, "baryon_mass": baryon_mass, "j_law": j_law})
+        star, found = solve(problem, self.settings)
+        if not self.throw or is_traced(star):
+            return star
+        if found.peak is not None and int(found.equilibrium.status) == Status.UNSTABLE:
+            ((name, wanted),), most = problem.among(MASSES).items(), np.exp(float(found.peak.log_mass))
+            side = f"above the maximum at this spin, {most:.6g} M☉" if most else "below the least"
+            raise SolverError(f"A {name} of {float(wanted):.10g} is {side}, for stable stars of {eos!r}.")
+        return star.check()
 
-        physics = (eos, density, j_law, spin if by_shape else None, None if by_shape else spin)
-        found = _find(lax.stop_gradient(physics), self.cells, self.modes, self.rtol, self.max_iterations)
-        found = _differentiable(physics, found, self.cells, self.modes) if is_traced(physics) else found
-        star = _as_star(physics, found, self.cells, self.modes, self.max_error)
-        return star.check() if self.throw else star
+    @property
+    def settings(self) -> Settings:
+        """The numerical choices, as the compiled parts take them."""
+        return Settings(self.theory, self.cells, self.modes, self.rtol, self.max_iterations, self.max_error)
 
 
-_Physics = tuple[AbstractEOS, Array, Array | None, Array | None, Array | None]
-
-
-def _problem(physics: _Physics, cells: int, modes: int) -> Model:
-    eos, density, j_law, axis_ratio, omega = physics
-    matter, shear = eos.barotrope(), None if j_law is None else j_law**-2
-    spin = axis_ratio, None if omega is None else omega**2
-    return Model(matter, matter.log_enthalpy(density), shear, *spin, meridian(cells, modes))
-
-
-@any_table_length
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
-def _find(physics: _Physics, cells: int, modes: int, rtol: float, max_iterations: int) -> Equilibrium:
-    model, (_, _, j_law, axis_ratio, omega) = _problem(physics, cells, modes), physics
-    valid = model.matter.makes_star(model.central) & (True if j_law is None else j_law > 0)
-    valid &= True if axis_ratio is None else (axis_ratio > 0) & (axis_ratio <= 1)
-    valid &= True if omega is None else (omega >= 0) & (omega < np.inf)
-    return spin_up(model, valid, rtol, max_iterations)
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _differentiable(physics: _Physics, found: Equilibrium, cells: int, modes: int) -> Equilibrium:
-    model, fixed = (_problem(given, cells, modes) for given in (physics, lax.stop_gradient(physics)))
-    unknowns, axis_ratio = with_derivatives(model, fixed, found)
-    return found._replace(unknowns=unknowns, axis_ratio=axis_ratio)
-
-
-@any_table_length
-@tiered_jit(lambda _, found, cells, modes, error: cells * modes <= _SMALL, static_argnums=(2, 3, 4))
-def _as_star(physics: _Physics, found: Equilibrium, cells: int, modes: int, max_error: float) -> RotatingStar:
-    model, (eos, density, _, axis_ratio, omega) = _problem(physics, cells, modes), physics
-    fields = Fields.of(model.grid, found.unknowns)
-    scales = find_scales(model, fields, found.axis_ratio)
-    flow = inner_fluid(model, fields, scales)
-    total, r_e = totals(model, fields, scales, flow), jnp.sqrt(scales.strength / model.density_unit)
-    if omega is None:
-        assert axis_ratio is not None
-        # At rest the rate is zero whatever the matter, and only its slope in the axis ratio is infinite.
-        at_rest = axis_ratio == 1
-        edge = jnp.where(at_rest, jnp.sqrt(jnp.where(at_rest, 1 - axis_ratio, 1)), 0)
-        omega = quadrature.root(jnp.where(at_rest, 0, scales.spin_sq)) / r_e + edge
-    unit, virial = scales.strength * r_e, (total.komar_mass - total.mass) / total.binding
-    spectrum = jnp.abs(fields.coefficients[0, : cells + 1])
-    equatorial = omega * (flow.slip + flow.dragging)[-1, 0]
-    kepler = orbital_rate(model.grid, fields, scales, omega * r_e) / r_e
-    # Towards mass shedding the equator becomes a cusp, and the modes that are left out add up there.
-    truncation = spectrum[:, -2:].max() / spectrum.max() * (1 + 7 * (equatorial / kepler) ** 8)
-    error = lax.stop_gradient(_VIRIAL_SAFETY * jnp.abs(virial) + truncation)
-    unresolved = jnp.where(error <= max_error, 0, Status.UNRESOLVED.value)
-    status = jnp.where(found.status == 0, unresolved, found.status).astype(jnp.int32)
-    numbers = {
-        "mass": unit * total.mass,
-        "baryon_mass": unit * total.baryon_mass,
-        "radius": r_e * flow.phi[-1, 0] ** 2,
-        "coordinate_radius": r_e,
-        "axis_ratio": found.axis_ratio,
-        "omega": omega,
-        "equatorial_omega": equatorial,
-        "kepler_omega": kepler,
-        "angular_momentum": omega * unit * r_e**2 * total.inertia,
-        "moment_of_inertia": unit * r_e**2 * total.inertia,
-        "t_over_w": total.kinetic / total.binding,
-        "central_density": density,
-        "central_lapse": flow.lapse[0, 0],
-        "central_conformal_factor": flow.phi[0, 0],
-        "spacetime": Spacetime(fields.coefficients, scales, model.shear, cells),
+def posed(
+    eos: AbstractEOS, arguments: dict[str, Any], *, spin_alone: bool = False, arrays: bool = False
+) -> Problem:
+    """The problem of some arguments of `Rotating`, which are single numbers unless `arrays` are allowed."""
+    require_eos(eos, for_stars=True)
+    groups = (SPIN_NAMES,) if spin_alone else (SPIN_NAMES, CENTRES, MASSES)
+    known = *sum(groups, ()), "j_law"
+    if unknown := [name for name in arguments if name not in known]:
+        raise InputError(f"There is no argument {unknown[0]} here. Choose from {', '.join(known)}.")
+    sheds = require_switch("mass_shedding", arguments.get("mass_shedding", False))
+    given = {
+        name: x
+        for name, x in (arguments | {"mass_shedding": 1.0 if sheds else None}).items()
+        if x is not None
     }
-    evidence = {"error": error, "residual": found.residual, "iterations": found.iterations, "status": status}
-    fields_of_star: dict = nan_where(status != 0, numbers) | evidence
-    return RotatingStar(**fields_of_star, eos=eos)
+    chosen = [[name for name in group if name in given] for group in groups]
+    for group, names in zip(groups, chosen, strict=True):
+        if len(names) > 1:
+            raise InputError(f"Give one of {_listed(group)}, not {' and '.join(names)}.")
+    if not spin_alone and len(names := sum(chosen, [])) == 3:
+        raise InputError(f"Two of {_listed(names)} fix a star: leave one out.")
+    if not spin_alone and len(names := sum(chosen, [])) < 2:
+        missing = CENTRES + MASSES if chosen[0] else SPIN_NAMES
+        raise InputError(f"A star needs two of a centre, a mass and a spin. Give one of {_listed(missing)}.")
+
+    for name, value in given.items():
+        may_rest = name in ("omega", "frequency_hz", "angular_momentum")
+        given[name] = bounded(name, value, 0, 1 if name == "axis_ratio" else np.inf, or_equal=may_rest)
+        if not arrays:
+            require_single(name, given[name])
+    if "frequency_hz" in given:
+        given["omega"] = _as_rate(given.pop("frequency_hz"))
+    return Problem(eos, given)
+
+
+_as_rate = without_compiling(lambda frequency: frequency * (2 * np.pi * units.HZ))
+
+
+def _listed(names: Any) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}"

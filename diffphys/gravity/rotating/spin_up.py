@@ -1,125 +1,204 @@
-"""The way along a sequence of stars, from rest to a given axis ratio or a given rate."""
+"""The star of a given centre and spin, as one fixed point.
+
+Holding the axis ratio is what makes an iteration stable. So that ratio is one more unknown, which each
+iteration moves towards the wanted spin, but never past mass shedding.
+"""
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array
 
-from ...core import Status
+from ...core import Status, first_failure
+from ...core.arrays import stop_gradient, while_loop, xp
 from . import anderson
-from .equilibrium import Fields, Model, find_scales, first_guess, inner_fluid, is_bound, updated_fields
+from .equilibrium import Balance, Equator, Model, find_scales, first_guess
+from .theories import Fields
 
-_LONGEST_STEP = 0.2  # of the axis ratio: in one iteration, and in one trial of a search for a rate
-_FLATTEST = 0.02
-_MAX_TRIALS = 40
+# What a star is asked to have, by the names of the solver's arguments: a spin, a size, or both.
+Goals = dict[str, Array]
+MASSES = "mass", "baryon_mass"
+# These rise along a line of stars, and are found by a search. The last two go with `mass_shedding`.
+SIZES = *MASSES, "shedding_omega", "shedding_angular_momentum"
+
+FLATTEST = 0.02
+_RINGS = 0.19  # the axis ratio below which even uniform matter, if it turns uniformly, could only be a ring
+_WEIGHT = 30.0  # of the two numbers that lead the unknowns, against the many coefficients
+_SLOWEST = 1e-8  # of the flattening, or (Ω/Ω_K)². Below it rounding would spoil the quadrupole.
+_GAIN = 0.8
+_LONGEST_STEP, _SAFE_STEP = 0.15, 0.03  # of the axis ratio in one iteration: at all, and with extrapolation
+_MIX_BELOW, _ON_THE_WAY = 0.2, 1e-3  # residuals: for extrapolation, and of a star on the way to the goal
+# After each failure the star is approached in shorter stages of the axis ratio, and with more damping.
+_ATTEMPTS = np.array([[1.0, 0.8], [0.12, 0.6], [0.05, 0.4], [0.02, 0.25]])
 
 
 class Equilibrium(NamedTuple):
+    """The unknowns are the flattening 1 − q, ln Hc less that of the samples, and the fields' coefficients."""
+
     unknowns: Array
-    axis_ratio: Array
     residual: Array
     iterations: Array
     status: Array
 
 
-class _Search(NamedTuple):
-    reached: Equilibrium  # the last good star
-    omega_sq: Array  # of that star
-    rounder: Array  # the target lies between these two axis ratios
-    flatter: Array
-    failure: Array  # the status at `flatter`
-    trial: Array
-    trials: Array
-    done: Array
+class Stage(NamedTuple):
+    """What the unknowns stand for, and what the goals ask of that."""
 
+    balance: Balance
+    equator: Equator
+    central: Array
+    flattening: Array
+    goals: Goals
 
-def spin_up(model: Model, valid: Array, rtol: float, max_iterations: int) -> Equilibrium:
-    """Solve at trial axis ratios, each from the last good star, until one meets the target or none can.
+    @staticmethod
+    def of(model: Model, goals: Goals, unknowns: Array) -> "Stage":
+        central, flattening = model.matter.samples.central, unknowns[0] / _WEIGHT
+        central = central * xp.exp(unknowns[1] / _WEIGHT) if len(goals) == 2 else central
+        fields = Fields.of(model.grid, unknowns[2:])
+        scales, equator = find_scales(model, fields, central, 1 - flattening)
+        return Stage(Balance.of(model, fields, scales), equator, central, flattening, goals)
 
-    An axis ratio usually takes one trial. A rate takes a few, by the secant rule: holding the rate itself
-    during the iteration is singular near mass shedding, where the rate stops rising.
-    """
-    grid = model.grid
+    @property
+    def orbital_share(self) -> Array:
+        """(Ω/Ω_K)² at the equator, nearly. Mass is shed where it is 1."""
+        return self.balance.scales.spin_sq / self.equator.kepler_sq
 
-    def attempt(search: _Search) -> _Search:
-        reached, q = search.reached, search.trial
+    def wanted(self) -> tuple[Array, Array]:
+        """The flattening or else the `orbital_share` to solve for, and the goal's own as a part of that.
 
-        def update(x: Array, count: Array) -> Array:
-            fields, ramp = Fields.of(grid, x), reached.axis_ratio - _LONGEST_STEP * (count + 0.5)
-            return updated_fields(model, fields, find_scales(model, fields, jnp.maximum(q, ramp))).ravel()
-
-        point = anderson.iterate(update, reached.unknowns, rtol, max_iterations, mix_below=0.1, damping=0.8)
-        fields = Fields.of(grid, point.x)
-        scales = find_scales(model, fields, q)
-        h = inner_fluid(model, fields, scales).log_enthalpy
-        omega_sq = scales.spin_sq * model.density_unit / scales.strength
-        converged = (point.residual <= rtol) & (scales.spin_sq > -rtol)
-        status = jnp.where(model.matter.covers(h.max() * (1 - 1e-9)), 0, Status.INVALID_INPUT.value)
-        status = jnp.where(is_bound(h), status, Status.UNSTABLE.value)
-        status = jnp.where(converged, status, Status.NOT_CONVERGED.value)
-        good = status == 0
-
-        short = good if model.omega_sq is None else good & (omega_sq < model.omega_sq)
-        rounder, flatter = jnp.where(short, q, search.rounder), jnp.where(short, search.flatter, q)
-        if model.omega_sq is None:
-            assert model.axis_ratio is not None
-            arrived = q == model.axis_ratio
-            proposal = jnp.maximum(model.axis_ratio, 2 * q - reached.axis_ratio)
-            trial = jnp.where(good, proposal, (rounder + q) / 2)
-            blocked = ~good & (converged | (rounder - q < 0.02))
+        The two differ for a very slow star. That is solved as a slightly faster one, which is scaled down.
+        """
+        balance, goals = self.balance, self.goals
+        if "axis_ratio" in goals:
+            true = 1 - goals["axis_ratio"]
+        elif "omega" in goals:
+            true = (goals["omega"] * balance.coordinate_radius) ** 2 / self.equator.kepler_sq
+        elif "angular_momentum" in goals:
+            inertia = balance.totals().inertia * balance.scales.strength * balance.coordinate_radius**2
+            true = (goals["angular_momentum"] / inertia) ** 2 / self.equator.kepler_sq
         else:
-            miss = omega_sq - model.omega_sq
-            size = model.omega_sq + model.density_unit * model.central / scales.strength
-            arrived = jnp.abs(miss) <= 30 * rtol * size
-            proposal = q - miss * (q - reached.axis_ratio) / (omega_sq - search.omega_sq)
-            proposal = jnp.maximum(jnp.where(model.omega_sq == 0, 1, proposal), rounder - _LONGEST_STEP)
-            bracketed = good & (proposal > flatter) & (proposal <= rounder)
-            trial = jnp.where(bracketed, proposal, (rounder + flatter) / 2)
-            blocked = ~good & (rounder - q < jnp.where(converged, 1e-4, 0.01))
+            return xp.ones(()), xp.ones(())
+        slow = (true > 0) & (true < _SLOWEST)
+        lifted = true + stop_gradient(xp.where(slow, _SLOWEST - true, 0))
+        return lifted, xp.where(slow, true, 1) / xp.where(slow, lifted, 1)
 
-        arrived &= good
-        failure = jnp.where(good, search.failure, status)
-        iterations = reached.iterations + point.iterations
-        here = Equilibrium(point.x, q, point.residual, iterations, reached.status)
-        reached = jax.tree.map(lambda new, old: jnp.where(good, new, old), here, reached)
-        status = jnp.where(arrived, 0, failure)
-        reached = reached._replace(iterations=iterations, residual=point.residual, status=status)
-        done = arrived | blocked | (search.trials + 1 >= _MAX_TRIALS)
-        omega_sq = jnp.where(good, omega_sq, search.omega_sq)
-        return _Search(reached, omega_sq, rounder, flatter, failure, trial, search.trials + 1, done)
+    def step(self, capped: bool) -> Array:
+        """By how much to flatten the star."""
+        wanted, rate = self.wanted()[0], _GAIN * self.equator.kepler_sq / self.equator.response
+        if "axis_ratio" not in self.goals:
+            return rate * ((xp.minimum(wanted, 1) if capped else wanted) - self.orbital_share)
+        # Under the j-law a flatter star may hold together again.
+        if not capped or self.balance.model.shear is not None:
+            return wanted - self.flattening
+        return xp.minimum(wanted - self.flattening, rate * (1 - self.orbital_share))
 
-    one, zero, count = jnp.ones(()), jnp.zeros(()), jnp.zeros((), int)
-    invalid, stalled = count + Status.INVALID_INPUT.value, count + Status.NOT_CONVERGED.value
-    rest = Equilibrium(jnp.asarray(first_guess(grid).ravel()), one, zero, count, invalid)
-    first = one * 0.9 if model.axis_ratio is None else model.axis_ratio
-    start = _Search(rest, zero, one, one * _FLATTEST, stalled, first, count, ~valid)
-    return lax.while_loop(lambda search: ~search.done, attempt, start).reached
+    def log_size(self, name: str) -> Array:
+        """The logarithm of one of `SIZES`."""
+        totals, (s, spin_sq, *_), r_e = (
+            self.balance.totals(),
+            self.balance.scales,
+            self.balance.coordinate_radius,
+        )
+        if name in MASSES:
+            return xp.log(getattr(totals, name) * s * r_e)
+        return xp.log(
+            xp.sqrt(spin_sq) * (1 / r_e if name == "shedding_omega" else s * r_e**2 * totals.inertia)
+        )
 
 
-def with_derivatives(model: Model, fixed: Model, found: Equilibrium) -> tuple[Array, Array]:
-    """The unknowns and the axis ratio of `found`, as functions of the model.
+def _packed(flattening: Array, shift: Array, coefficients: Array) -> Array:
+    return xp.concatenate([_WEIGHT * xp.stack([flattening, shift]), coefficients.ravel()])
 
-    `fixed` is the model without its derivatives.
+
+def at_rest(model: Model) -> Array:
+    """Unknowns to start from."""
+    zero = xp.zeros(())
+    return _packed(zero, zero, first_guess(model.theory, model.grid, model.matter.samples.central))
+
+
+def _tolerance(unknowns: Array, rtol: Array | float) -> Array:
+    """Tighter for a slow star, whose departure from a sphere must converge too."""
+    flattening = unknowns[0] / _WEIGHT
+    return xp.where(
+        flattening > _SLOWEST / 100, xp.minimum(rtol, 1e-5 * xp.maximum(flattening, _SLOWEST)), rtol
+    )
+
+
+def _residual(change: Array, image: Array) -> Array:
+    step = xp.abs(change[0]) / _WEIGHT
+    return xp.maximum(anderson.relative_change(change[2:], image[2:]), xp.where(step > _SAFE_STEP, 1, step))
+
+
+def spin_up(model: Model, spin: Goals, start: Array, rtol: Array | float, max_iterations: int) -> Equilibrium:
+    """The star of this spin or, if that is too fast, the one at mass shedding: see `flaw`."""
+
+    flattest = FLATTEST if model.shear is not None or "axis_ratio" in spin else _RINGS
+
+    def attempt(state: tuple) -> tuple:
+        failures, reached, before, _ = state
+        stride, damping = xp.asarray(_ATTEMPTS)[failures]
+        limit = reached[0] / _WEIGHT + stride
+
+        def update(unknowns: Array) -> Array:
+            stage = Stage.of(model, spin, unknowns)
+            flattening = stage.flattening + xp.clip(stage.step(capped=True), -_LONGEST_STEP, _LONGEST_STEP)
+            flattening = xp.minimum(flattening, xp.minimum(limit, 1 - flattest))
+            return _packed(flattening, xp.zeros(()), stage.balance.new_fields())
+
+        def is_halfway(unknowns: Array) -> Array:
+            return unknowns[0] / _WEIGHT > limit - _ON_THE_WAY
+
+        point = anderson.iterate(
+            update,
+            reached,
+            lambda x: xp.where(is_halfway(x), _ON_THE_WAY, _tolerance(x, rtol)),
+            max_iterations,
+            watched=1 + start.size // 2,
+            measure=_residual,
+            mix_below=_MIX_BELOW,
+            damping=damping,
+            reach=_WEIGHT * _SAFE_STEP,
+        )
+        onward = is_halfway(point.x) & (point.residual <= _ON_THE_WAY)
+        done = ~onward & ((point.residual <= rtol) | (failures == len(_ATTEMPTS) - 1))
+        point = point._replace(iterations=before.iterations + point.iterations)
+        return xp.where(onward, failures, failures + 1), xp.where(onward, point.x, reached), point, done
+
+    valid, none = model.matter.samples.valid, xp.asarray(0, int)
+    nothing = anderson.FixedPoint(start, xp.asarray(np.inf, float), none)
+    point = while_loop(lambda state: ~state[-1], attempt, (none, start, nothing, ~valid))[2]
+    failures = {Status.INVALID_INPUT: ~valid, Status.NOT_CONVERGED: ~(point.residual <= rtol)}
+    return Equilibrium(*point, first_failure(failures))
+
+
+def flaw(stage: Stage, rtol: float) -> Array:
+    """The status of a converged star: whether it has the spin of its goals, and holds together."""
+    h, margin = stage.balance.flow.log_enthalpy, 1e3 * rtol + 1e-9
+    short = stage.step(capped=False) > margin if set(stage.goals) - set(SIZES) else False
+    slack = 1e-2 * stage.central  # for the ringing of H around a cusp
+    # The matter must fill the equatorial plane up to r_e, end there, and reach no farther elsewhere.
+    bound = (h[:, 0] > -slack).all() & (h[-1] < slack).all() & (stage.orbital_share < 1 + margin)
+    return first_failure(
+        {
+            Status.UNSTABLE: ~bound | (short & (stage.orbital_share > 1 - margin)),
+            Status.NOT_CONVERGED: xp.asarray(short),
+            Status.INVALID_INPUT: ~(h.max() * (1 - 1e-9) <= stage.balance.model.matter.samples.highest),
+        }
+    )
+
+
+def with_derivatives(model: Model, goals: Goals, found: Array) -> Array:
+    """The unknowns `found`, as functions of the model and the goals.
+
+    A size among the goals fixes the centre, or the flattening if no spin does.
     """
-    grid = model.grid
+    size = next((name for name in SIZES if name in goals), None)
 
-    def step(x: Array, q: Array) -> tuple[Array, Array]:
-        fields = Fields.of(grid, x)
-        scales = find_scales(model, fields, q)
-        wanted = 0 if model.omega_sq is None else model.omega_sq * scales.strength / model.density_unit
-        return updated_fields(model, fields, scales).ravel(), scales.spin_sq - wanted
+    def update(unknowns: Array) -> Array:
+        stage = Stage.of(model, goals, unknowns)
+        lack = xp.zeros(()) if size is None else xp.log(goals[size]) - stage.log_size(size)
+        step = lack if list(goals) == [size] else stage.step(capped=False)
+        shift = unknowns[1] / _WEIGHT + lack / 2 if len(goals) == 2 else xp.zeros(())
+        return _packed(stage.flattening + step, shift, stage.balance.new_fields())
 
-    if (q := model.axis_ratio) is not None:
-        return anderson.implicit(lambda x: step(x, q)[0], found.unknowns), q
-
-    fields = Fields.of(grid, found.unknowns)
-    _, slope = jax.jvp(lambda q: find_scales(fixed, fields, q).spin_sq, (found.axis_ratio,), (jnp.ones(()),))
-
-    def joint(state: Array) -> Array:
-        x, excess = step(state[:-1], state[-1])
-        return jnp.append(x, state[-1] - excess / slope)
-
-    state = anderson.implicit(joint, jnp.append(found.unknowns, found.axis_ratio))
-    return state[:-1], state[-1]
+    return anderson.implicit(update, found, _tolerance(found, 1e-10))

@@ -1,0 +1,193 @@
+"""Sequences of rotating stars, the heaviest of them, and the line of collapse."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from ...core import InputError, SolverError, Status, common_shape, is_traced, nan_where, require_count
+from ...core.arrays import stop_gradient, vmap, without_compiling, xp
+from ...core.roots import solve_diagonal
+from ..eos.base import AbstractEOS
+from .problem import SPINS, Problem, Settings, find, solve
+from .rotating_star import RotatingStar
+from .searches import SPAN
+from .solver import SPIN_NAMES, Rotating, posed
+
+_LIGHTEST = 0.15  # Hc of the first star of a curve, over that of the heaviest
+
+
+def rotating_sequence(
+    eos: AbstractEOS, *, solver: Rotating | None = None, throw: bool = True, **conditions: Any
+) -> RotatingStar:
+    """A batch of stars, such as those of one baryon mass and many angular momenta.
+
+    Args:
+        eos: The equation of state.
+        solver: A `Rotating`, for another theory or other numerics than the default.
+        throw: Whether a failure with concrete values raises `SolverError`.
+        **conditions: The arguments of a call of `Rotating`, as numbers or as arrays that broadcast.
+    """
+    solver, problem = _checked(solver), posed(eos, conditions, arrays=True)
+    if 0 in (shape := common_shape(problem.given)):
+        raise InputError(f"A sequence needs at least one star, but its conditions have the shape {shape}.")
+    stars = _for_each(lambda one: solve(one, solver.settings)[0], problem, shape)
+    return stars.check() if throw and solver.throw else stars
+
+
+def heaviest_rotating_star(
+    eos: AbstractEOS, *, solver: Rotating | None = None, throw: bool = True, **spin: Any
+) -> RotatingStar:
+    """The star of the largest mass at a given spin, by default at mass shedding.
+
+    At a given angular momentum it is the turning point, near which stars start to collapse.
+
+    Args:
+        eos: The equation of state.
+        solver: A `Rotating`, for another theory or other numerics than the default.
+        throw: Whether a failure with concrete values raises `SolverError`.
+        **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
+    """
+    solver = _checked(solver)
+    star = _heaviest(_at_spin(eos, spin), solver.settings)
+    return _checked_maximum(star) if throw and solver.throw else star
+
+
+def rotating_mass_radius_curve(
+    eos: AbstractEOS, points: int = 20, *, solver: Rotating | None = None, throw: bool = True, **spin: Any
+) -> RotatingStar:
+    """A batch of stars of one spin, by default that of mass shedding, from a light star up to the heaviest.
+
+    They are evenly spaced in the root of the central log-enthalpy, from 0.15 of the heaviest star's. At a
+    given rate or angular momentum they start just above the star that sheds mass, if that is denser.
+
+    Args:
+        eos: The equation of state.
+        points: The number of stars.
+        solver: A `Rotating`, for another theory or other numerics than the default.
+        throw: Whether a failure with concrete values raises `SolverError`.
+        **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
+    """
+    solver, points = _checked(solver), require_count("points", points, 2, 10_000)
+    problem, settings = _at_spin(eos, spin), solver.settings
+    top = _heaviest(problem, settings)
+    if throw and solver.throw:
+        _checked_maximum(top)
+    low, high = _LIGHTEST * top.central_log_enthalpy, top.central_log_enthalpy
+    for name, goal in problem.among(("omega", "angular_momentum")).items():
+        limit = Problem(eos, problem.among(("j_law",)) | {"mass_shedding": xp.ones(())})
+        goal = xp.maximum(goal, getattr(solve(_centred(limit, low), settings)[0], name))
+        first = solve(Problem(eos, limit.given | {f"shedding_{name}": goal}), settings)[0]
+        low = xp.where(first.ok, 1.02 * first.central_log_enthalpy, low)
+    centres = (low**0.5 + (high**0.5 - low**0.5) * np.linspace(0, 1, points)) ** 2
+    stars = _for_each(lambda one: solve(one, settings)[0], _centred(problem, centres), (points,))
+    return stars.check() if throw and solver.throw else stars
+
+
+def collapse_line(
+    eos: AbstractEOS, points: int = 8, *, solver: Rotating | None = None, throw: bool = True
+) -> RotatingStar:
+    """The uniformly rotating stars whose mass is largest for their angular momentum.
+
+    Denser ones are unstable to collapse (Friedman, Ipser and Sorkin 1988). The batch is evenly spaced in J,
+    from the heaviest static star to the heaviest at mass shedding, which lies next to the line's end.
+
+    Args:
+        eos: The equation of state.
+        points: The number of stars.
+        solver: A `Rotating`, for another theory or other numerics than the default.
+        throw: Whether a failure with concrete values raises `SolverError`.
+    """
+    solver, points = _checked(solver), require_count("points", points, 2, 50)
+    last = heaviest_rotating_star(eos, solver=solver, throw=throw)
+    spins = Problem(eos, {"angular_momentum": last.angular_momentum * np.linspace(0, 1, points)[:-1]})
+    stars = _for_each(lambda one: _heaviest(one, solver.settings), spins, (points - 1,))
+    joined = without_compiling(lambda *both: jax.tree.map(lambda a, b: xp.concatenate([a, b[None]]), *both))
+    stars = _with_eos(joined(_with_eos(stars, None), _with_eos(last, None)), eos)
+    return stars.check() if throw and solver.throw else stars
+
+
+def _checked(solver: Any) -> Rotating:
+    if solver is not None and not isinstance(solver, Rotating):
+        raise InputError(f"solver must be a Rotating(...), not {solver!r}.")
+    return solver or Rotating()
+
+
+def _checked_maximum(star: RotatingStar) -> RotatingStar:
+    if not is_traced(star) and int(star.status) == Status.UNSTABLE:
+        raise SolverError(
+            f"The mass of {star.eos!r} has no maximum at this spin: its heaviest stars would shed mass, or "
+            "it has no stable ones. Lower the spin; a polytrope needs gamma above 4/3."
+        )
+    return star.check()
+
+
+def _at_spin(eos: AbstractEOS, spin: dict[str, Any]) -> Problem:
+    problem = posed(eos, spin, spin_alone=True)
+    if problem.among(SPINS):
+        return problem
+    if "mass_shedding" in spin:
+        raise InputError(f"Give one of {', '.join(SPIN_NAMES)}, or none for mass shedding.")
+    return posed(eos, spin | {"mass_shedding": True}, spin_alone=True)
+
+
+def _centred(problem: Problem, central: Array) -> Problem:
+    return problem._replace(given=problem.given | {"central_log_enthalpy": central})
+
+
+def _with_eos(star: RotatingStar, eos: AbstractEOS | None) -> RotatingStar:
+    return dataclasses.replace(star, eos=eos)
+
+
+def _for_each(star_of: Callable[[Problem], RotatingStar], problem: Problem, shape: tuple) -> RotatingStar:
+    """The stars of a problem whose conditions broadcast to `shape`. They share its equation of state."""
+
+    def batch(problem: Problem) -> RotatingStar:
+        names = list(problem.given)
+        rows = xp.stack([xp.broadcast_to(problem.given[name], shape).ravel() for name in names], -1)
+
+        def one(row: Array) -> RotatingStar:
+            return _with_eos(star_of(Problem(problem.eos, dict(zip(names, row, strict=True)))), None)
+
+        return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), vmap(one)(rows))
+
+    return _with_eos(without_compiling(batch)(problem), problem.eos)
+
+
+def _heaviest(problem: Problem, settings: Settings) -> RotatingStar:
+    fixed = lax.stop_gradient(problem) if is_traced(problem) else problem
+    found = find(fixed, settings=settings)
+    assert found.peak is not None
+    x = _at_maximum(problem, found.peak.y, settings) if is_traced(problem) else found.peak.y
+    status = found.equilibrium.status
+    star = solve(_centred(problem, _centre_or_nan(x, status)), settings)[0]
+    error, status = _after_search(star.error, star.status, star.mass, found.peak.log_mass, status)
+    return dataclasses.replace(star, error=error, status=status)
+
+
+_centre_or_nan = without_compiling(lambda x, status: nan_where(status != 0, xp.exp(x)))
+
+
+@without_compiling
+def _after_search(
+    error: Array, status: Array, mass: Array, beside: Array, failure: Array
+) -> tuple[Array, Array]:
+    """A maximum on a cusp is missed by about as much as the mass differs `beside` it."""
+    return error + stop_gradient(xp.abs(xp.log(mass) - beside)), xp.where(failure == 0, status, failure)
+
+
+@functools.partial(jax.jit, static_argnames="settings")
+def _at_maximum(problem: Problem, found: Array, settings: Settings) -> Array:
+    """ln Hc, with the derivatives that keep the masses on its two sides equal."""
+
+    def difference(x: Array) -> Array:
+        sides = xp.exp(x + np.array([-SPAN, SPAN]) / 2)
+        before, after = lax.map(lambda side: solve(_centred(problem, side), settings)[0].mass, sides)
+        return after - before
+
+    return lax.custom_root(difference, found, lambda _, x: x, solve_diagonal)
