@@ -37,11 +37,11 @@ def test_each_kind_of_surface_stays(kind):
 
 
 def test_a_star_of_another_table_compiles_nothing(caplog):
-    first, second = (gravity.TabulatedEOS(*polytrope(rows)) for rows in (150, 201))
+    first, second = (gravity.TabulatedEOS(*polytrope(rows)) for rows in (30, 3001))
     repr(gravity.TOV()(first, 1.28e-3))
     with jax.log_compiles():
         star = gravity.TOV()(second, 1.28e-3)
         repr(star)
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
-    assert star.eos.pressures.shape == (201,)
-    np.testing.assert_allclose(star.mass, 1.40015973, rtol=2e-4)  # of the polytrope itself
+    assert star.eos.pressures.shape == (3001,)
+    np.testing.assert_allclose(star.mass, 1.40015973, rtol=1e-6)  # of the polytrope itself

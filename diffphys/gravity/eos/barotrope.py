@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...core import bracketed_root
-from ..interpolation import interval
+from ..interpolation import interval, interval_from
 from ..units import G_PER_CM3
 
 WHITE_DWARF_LIMIT = 1e12 * G_PER_CM3  # above neutron drip, and so above the centre of any white dwarf
@@ -41,6 +41,7 @@ class Barotrope(NamedTuple):
         search_range: The central H between which to look for stars. The lower is zero if there is no crust.
         valid: Whether the parameters are physical.
         least_central: The central H below which too much of a star would be matter that is extrapolated.
+        padding: For a padded table, how many of the first joints are only there to fill the arrays.
     """
 
     state_in: Callable[[Array, Array], FluidState]
@@ -52,9 +53,12 @@ class Barotrope(NamedTuple):
     search_range: tuple[ArrayLike, ArrayLike]
     valid: Bool[Array, ""]
     least_central: ArrayLike = 0.0
+    padding: Array | None = None
 
     def piece(self, log_enthalpy: Array) -> Int[Array, "..."]:
-        return interval(self.joints, log_enthalpy)
+        if self.padding is None:
+            return interval(self.joints, log_enthalpy)
+        return interval_from(self.padding, self.joints, log_enthalpy)
 
     def state(self, log_enthalpy: Array) -> FluidState:
         """The state, which is vacuum where H ≤ 0."""

@@ -1,11 +1,10 @@
 """The base class of equations of state, which users extend with one function."""
 
 import abc
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -19,8 +18,6 @@ from .barotrope import HIGHEST_CENTRE, Barotrope, FluidState
 from .from_pressure import FLAWS, barotrope_of, physical_range
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_PADDED_CALLS = 500
 
 
 class AbstractEOS(eqx.Module):
@@ -118,7 +115,7 @@ class AbstractEOS(eqx.Module):
     def _is_table(self) -> bool:
         return False
 
-    def _padded(self) -> Self:
+    def _padded(self) -> "AbstractEOS":
         """If this is a table, the same matter in arrays of a standard size."""
         return self
 
@@ -172,10 +169,8 @@ def flaw_unless_valid(eos: AbstractEOS, need: str) -> str:
 def any_table_length(function: Function) -> Function:
     """Pads the concrete table among the arguments of a jitted function, so that other lengths share its code.
 
-    A star that the function returns gets the caller's table back. Padding slows a call, so a length that
-    is used very often gets its own code after all.
+    A star that the function returns gets the caller's table back.
     """
-    calls = collections.Counter()
 
     def is_eos(node: Any) -> bool:
         return isinstance(node, AbstractEOS)
@@ -185,9 +180,6 @@ def any_table_length(function: Function) -> Function:
         leaves, structure = jax.tree.flatten(arguments, is_eos)
         eos = next(filter(is_eos, leaves))
         if not eos._is_table or is_traced(leaves) or is_staging():
-            return function(*arguments)
-        calls[size := jax.tree.leaves(eos)[0].size] += 1
-        if calls[size] > _PADDED_CALLS:
             return function(*arguments)
         padded = eos._padded()
         result = function(*structure.unflatten(padded if leaf is eos else leaf for leaf in leaves))

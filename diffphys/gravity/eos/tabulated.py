@@ -1,6 +1,7 @@
 """Equations of state given by rows of pressure and energy density."""
 
-from typing import Any, Literal, Self
+import functools
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from .surface import SELF_BOUND_INDEX, crust_rows, surface_of
 from .validation import ROUNDING, usable_rows
 
 MAX_ROWS = 20_000
-_FEWEST_PADDED = 256
+_PADDED_SIZES = 4096, MAX_ROWS + 200  # the second leaves room for a joined crust
 _SLY = 34.384, 3.005, 2.988, 2.851
 
 Crust = AbstractEOS | Literal["sly", "none"] | None
@@ -72,25 +73,72 @@ class TabulatedEOS(ClosedFormEOS):
         """Searches sample a table of two rows differently, so it is never padded."""
         return type(self) is TabulatedEOS and not self.batch_shape and self.pressures.size > 2
 
-    def _padded(self) -> Self:
-        """With a power of two of rows. The added ones lie outside the surface, and so have no width in H."""
-        rows = self.pressures.size
-        added = max(_FEWEST_PADDED, 2 ** (rows - 1).bit_length()) - rows
-        p, e = np.append(np.zeros(added), self.pressures), np.append(-np.ones(added), self.energy_densities)
-        where = placement(self)
-        return jax.tree.structure(self).unflatten((p, e) if where is None else jax.device_put((p, e), where))
+    def _padded(self) -> AbstractEOS:
+        columns = (np.asarray(column, float).tobytes() for column in (self.pressures, self.energy_densities))
+        return _padded_table(*columns, placement(self))
 
     def barotrope(self) -> Barotrope:
-        # The surface becomes a row, and takes the place of those outside it, so that no shape needs a value.
-        surface_p, surface_e, _ = surface_of(self.pressures, self.energy_densities)
-        inside = jnp.arange(-1, self.pressures.size) >= jnp.argmax(self.pressures > 0)
-        p = jnp.where(inside, jnp.pad(self.pressures, (1, 0)), surface_p)
-        e = jnp.where(inside, jnp.pad(self.energy_densities, (1, 0)), surface_e)
-        return between_rows(p, e)
+        return between_rows(*_from_surface(self.pressures, self.energy_densities))
+
+
+class _Pieces(NamedTuple):
+    """The constants of the intervals between rows."""
+
+    rows: Array
+    levels: Array
+    log_densities: Array
+    linear: Array
+    power: Array
+    ratios: Array  # P/e
+    widths: Array
+    lowest: Array
+    valid: Array
+
+
+class _PaddedTable(ClosedFormEOS):
+    """A table in arrays of a standard size, with its constants worked out. Loops skip the added rows."""
+
+    pieces: _Pieces
+    padding: Array
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def barotrope(self) -> Barotrope:
+        return _matter(self.pieces)._replace(padding=self.padding)
+
+
+@functools.lru_cache(maxsize=8)
+def _padded_table(pressures: bytes, energy_densities: bytes, where: Any) -> _PaddedTable:
+    """The added rows lie outside the surface, and so have no width in H."""
+    p, e = np.frombuffer(pressures), np.frombuffer(energy_densities)
+    added = next((size for size in _PADDED_SIZES if size >= p.size), p.size) - p.size
+    arrays = np.append(np.zeros(added), p), np.append(-np.ones(added), e), np.int32(added)
+    p, e, padding = jax.device_put(arrays, where)
+    return _PaddedTable(_padded_pieces(p, e), padding)
+
+
+_padded_pieces = jax.jit(lambda p, e: _pieces(*_from_surface(p, e)))
+
+
+def _from_surface(p: Array, e: Array) -> tuple[Array, Array]:
+    """The surface becomes a row, and takes the place of those outside it, so that no shape needs a value."""
+    surface_p, surface_e, _ = surface_of(p, e)
+    inside = jnp.arange(-1, p.size) >= jnp.argmax(p > 0)
+    return jnp.where(inside, jnp.pad(p, (1, 0)), surface_p), jnp.where(inside, jnp.pad(e, (1, 0)), surface_e)
 
 
 def between_rows(p: Array, e: Array) -> Barotrope:
     """The matter from the first of some rows, where H = 0, to the last."""
+    return _matter(_pieces(p, e))
+
+
+def _climb(k: Array, v: Array, x: Array) -> Array:
+    return log1p_over(k, v / (1 + v) * expm1_over(k, x))
+
+
+def _pieces(p: Array, e: Array) -> _Pieces:
     rise, w = jnp.diff(p), (e + p)[:-1]
     jump, linear = rise <= ROUNDING * p[1:], _linear_pieces(p, e)
 
@@ -101,13 +149,19 @@ def between_rows(p: Array, e: Array) -> Barotrope:
     power = jnp.where(linear, 0, 1 - jnp.log(e[1:] / e[:-1]) / widths)
     k = jnp.where(linear, 1 + jnp.where(jump, 0, jnp.diff(e)) / jnp.where(jump, 1, rise), power)
 
-    def climb(k: Array, v: Array, x: Array) -> Array:
-        return log1p_over(k, v / (1 + v) * expm1_over(k, x))
-
-    steps = jnp.where(linear, log1p_over(k, jnp.where(linear, rise / w, 0)), climb(power, v, widths))
+    steps = jnp.where(linear, log1p_over(k, jnp.where(linear, rise / w, 0)), _climb(power, v, widths))
     levels = jnp.pad(jnp.cumsum(steps), (1, 0))
     log_densities = jnp.log(e + p) - levels
     rows = jnp.stack([k, jnp.where(linear, 0, (1 + v) / v), levels[:-1], p[:-1], e[:-1]], axis=-1)
+    crusted = (e[0] < WHITE_DWARF_LIMIT) & (e[-1] > 100 * WHITE_DWARF_LIMIT)
+    lowest = jnp.where(crusted, levels[jnp.argmax(e > WHITE_DWARF_LIMIT) - 1], 0)
+    rising = (rise >= -ROUNDING * p[1:]).all() & (jnp.diff(e) >= -ROUNDING * e[1:]).all()
+    valid = (e[0] > 0) & rising & (levels[-1] > 0) & jnp.isfinite(levels[-1])
+    return _Pieces(rows, levels, log_densities, linear, power, v, widths, lowest, valid)
+
+
+def _matter(pieces: _Pieces) -> Barotrope:
+    rows, levels, log_densities, linear, power, v, widths, lowest, valid = pieces
 
     def state_in(log_enthalpy: Array, piece: Array) -> FluidState:
         k, scale, level, p, e = jnp.moveaxis(rows[piece], -1, 0)
@@ -120,25 +174,22 @@ def between_rows(p: Array, e: Array) -> Barotrope:
         log_density = jnp.log(density)
         i = interval(log_densities[1:-1], log_density)
         target, span = log_density - log_densities[i], log_densities[i + 1] - log_densities[i]
-        goal, flat = jnp.where(linear[i], 0, target), k[i] == 1
+        k = rows[i, 0]
+        goal, flat = jnp.where(linear[i], 0, target), k == 1
 
         def newton(_: int, x: Array) -> Array:  # in x = ln(P/Pᵢ)
-            excess = (1 - power[i]) * (x - climb(power[i], v[i], x)) - goal
+            excess = (1 - power[i]) * (x - _climb(power[i], v[i], x)) - goal
             return x - excess * (1 + v[i] * jnp.exp(power[i] * x)) / (1 - power[i])
 
         x = lax.fori_loop(0, 6, newton, widths[i] * goal / jnp.where(linear[i], 1, span))
         # Within a jump H stays just on its lower side, whatever the rounding.
-        straight = jnp.where(flat, -1e-13 * levels[i], target / jnp.where(flat, 1, k[i] - 1))
-        h = levels[i] + jnp.where(linear[i], straight, climb(power[i], v[i], x))
+        straight = jnp.where(flat, -1e-13 * levels[i], target / jnp.where(flat, 1, k - 1))
+        h = levels[i] + jnp.where(linear[i], straight, _climb(power[i], v[i], x))
         known = (log_density > log_densities[0] - 1e-11) & (log_density < log_densities[-1] + 1e-11)
         return jnp.where(known, h, np.nan)
 
-    crusted = (e[0] < WHITE_DWARF_LIMIT) & (e[-1] > 100 * WHITE_DWARF_LIMIT)
-    lowest = jnp.where(crusted, levels[jnp.argmax(e > WHITE_DWARF_LIMIT) - 1], 0)
-    rising = (rise >= -ROUNDING * p[1:]).all() & (jnp.diff(e) >= -ROUNDING * e[1:]).all()
-    valid = (e[0] > 0) & rising & (levels[-1] > 0) & jnp.isfinite(levels[-1])
     joints, top = levels[1:-1], levels[-1]
-    return Barotrope(state_in, log_enthalpy, joints, joints, p[0], top, (lowest, top), valid)
+    return Barotrope(state_in, log_enthalpy, joints, joints, rows[0, 3], top, (lowest, top), valid)
 
 
 def as_crust(crust: Any, *other_words: str) -> AbstractEOS:

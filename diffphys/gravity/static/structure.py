@@ -5,7 +5,8 @@ the depth at the surface, into exponentials, so that the steps keep their order.
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -75,9 +76,8 @@ def split(central: Array, sigma: float | np.ndarray) -> tuple[Array, Array]:
 
 def _integrate(eos: AbstractEOS, central: Array, steps: int, unroll: bool) -> Shell:
     matter = eos.barotrope()
-    sigma, nodes = _with_knots(matter, central, mesh(steps))
     start = tuple(_near_centre(matter.state(central), central))
-    return Shell(*_march(matter, central, sigma, start, unroll)[:, nodes])
+    return Shell(*_march(matter, central, mesh(steps), start, unroll))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
@@ -94,9 +94,8 @@ def _integrate_jvp(steps: int, _: bool, primals: tuple, tangents: tuple) -> tupl
 
 def mass_and_radius(matter: Barotrope, central: Array, steps: int) -> tuple[Array, Array]:
     """These need only the first two unknowns."""
-    sigma, _ = _with_knots(matter, central, mesh(steps))
     start = _near_centre(matter.state(central), central)[:2]
-    spread, mass = _march(matter, central, sigma, start, on_gpu())[:, -1]
+    spread, mass = _march(matter, central, mesh(steps), start, on_gpu())[:, -1]
     radius = jnp.sqrt(spread * split(central, SURFACE)[1])
     return mass * radius**3, radius
 
@@ -174,9 +173,9 @@ def _step(y: tuple[Array, ...], width: Array, known: list[tuple[Array, ...]]) ->
 
 
 def _march(
-    matter: Barotrope, central: Array, sigma: Array, start: tuple[Array, ...], unroll: bool
+    matter: Barotrope, central: Array, base: np.ndarray, start: tuple[Array, ...], unroll: bool
 ) -> Float[Array, "unknowns nodes"]:
-    steps, known = _steps(matter, central, sigma), functools.partial(_known, matter, central)
+    known = functools.partial(_known, matter, central)
 
     def looped(y: Array, where: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         """A step as a loop over its stages, which is quick to compile."""
@@ -198,8 +197,30 @@ def _march(
         return y, jnp.stack(y)
 
     first = jnp.stack(start)
-    later = lax.scan(unrolled, start, steps)[1] if unroll else lax.scan(looped, first, steps)[1]
-    return jnp.concatenate([first[None], later]).T
+    step, y = (unrolled, start) if unroll else (looped, first)
+    if matter.padding is not None:
+        return jnp.concatenate([first[None], _walk(matter, central, base, step, y)]).T
+    sigma, nodes = _with_knots(matter, central, base)
+    return jnp.concatenate([first[None], lax.scan(step, y, _steps(matter, central, sigma))[1]])[nodes].T
+
+
+def _walk(matter: Barotrope, central: Array, base: np.ndarray, step: Callable, y: Any) -> Array:
+    """The same steps through a padded table, whose count is its true length. It has no reverse mode."""
+    ends = jnp.asarray(np.append(base[1:], base[-1]))
+
+    def advance(_: int, state: tuple) -> tuple:
+        y, left, node, piece, found = state
+        knot = matter.joints.at[jnp.maximum(piece - 1, 0)].get(mode="promise_in_bounds")
+        place = jnp.maximum(jnp.log((central - knot) / jnp.where(knot > 0, knot, central / 2)), base[0])
+        on_knot = (knot > 0) & (place < ends[node])
+        right = jnp.where(on_knot, place, ends[node])
+        y, row = step(y, (left, right - left, piece))
+        found = lax.dynamic_update_index_in_dim(found, row, node, 0)
+        return y, right, jnp.minimum(node + ~on_knot, ends.size - 1), piece - on_knot, found
+
+    state = y, jnp.asarray(base[0]), jnp.int32(0), matter.piece(central), jnp.zeros((ends.size, len(y)))
+    count = base.size - 1 + matter.joints.size - jnp.asarray(matter.padding)
+    return lax.fori_loop(0, count, advance, state)[-1][:-1]
 
 
 def _slope(

@@ -16,7 +16,7 @@ from . import structure
 from .star import Interior, Star
 
 _TOLMAN_SAFETY = 100  # Λ, the least accurate number, errs by about this multiple of Tolman's mass
-_FEW = 256  # stars, beyond which the padding of a table would cost too much time and memory
+_FEW = 256  # stars, beyond which a table gets a program of its own, whose loop a GPU runs faster
 
 
 class TOV(eqx.Module):
