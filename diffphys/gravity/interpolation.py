@@ -39,20 +39,6 @@ def interval(edges: Array, x: Array) -> Int[Array, "..."]:
     return jnp.searchsorted(edges, x, method="compare_all" if edges.size < 8 else "scan")
 
 
-def interval_from(first: Array, edges: Array, x: Array) -> Int[Array, "..."]:
-    """`interval`, for x above the edges before `first`. The time depends only on the number of the others."""
-
-    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        below, step = state
-        reached = below + step
-        return jnp.where(
-            (reached <= edges.size) & (edges.at[reached - 1].get(mode="clip") < x), reached, below
-        ), step // 2
-
-    step = 1 << (31 - lax.clz(jnp.maximum(edges.size - first, 1)))
-    return lax.while_loop(lambda state: state[1] > 0, halve, (jnp.full(jnp.shape(x), first), step))[0]
-
-
 def hermite(i: Array, nodes: Array, values: Array, slopes: Array, x: Array) -> Array:
     """The cubic through the values and slopes at nodes i and i + 1, at x. Leading axes are kept."""
     width = nodes[i + 1] - nodes[i]

@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...core import bracketed_root
-from ..interpolation import interval, interval_from
+from ...core.devices.backends import on_gpu
+from ..interpolation import interval
 from ..units import G_PER_CM3
 
 WHITE_DWARF_LIMIT = 1e12 * G_PER_CM3  # above neutron drip, and so above the centre of any white dwarf
@@ -58,7 +59,7 @@ class Barotrope(NamedTuple):
     def piece(self, log_enthalpy: Array) -> Int[Array, "..."]:
         if self.padding is None:
             return interval(self.joints, log_enthalpy)
-        return interval_from(self.padding, self.joints, log_enthalpy)
+        return _interval_from(self.padding, self.joints, log_enthalpy)
 
     def state(self, log_enthalpy: Array) -> FluidState:
         """The state, which is vacuum where H ≤ 0."""
@@ -89,12 +90,16 @@ class Barotrope(NamedTuple):
         """Whether dP/de ≤ 1 up to H = `deepest`, at 256 levels and on both sides of each joint."""
         return (self._checked_speed_sq(self._levels_up_to(deepest)) <= _LIGHT).all()
 
-    def causal_limit(self) -> Float[Array, ""]:
-        """The H at which sound first gets faster than light, or infinity if it never does."""
+    def causal_limit(self, rough: bool = False) -> Float[Array, ""]:
+        """The H at which sound first gets faster than light, or infinity. If `rough`, it is good to 1e-5."""
         levels, light = jnp.sort(self._levels_up_to(self.search_range[1])), (1 + _LIGHT) / 2
-        fast = lax.stop_gradient(self._checked_speed_sq(levels)) > light
+        speeds_sq = self._checked_speed_sq(levels)
+        fast = speeds_sq > light
         i = jnp.maximum(jnp.argmax(fast), 1)
         low, high = levels[i - 1], levels[i]
+        if rough:
+            share = (light - speeds_sq[i - 1]) / jnp.where(fast.any(), speeds_sq[i] - speeds_sq[i - 1], 1)
+            return jnp.where(fast.any(), low + share * (high - low), np.inf)
         smooth, middle = fast.any() & (high - low > 1e-8 * high), lax.stop_gradient(low + high) / 2
 
         def excess(h: Array) -> Array:
@@ -153,6 +158,25 @@ def layered(outer: Barotrope, level: Array, inner: Barotrope, start: ArrayLike =
         outer.covers(level) & inner.valid & (inner.highest > start),
         outer.least_central,
     )
+
+
+def interval_among_few(edges: Array, x: Array) -> Int[Array, "..."]:
+    """`interval` for up to some hundred edges, which a GPU compares all at once, to spare it a loop."""
+    return jnp.searchsorted(edges, x, method="compare_all" if on_gpu() else "scan")
+
+
+def _interval_from(first: Array, edges: Array, x: Array) -> Int[Array, "..."]:
+    """`interval`, for x above the edges before `first`. The time depends only on the number of the others."""
+
+    def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        below, step = state
+        reached = below + step
+        return jnp.where(
+            (reached <= edges.size) & (edges.at[reached - 1].get(mode="clip") < x), reached, below
+        ), step // 2
+
+    step = 1 << (31 - lax.clz(jnp.maximum(edges.size - first, 1)))
+    return lax.while_loop(lambda state: state[1] > 0, halve, (jnp.full(jnp.shape(x), first), step))[0]
 
 
 def expm1_over(k: Array, x: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.polynomial import legendre
 from ...core import InputError, as_float, bracketed_root, is_traced, quantity
 from ...core.quantities import user_field
 from ..units import DYN_PER_CM2, G_PER_CM3
-from .barotrope import DENSEST, Barotrope, FluidState, layered
+from .barotrope import DENSEST, Barotrope, FluidState, interval_among_few, layered
 from .base import AbstractEOS, ClosedFormEOS, flaw_unless_valid
 from .crust import EDGE_ENERGY_DENSITY, EDGE_PRESSURE, under_crust
 from .tabulated import as_crust, between_rows
@@ -108,7 +108,7 @@ def _core(gammas: Array) -> Barotrope:
     highest = levels[jnp.maximum(last, 1)]
 
     def state_in(log_enthalpy: Array, _: Array) -> FluidState:
-        i = jnp.searchsorted(levels[1:-1], log_enthalpy, method="scan_unrolled")
+        i = interval_among_few(levels[1:-1], log_enthalpy)
         level, width, x, a, b, c, d, f = jnp.moveaxis(rows[jnp.minimum(i, jnp.maximum(last, 1) - 1)], -1, 0)
         t = (log_enthalpy - level) / width
         t = jnp.where(t < 2, t, 2)  # beyond the end

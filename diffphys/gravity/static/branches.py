@@ -27,7 +27,7 @@ from ...core.arguments import require_between, require_count, require_switch
 from ...core.plots import checked_axes
 from .. import units
 from ..abstract_star import OUT_OF_RANGE
-from ..eos.barotrope import Barotrope
+from ..eos.barotrope import Barotrope, interval_among_few
 from ..eos.base import AbstractEOS, require_eos
 from . import structure
 from .sequences import largest_jumps
@@ -119,7 +119,7 @@ class Branches(AbstractResult):
         rising = jnp.where(
             nodes <= first, -np.inf, jnp.where(nodes > last, np.inf, lax.stop_gradient(self.mass))
         )
-        i = jnp.clip(jnp.searchsorted(rising, mass, method="scan_unrolled") - 1, first, last)
+        i = jnp.clip(interval_among_few(rising, mass) - 1, first, last)
         table = jnp.stack([self.mass, self.radius, self.love_number], axis=-1)
         table = jnp.where(own.any(), table, np.array([1.0, 8.0, 0.1]))
         below, rise = table[i], table[i + 1] - table[i]
@@ -205,7 +205,7 @@ def _solve(eos: AbstractEOS, causal: bool, lightest: float, count: int, stars: i
     matter, intervals = eos.barotrope(), -(-stars // 3)
     lowest = jnp.maximum(_LOWEST * lightest, matter.search_range[0])
     known = jnp.minimum(matter.search_range[1], _DEEPEST_CAUSAL if causal else _DEEPEST)
-    limit = matter._replace(search_range=(lowest, known)).causal_limit() if causal else np.inf
+    limit = matter._replace(search_range=(lowest, known)).causal_limit(rough=True) if causal else np.inf
     highest = jnp.maximum(jnp.minimum(known, limit), 1.01 * lowest)
     ends, cusps = _stretches(matter, lowest, highest)
 

@@ -101,28 +101,53 @@ def mass_and_radius(matter: Barotrope, central: Array, steps: int) -> tuple[Arra
 
 
 def sketch(matter: Barotrope, central: Array, steps: int) -> tuple[Array, Array, Array, Array]:
-    """M, R, k₂ and the relative error of Tolman's mass, in as few steps as a likelihood can afford.
-
-    The matter is evaluated for all steps at once, which leaves little in the loop and its reverse.
-    """
+    """M, R, k₂ and the relative error of Tolman's mass, in as few steps as a likelihood can afford."""
     sigma, _ = _with_knots(matter, central, mesh(steps, _SHORT))
     left, widths, pieces = _steps(matter, central, sigma)
-    places = left[:, None] + widths[:, None] * _DISTINCT_NODES
-    known = jnp.stack(
-        _known(matter, central, places, jnp.broadcast_to(pieces[:, None], places.shape)), axis=-1
-    )
-
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
-    def step(y: tuple[Array, ...], inputs: tuple[Array, Array]) -> tuple[tuple[Array, ...], None]:
-        return _step(y, inputs[0], [tuple(row) for row in inputs[1]]), None
-
-    start = _near_centre(matter.state(central), central)[:4]
-    spread, mass, tide, tolman = lax.scan(step, start, (widths, known))[0]
+    places = left + widths * _DISTINCT_NODES[:, None]
+    known = jnp.stack(_known(matter, central, places, jnp.broadcast_to(pieces, places.shape)), axis=1)
+    start = jnp.stack(_near_centre(matter.state(central), central)[:4])
+    spread, mass, tide, tolman = _through_known(start, widths, known)[:, -1]
     r_sq = jnp.abs(spread) * split(central, _SHORT[-1])[1]
     compactness = mass * r_sq
     balance = (jnp.sqrt(1 - 2 * compactness) * tolman - 4 * np.pi * matter.surface_pressure) / mass
     error = lax.stop_gradient(jnp.abs(balance - 1))
     return compactness * jnp.sqrt(r_sq), jnp.sqrt(r_sq), love_number(compactness, tide), error
+
+
+@jax.custom_jvp
+def _through_known(start: Array, widths: Array, known: Array) -> Float[Array, "4 nodes"]:
+    """The first four unknowns, with the matter of all steps given. Tolman's mass gets no derivative."""
+
+    def step(y: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        width, here = inputs
+        if on_gpu():
+            y = jnp.stack(_step(tuple(y), width, [tuple(row) for row in here]))
+        else:
+            y = _looped_step(y, width, here[_NODE_OF_STAGE])
+        return y, y
+
+    return jnp.concatenate([start[None], lax.scan(step, start, (widths, jnp.moveaxis(known, -1, 0)))[1]]).T
+
+
+@_through_known.defjvp
+def _through_known_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """All steps are linearised at once, which leaves only a product with a small matrix in the long loop."""
+    nodes, (_, widths, known) = _through_known(*primals), primals
+
+    def steps(y: Array, widths: Array, known: Array) -> Array:
+        return _looped_step(y, widths, known[_NODE_OF_STAGE])
+
+    before = nodes[:3, :-1]
+    matrices = jax.jacfwd(lambda shift: steps(before + shift[:, None], widths, known))(jnp.zeros(3))
+    forcing = jax.jvp(functools.partial(steps, before), (widths, known), tangents[1:])[1]
+
+    def carry(change: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        change = (inputs[0] * change).sum(-1) + inputs[1]
+        return change, change
+
+    later = lax.scan(carry, first := tangents[0][:3], (jnp.moveaxis(matrices, 1, 0), forcing.T))[1]
+    return nodes, jnp.pad(jnp.concatenate([first[None], later]).T, ((0, 1), (0, 0)))
 
 
 def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Array, Array]:
@@ -172,23 +197,27 @@ def _step(y: tuple[Array, ...], width: Array, known: list[tuple[Array, ...]]) ->
     return advanced(_TABLEAU[-1])
 
 
+def _looped_step(y: Array, width: Array, known: Array) -> Array:
+    """A step as a loop over its stages, which is quick to compile. A last axis may hold many steps."""
+
+    def stage(trials: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        # The first row is this stage's argument. Each slope is added to all later ones, which move up.
+        weights, here = inputs
+        later = jnp.concatenate([trials[1:], trials[-1:]])
+        return later + width * weights * jnp.stack(_slope(tuple(trials[0]), *here)), None
+
+    weights = jnp.asarray(_LATER_WEIGHTS.reshape(*_LATER_WEIGHTS.shape, *[1] * y.ndim))
+    return lax.scan(stage, jnp.broadcast_to(y, (_NODES.size, *y.shape)), (weights, known))[0][0]
+
+
 def _march(
     matter: Barotrope, central: Array, base: np.ndarray, start: tuple[Array, ...], unroll: bool
 ) -> Float[Array, "unknowns nodes"]:
     known = functools.partial(_known, matter, central)
 
     def looped(y: Array, where: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        """A step as a loop over its stages, which is quick to compile."""
         left, width, piece = where
-
-        def stage(trials: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-            # The first row is this stage's argument. Each slope is added to all later ones, which move up.
-            weights, here = inputs
-            later = jnp.concatenate([trials[1:], trials[-1:]])
-            return later + (width * weights)[:, None] * jnp.stack(_slope(tuple(trials[0]), *here)), None
-
-        stages = jnp.asarray(_LATER_WEIGHTS), jnp.stack(known(left + width * _NODES, piece), axis=-1)
-        y = lax.scan(stage, jnp.broadcast_to(y, (_NODES.size, y.size)), stages)[0][0]
+        y = _looped_step(y, width, jnp.stack(known(left + width * _NODES, piece), axis=-1))
         return y, y
 
     def unrolled(y: tuple[Array, ...], where: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], Array]:
@@ -233,22 +262,22 @@ def _slope(
     f = 1 - 2 * mass * r_sq
     log_r_rate = f * height / (spread * pull)
     rates = [spread * (2 * log_r_rate - height), log_r_rate * (e - 3 * mass)]
+    root = jnp.sqrt(f)
     if len(y) > 2:
-        root, gravity, g = jnp.sqrt(f), r_sq * pull / f, e / pull
+        gravity, g = r_sq * pull / f, e / pull
         excess, growing = y[2] + g, 1 + 1 / f
         forcing = (growing + excess) * (e - p) - 5 * e - 9 * p + (4 * p * r_sq * (mass + pull) - 2 * e) / f
         restoring = r_sq * forcing / f - excess * (excess + 2 * growing + 1 / f)
+        rates.append(log_r_rate * (restoring - g * (3 - (e + 3 * p - (e + p) * gravity) / pull)))
+    if len(y) > 3:
+        rates.append(log_r_rate * ((e + 3 * p) * rho / ((e + p) * root) - 3 * y[3]))
+    if len(y) > 4:
+        w = (shell := Shell(*y)).dragging
         rates += [
-            log_r_rate * (restoring - g * (3 - (e + 3 * p - (e + p) * gravity) / pull)),
-            log_r_rate * ((e + 3 * p) * rho / ((e + p) * root) - 3 * y[3]),
+            log_r_rate * (rho / root - 3 * shell.baryon_mass),
+            log_r_rate * 2 * mass * r_sq / (root * (1 + root)),
+            log_r_rate * (r_sq * (e + p) * (4 + w) / f - w * (3 + w)),
         ]
-        if len(y) > 4:
-            w = (shell := Shell(*y)).dragging
-            rates += [
-                log_r_rate * (rho / root - 3 * shell.baryon_mass),
-                log_r_rate * 2 * mass * r_sq / (root * (1 + root)),
-                log_r_rate * (r_sq * (e + p) * (4 + w) / f - w * (3 + w)),
-            ]
     return rates
 
 
