@@ -1,6 +1,6 @@
 """The equation, as users state it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, as_constant, as_float, is_traced
-from ..core.quantities import quantity, user_field
-from .functions import Function
-from .grid import Grid
+from ..core import InputError, as_float, is_traced
+from ..core.quantities import user_field
+from .functions import as_coefficient, require_hermitian
+from .grid import FEWEST_POINTS, Grid
+from .terms.kinds import AbstractTerm
+
+Coefficient = ArrayLike | Sequence[Any] | Callable[..., Any]
 
 
 class Equation(eqx.Module):
@@ -20,82 +23,100 @@ class Equation(eqx.Module):
     In full, for component $j$:
 
     $$i\partial_t\psi_j = -a_j\nabla^2\psi_j + (V_j - i\gamma_j)\psi_j - \sum_k s_{jk}|\psi_k|^2\psi_j
-    - \Omega L_z\psi_j + \sum_k R_{jk}\psi_k,\qquad L_z = -i(x\partial_y - y\partial_x).$$
+    - \Omega L_z\psi_j + \sum_k R_{jk}\psi_k + \text{terms},\qquad L_z = -i(x\partial_y - y\partial_x).$$
+
+    Every coefficient may be a function of t, written with `jax.numpy`, and `s` and `absorption` also one of
+    `(t, *coordinates)`. The leaves of a function that is an Equinox module can be fitted.
 
     Attributes:
-        a: Positive: 1/2 for a condensate in oscillator units. One number, or one for each component.
-        s: Positive focuses and negative defocuses. A symmetric matrix makes ψ have that many components,
-            along a first axis.
+        a: Of any sign: 1/2 for a condensate in oscillator units. One number, one for each component, or else
+            one for each axis. An array (components, axes) gives both, and may have one row for all.
+        s: Positive focuses and negative defocuses. A number, or an array on the grid. A symmetric matrix
+            makes ψ have that many components, along a first axis, and may be followed by the grid's axes.
         potential: V, which repels where it is positive. An array that broadcasts to ψ, or a function
-            `(t, *coordinates)` that returns one. The leaves of an Equinox module can be fitted.
+            `(t, *coordinates)` that returns one.
         absorption: γ ≥ 0, an array that broadcasts to ψ. See `absorbing_layer`.
         rotation: Ω, the rate at which the frame turns about the z axis through the origin.
-        rabi: R, a real symmetric matrix that couples the components linearly.
+        rabi: R, a Hermitian matrix that couples the components linearly.
+        terms: Any more, such as `Local`, `Spectral`, `NonLocal` and `General`.
     """
 
-    a: Float[Array, "*components"] = quantity(axes="*component")
-    s: Float[Array, "*pairs"] = quantity(axes="*component")
+    a: Any = user_field(axes="*component")
+    s: Any = user_field(axes="*component")
     potential: Any = user_field(axes="*axis")
-    absorption: Float[Array, "..."] | None = quantity(axes="*axis")
-    rotation: Float[Array, ""] | None
-    rabi: Float[Array, "components components"] | None = quantity(axes="*component")
+    absorption: Any = user_field(axes="*axis")
+    rotation: Any = user_field()
+    rabi: Any = user_field(axes="*component")
+    terms: tuple[AbstractTerm, ...] = user_field(default=())
 
     def __init__(
         self,
-        a: ArrayLike = 0.5,
-        s: ArrayLike = 0.0,
-        potential: ArrayLike | Callable[..., Any] | None = None,
+        a: Coefficient = 0.5,
+        s: Coefficient = 0.0,
+        potential: Coefficient | None = None,
         *,
-        absorption: ArrayLike | None = None,
-        rotation: ArrayLike | None = None,
-        rabi: ArrayLike | None = None,
+        absorption: Coefficient | None = None,
+        rotation: Coefficient | None = None,
+        rabi: Coefficient | None = None,
+        terms: Sequence[AbstractTerm] | AbstractTerm = (),
     ) -> None:
-        self.a, self.s = _finite("a", a), _finite("s", s)
-        if callable(potential):
-            self.potential = potential if isinstance(potential, eqx.Module) else Function(potential)
-        elif potential is not None and np.iscomplexobj(potential):
+        if not (potential is None or callable(potential)) and np.iscomplexobj(potential):
             raise InputError("potential must be real. Give a loss -i·gamma as absorption=gamma.")
-        else:
-            self.potential = None if potential is None else _finite("potential", potential)
-        self.absorption, self.rotation, self.rabi = (
-            None if value is None else _finite(name, value)
-            for name, value in (("absorption", absorption), ("rotation", rotation), ("rabi", rabi))
+        given = {"potential": potential, "absorption": absorption, "rotation": rotation, "rabi": rabi}
+        self.a, self.s, self.terms = as_coefficient("a", a), as_coefficient("s", s), as_terms(terms)
+        self.potential, self.absorption, self.rotation, self.rabi = (
+            None if value is None else as_coefficient(name, value, real=name != "rabi")
+            for name, value in given.items()
         )
-        check_shapes(self)
-        if not is_traced(self.a) and np.min(np.asarray(self.a)) <= 0:
+        if not callable(self.s):
+            shape = self.s.shape
+            is_field = 0 not in shape and max(shape, default=0) >= FEWEST_POINTS
+            if shape and not is_field:
+                self._check_matrix(shape)
+            if not (is_field or self.rabi is None or callable(self.rabi)):
+                check_rabi(self.rabi, shape[:2])
+        if not (self.rotation is None or callable(self.rotation)):
+            check_rotation(self.rotation)
+        is_known = not (self.absorption is None or callable(self.absorption) or is_traced(self.absorption))
+        if is_known and np.asarray(self.absorption).min() < 0:
             raise InputError(
-                f"a must be positive, not {a}. For a < 0, negate a, s and V and evolve conj(psi)."
+                "absorption must not be negative. State a gain with nlse.Spectral or nlse.General."
             )
-        if (
-            not (self.absorption is None or is_traced(self.absorption))
-            and np.asarray(self.absorption).min() < 0
-        ):
-            raise InputError("absorption must not be negative.")
-        for name, matrix in (("s", self.s), ("rabi", self.rabi)):
-            if not (
-                matrix is None or is_traced(matrix) or np.allclose(matrix, np.asarray(matrix).T, 1e-12, 0)
-            ):
-                raise InputError(f"{name} must be a symmetric matrix, not {np.asarray(matrix).tolist()}.")
+
+    def _check_matrix(self, shape: tuple[int, ...]) -> None:
+        if len(shape) < 2 or shape[0] != shape[1] or not shape[0]:
+            raise InputError(
+                "s must be a number, an array on the grid, or a square matrix for several components, not of "
+                f"shape {shape}. For many equations use jax.vmap."
+            )
+        require_hermitian("s", self.s)
 
     @property
     def components(self) -> int | None:
-        """The length of ψ's first axis, or None if ψ is one field with no such axis."""
-        return len(self.s) if jnp.ndim(self.s) else None
+        """The size of `s`, if that is a constant square matrix, and else None."""
+        shape = () if callable(self.s) else jnp.shape(self.s)
+        return shape[0] if len(shape) == 2 and shape[0] == shape[1] else None
 
 
-def check_shapes(equation: Equation) -> None:
-    a, s = jnp.shape(equation.a), jnp.shape(equation.s)
-    if s and (len(s) != 2 or s[0] != s[1] or not s[0]):
-        raise InputError(
-            f"s must be a number, or a square matrix for several components, not of shape {s}. "
-            "For many equations use jax.vmap."
-        )
-    if a not in ((), s[:1]):
-        raise InputError(f"a must be a number, or one for each row of a matrix s, not of shape {a}.")
-    if equation.rabi is not None and (not s or jnp.shape(equation.rabi) != s):
-        raise InputError(f"rabi and s must be matrices of one shape, not {jnp.shape(equation.rabi)} and {s}.")
-    if equation.rotation is not None and jnp.ndim(equation.rotation):
-        raise InputError(f"rotation must be one number, not of shape {jnp.shape(equation.rotation)}.")
+def as_terms(terms: Any) -> tuple[AbstractTerm, ...]:
+    listed = tuple(terms) if isinstance(terms, list | tuple) else (terms,)
+    for term in listed:
+        if not isinstance(term, AbstractTerm):
+            raise InputError(
+                f"terms must be a list of such as nlse.Local(function), but holds a {type(term).__name__}."
+            )
+    return listed
+
+
+def check_rabi(rabi: Any, shape: tuple[int, ...]) -> None:
+    if not shape or jnp.shape(rabi) != shape:
+        raise InputError(f"rabi and s must be matrices of one shape, not {jnp.shape(rabi)} and {shape}.")
+    require_hermitian("rabi", rabi)
+
+
+def check_rotation(rotation: Any) -> None:
+    if jnp.ndim(rotation):
+        raise InputError(f"rotation must be one number, not of shape {jnp.shape(rotation)}.")
 
 
 def absorbing_layer(grid: Grid, width: float, strength: ArrayLike) -> Float[Array, "..."]:
@@ -120,10 +141,3 @@ def absorbing_layer(grid: Grid, width: float, strength: ArrayLike) -> Float[Arra
         depth = np.maximum(0, 1 - np.minimum(x - lower, upper - x) / width)
         clear = clear * np.cos(np.pi / 2 * depth) ** 2
     return as_float("strength", strength) * (1 - clear)
-
-
-def _finite(name: str, value: Any) -> Float[Array, "..."]:
-    array = as_constant(name, value)  # so that it can set the time step under jit
-    if not is_traced(array) and not np.isfinite(np.asarray(array)).all():
-        raise InputError(f"{name} has values that are not finite.")
-    return array

@@ -1,6 +1,7 @@
-"""Users' functions inside compiled loops: potentials and observables."""
+"""Users' functions inside compiled loops: coefficients, terms and observables."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -8,9 +9,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Bool
 
+from ..core import InputError, as_constant, is_traced
 from ..core.quantities import user_field
 from ..core.tracing import jaxprs
+from ..core.user_functions import call_traced
 
 
 class Function(eqx.Module):
@@ -44,17 +48,37 @@ class Traced(eqx.Module):
     code: _Code = eqx.field(static=True)
 
     def __init__(
-        self, function: Callable[..., Any], examples: tuple[Any, ...], fixed: tuple[Any, ...] = ()
+        self,
+        function: Callable[..., Any],
+        examples: tuple[Any, ...],
+        fixed: tuple[Any, ...] = (),
+        owner: Any = None,
     ) -> None:
-        """Trace `function(*examples, *fixed)`. Later calls give new values for `examples` only."""
-        function = function.function if isinstance(function, Function) else function
+        """Trace `function(*examples, *fixed)`. Later calls give new values for `examples` only.
+
+        `owner` is the user's object, if `function` is only a closure that calls it.
+        """
+        function = _unwrapped(function)
         closed, shapes = jax.make_jaxpr(lambda *x: function(*x, *fixed), return_shape=True)(*examples)
-        owners = [type(function), *filter(callable, jax.tree.leaves(function))]
+        owner = function if owner is None else owner
+        leaves = jax.tree.leaves(owner, lambda x: isinstance(x, Function))
+        owners = [type(owner), *filter(callable, map(_unwrapped, leaves))]
         signature = jaxprs.signature(closed, rules=False, any_constants=True)
         self.constants = list(jaxprs.constants(closed))
         self.code = _Code(tuple(map(id, owners)), signature, jax.tree.structure(shapes), closed.jaxpr, owners)
 
+    @classmethod
+    def of_time(cls, function: Callable[..., Any], owner: Any, *examples: Any) -> "Traced":
+        """Trace `function(t, *examples)`. What it computes from concrete values alone is computed now."""
+        with jax.ensure_compile_time_eval():
+            return cls(function, (np.zeros(()), *examples), owner=owner)
+
     def __call__(self, *arguments: Any) -> Any:
+        """The arguments take the types and the shapes of the examples."""
+        examples = [variable.aval for variable in jaxprs.inputs(self.code.jaxpr)[len(self.constants) :]]
+        arguments = tuple(
+            jnp.asarray(x, e.dtype).reshape(e.shape) for x, e in zip(arguments, examples, strict=True)
+        )
         outputs = jaxprs.walk(self.code.jaxpr, [*self.constants, *arguments])
         return jax.tree.unflatten(self.code.outputs, outputs)
 
@@ -74,11 +98,109 @@ class Traced(eqx.Module):
         found = filter(wanted, [0.0, *self.constants, *jaxprs.embedded_numbers(self.code.jaxpr)])
         return jnp.concatenate([jnp.ravel(jnp.asarray(x, float)) for x in found])
 
-    def reads_arguments(self) -> bool:
-        """Whether any output depends on an argument."""
-        marks = [i >= len(self.constants) for i in range(len(jaxprs.inputs(self.code.jaxpr)))]
+    def reads(self, argument: int) -> bool:
+        """Whether any output depends on the argument in this position."""
+        marks = [i == len(self.constants) + argument for i in range(len(jaxprs.inputs(self.code.jaxpr)))]
 
         def spread(equation: jaxprs.Equation, operands: list[bool]) -> list[bool]:
             return [any(operands)] * len(equation.outvars)
 
         return any(jaxprs.walk(self.code.jaxpr, marks, spread, literal=lambda _: False))
+
+
+def _unwrapped(function: Any) -> Any:
+    return function.function if isinstance(function, Function) else function
+
+
+def fixed_or_traced(function: Callable[[Any], Any], owner: Any) -> Any:
+    """The trace of a function of time, or its value if it does not read the time."""
+    traced = Traced.of_time(function, owner)
+    if traced.reads(0):
+        return traced
+    with jax.ensure_compile_time_eval():
+        return traced(np.zeros(()))
+
+
+def as_function(name: str, function: Any) -> Any:
+    """A function as a field of a physics object. The leaves of an Equinox module stay visible."""
+    if not callable(function):
+        raise InputError(f"{name} must be a function, not a {type(function).__name__}.")
+    return function if isinstance(function, eqx.Module) else Function(function)
+
+
+def as_coefficient(name: str, value: ArrayLike | Callable[..., Any], real: bool = True) -> Any:
+    """A number, an array or a function of time, as a field of a term. `value_at` reads it.
+
+    Args:
+        name: For messages.
+        value: Numbers must be finite, and become an array that can be fitted.
+        real: Whether to refuse complex numbers.
+    """
+    if callable(value):
+        return as_function(name, value)
+    with jax.ensure_compile_time_eval():  # so that a constant can set the time step under jit
+        is_complex = not real and any(map(np.iscomplexobj, jax.tree.leaves(value)))
+        array = jnp.asarray(value, complex) if is_complex else as_constant(name, value)
+    require_finite(name, array)
+    return array
+
+
+def value_at(coefficient: Any, t: Any, *coordinates: Any, name: str = "A coefficient") -> Array:
+    """The value of a coefficient from `as_coefficient`.
+
+    Args:
+        coefficient: An array, or a function.
+        t: The time.
+        *coordinates: They follow `t`, if the function needs more than one argument.
+        name: For messages.
+    """
+    if not callable(coefficient):
+        return coefficient
+    arguments = (t, *coordinates) if takes_coordinates(coefficient) else (t,)
+    takes = "(t) or t and each coordinate" if coordinates else "one argument"
+    values = jnp.asarray(call_traced(name, _unwrapped(coefficient), *arguments, takes=takes))
+    return values.astype(jnp.result_type(values, float))
+
+
+def takes_coordinates(function: Any) -> bool:
+    """Whether a function needs more than the time, or takes any number of arguments."""
+    try:
+        parameters = list(inspect.signature(_unwrapped(function)).parameters.values())
+    except ValueError:  # some built-in functions have no signature
+        return False
+    needed = [p for p in parameters if p.default is p.empty and p.kind <= p.VAR_POSITIONAL]
+    return len(needed) > 1
+
+
+def fitting(name: str, array: Any, *shapes: tuple[Any, ...]) -> Any:
+    """`array`, if it is one number or broadcasts to one of the shapes with as many axes.
+
+    NumPy would lay a line along the last axis, which is seldom what was meant.
+    """
+    own = np.shape(array)
+    if own and not any(
+        len(own) == len(s) and all(n in (1, m) for n, m in zip(own, s, strict=True)) for s in shapes
+    ):
+        raise InputError(
+            f"{name} has the shape {own}, which does not fit {shapes[-1]}: build it from the grid's "
+            "coordinates or wavenumbers."
+        )
+    return array
+
+
+def require_finite(name: str, array: Any, advice: str = "") -> None:
+    if not is_traced(array) and not np.isfinite(np.asarray(array)).all():
+        raise InputError(f"{name} has values that are not finite. {advice}".rstrip())
+
+
+def is_hermitian(matrix: Any) -> Bool[Array, ""]:
+    """In its first two axes, to rounding."""
+    tolerance = 4000 * np.finfo(matrix.dtype).eps * abs(matrix).max()
+    return (abs(matrix - matrix.swapaxes(0, 1).conj()) <= tolerance).all()
+
+
+def require_hermitian(name: str, matrix: Any, advice: str = "") -> None:
+    if not is_traced(matrix) and not is_hermitian(values := np.asarray(matrix)):
+        kind = "Hermitian" if np.iscomplexobj(values) else "symmetric"
+        shown = f", not {values.tolist()}" if values.ndim == 2 else ""
+        raise InputError(f"{name} must be a {kind} matrix{shown}. {advice}".rstrip())

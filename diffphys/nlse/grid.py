@@ -36,8 +36,6 @@ class Grid(eqx.Module):
     def __init__(
         self, bounds: Any, points: int | Sequence[int], boundary: str | Sequence[str] | None = None
     ) -> None:
-        if is_traced(bounds):
-            raise InputError("bounds fix the grid and cannot be traced: pass Python numbers.")
         ends = np.atleast_2d(concrete("bounds", bounds))
         if ends.shape not in ((1, 2), (2, 2), (3, 2)):
             raise InputError(f"bounds must be one (lower, upper) for each of 1 to 3 axes, not {bounds!r}.")
@@ -115,17 +113,28 @@ def wavenumbers(grid: Grid, axis: int, odd: bool = False) -> Float[Array, "..."]
     return along(axis, jnp.where(odd & (2 * index == -n), 0, index) * (2 * np.pi / (n * grid.spacing[axis])))
 
 
-def spectral_slope(field: Array, grid: Grid, axis: int, odd: bool = True) -> Array:
-    """The derivative along a periodic axis."""
-    return jnp.fft.ifft(1j * wavenumbers(grid, axis, odd) * jnp.fft.fft(field, axis=axis), axis=axis)
+def require_grid(grid: Any) -> None:
+    if not isinstance(grid, Grid):
+        raise InputError(f"grid must be an nlse.Grid(bounds=, points=), not {type(grid).__name__}.")
 
 
 def concrete(name: str, value: Any) -> Float[np.ndarray, "..."]:
-    """`value` as a NumPy array, also under `jit`. Plain numbers are spared the trip to a GPU and back."""
-    plain = isinstance(value, list | tuple) and all(isinstance(x, float) for x in value)
-    if plain or (isinstance(value, np.ndarray) and value.dtype == float):
+    """Numbers that fix the grid or the steps, in NumPy. Plain ones are spared the trip to a GPU and back."""
+    if is_traced(value):
+        raise InputError(
+            f"{name} is part of the grid or the steps and cannot be traced: use Python or NumPy numbers."
+        )
+    items = value if isinstance(value, list | tuple) else [value]
+    if all(isinstance(x, float) for x in items) or (isinstance(value, np.ndarray) and value.dtype == float):
         return np.array(value, float)
     return np.asarray(as_constant(name, value))
+
+
+def one_time(name: str, value: Any) -> float:
+    time = concrete(name, value)
+    if time.ndim or not np.isfinite(time):
+        raise InputError(f"{name} must be one finite number, not {value!r}.")
+    return float(time)
 
 
 def _each(name: str, value: Any, ends: np.ndarray) -> tuple[Any, ...]:

@@ -9,17 +9,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from ..core import InputError, as_float
+from .calculus import difference_slope, spectral_slope, trapezoid
+from .discrete import Terms, as_complex, field_shape, prepare, require_energy
 from .equation import Equation
-from .grid import Grid, spectral_slope
+from .grid import Grid, require_grid
 from .pairs import Field, density
-from .terms import Terms, as_complex, field_shape, mixed, prepare, require_grid
-
-_ONE_SIDED = np.array([[-25, 48, -36, 16, -3], [-3, -10, 18, -6, 1]]) / 12
+from .terms.space import Space
 
 
 def integrate(grid: Grid, values: ArrayLike) -> Array:
@@ -33,11 +32,7 @@ def integrate(grid: Grid, values: ArrayLike) -> Array:
         One value for each index of the leading axes.
     """
     require_grid(grid)
-    total = _on(grid.shape, "values", jnp.asarray(values))
-    for axis in reversed(grid.axes):
-        ends = (total[..., 0] + total[..., -1]) / 2 if axis in grid.walled_axes else 0
-        total = (total.sum(-1) - ends) * grid.spacing[axis]
-    return total
+    return trapezoid(_on(grid.shape, "values", jnp.asarray(values)), grid)
 
 
 def norm(grid: Grid, psi: ArrayLike) -> Float[Array, "..."]:
@@ -83,13 +78,15 @@ def angular_momentum(grid: Grid, psi: ArrayLike) -> Float[Array, "..."]:
 
 
 def energy(equation: Equation, grid: Grid, psi: ArrayLike, t: ArrayLike = 0.0) -> Float[Array, "..."]:
-    """E = ∫ a|∇ψ|² + V|ψ|² − (s/2)|ψ|⁴ − ΩLz + ψ†Rψ, summed over components.
+    """E = ∫ a|∇ψ|² + V|ψ|² − (s/2)|ψ|⁴ − ΩLz + ψ†Rψ, summed over components, with that of other terms.
+
+    Absorption is left out, and any other term without an energy is refused.
 
     Args:
         equation: The physics. Its units are those of the result.
         grid: The box and its points.
         psi: One or more states. The last axes are those of the components, if any, and of the grid.
-        t: When a potential that depends on time is taken: one number, or one for each state.
+        t: When what depends on time is taken: one number, or one for each state.
 
     Returns:
         One value for each state.
@@ -100,7 +97,8 @@ def energy(equation: Equation, grid: Grid, psi: ArrayLike, t: ArrayLike = 0.0) -
     if t.shape not in ((), states):
         raise InputError(f"t must be one number, or one for each of the {states} states, not {t.shape}.")
     flat = psi.reshape(-1, *shape), jnp.broadcast_to(t, states).ravel()
-    return _energies(prepare(equation, grid), *flat, grid).reshape(states)
+    require_energy(terms := prepare(equation, grid), "nlse.energy")
+    return _energies(terms, *flat, grid).reshape(states)
 
 
 def _state(grid: Grid, psi: ArrayLike) -> Field:
@@ -115,12 +113,9 @@ def _on(shape: tuple[int, ...], name: str, array: Array) -> Array:
 
 
 def _slope(psi: Field, grid: Grid, axis: int, odd: bool = True) -> Field:
-    if axis not in grid.walled_axes:
-        return spectral_slope(psi, grid, axis, odd)
-    u = jnp.moveaxis(psi, axis, -1)
-    inside = (8 * (u[..., 3:-1] - u[..., 1:-3]) - (u[..., 4:] - u[..., :-4])) / 12
-    lower, upper = u[..., :5] @ _ONE_SIDED.T, -u[..., -5:] @ _ONE_SIDED[::-1, ::-1].T
-    return jnp.moveaxis(jnp.concatenate([lower, inside, upper], -1), -1, axis) / grid.spacing[axis]
+    if axis in grid.walled_axes:
+        return difference_slope(psi, grid, axis)
+    return spectral_slope(psi, grid, axis, odd)
 
 
 def _currents(psi: Field, grid: Grid) -> list[Array]:
@@ -144,15 +139,8 @@ def _angular_momentum(psi: Field, grid: Grid) -> Array:
 def _energies(terms: Terms, states: Field, times: Array, grid: Grid) -> Array:
     def one(arguments: Any) -> Array:
         psi, now = arguments[0], terms.at(arguments[1], grid)
-        densities = density(psi)
-        values = now.a * sum(density(_slope(psi, grid, axis, odd=False)) for axis in grid.axes)
-        values += (now.interaction(densities) / 2 - now.frequency(densities)) * densities
-        if now.rabi is not None:
-            values += (psi.conj() * mixed(now.rabi, psi)).real
-        total = integrate(grid, values).sum()
-        if now.rotation is None:
-            return total
-        moments = _angular_momentum(psi, grid)
-        return total - now.rotation * (moments if grid.ndim == 2 else moments[..., 2]).sum()
+        kinetic = [now.a_along(axis) * density(_slope(psi, grid, axis, odd=False)) for axis in grid.axes]
+        parts = [*kinetic, *now.energy_densities(psi, Space(grid, len(now.s) if now.s.ndim else None))]
+        return jnp.asarray(sum(trapezoid(part, grid).sum() for part in parts))
 
     return lax.map(one, (states, times))

@@ -1,10 +1,12 @@
 """Complex arrays as two real ones, which CPUs vectorise and the GPU kernel accepts."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Complex, Float
 
@@ -61,3 +63,17 @@ class Pair:
 def density(psi: Complex[Array, "..."]) -> Real:
     """|ψ|². Unlike `abs(psi) ** 2`, it has the right second derivative where ψ = 0."""
     return Pair.of(psi).density()
+
+
+def scaled(psi: Field, factor: Real) -> Field:
+    """ψ times a real factor, in half the operations of a complex product."""
+    return (Pair.of(psi) * factor).joined()
+
+
+def mixed(matrix: Array, field: Array) -> Array:
+    """The matrix times the components of a field, written out so that it fuses with its neighbours.
+
+    The matrix may have the axes of the grid after its own two.
+    """
+    matrix = matrix.reshape(*matrix.shape, *(1,) * (field.ndim + 1 - matrix.ndim))
+    return functools.reduce(jnp.add, [matrix[:, k] * field[k] for k in range(len(matrix))])

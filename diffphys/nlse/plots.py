@@ -20,7 +20,7 @@ def _cut(psi: Any, grid: Grid, kept: int) -> np.ndarray:
     return components[..., *(n // 2 for n in grid.shape[kept:])]
 
 
-def _image(ax: Axes, x: np.ndarray, y: np.ndarray, values: np.ndarray, label: str, **style: Any) -> None:
+def draw_image(ax: Axes, x: np.ndarray, y: np.ndarray, values: np.ndarray, label: str, **style: Any) -> None:
     across, up = (slice(None, None, -(-len(axis) // MOST_PIXELS)) for axis in (x, y))
     mesh = ax.pcolormesh(x[across], y[up], values[up, across], shading="nearest", rasterized=True, **style)
     ax.figure.colorbar(mesh, ax=ax, label=label)
@@ -35,9 +35,9 @@ def draw_state(ax: Axes, grid: Grid, psi: Any, kind: str) -> None:
         ax.set(xlabel="x", ylabel=DENSITY if kind == "density" else "phase")
         return
     if kind == "density":
-        _image(ax, x, others[0], (np.abs(field) ** 2).sum(0).T, DENSITY, vmin=0)
+        draw_image(ax, x, others[0], (np.abs(field) ** 2).sum(0).T, DENSITY, vmin=0)
     else:
-        _image(ax, x, others[0], np.angle(field[0]).T, "phase", cmap="twilight", vmin=-np.pi, vmax=np.pi)
+        draw_image(ax, x, others[0], np.angle(field[0]).T, "phase", cmap="twilight", vmin=-np.pi, vmax=np.pi)
     ax.set(xlabel="x", ylabel="y", aspect="equal")
 
 
@@ -59,7 +59,7 @@ def draw_run(
         ax.legend()
     elif kind == "spacetime":
         densities = np.array([(np.abs(_cut(state, grid, 1)) ** 2).sum(0) for state in states])
-        _image(ax, x, times, densities, DENSITY, vmin=0)
+        draw_image(ax, x, times, densities, DENSITY, vmin=0)
         ax.set(xlabel="x", ylabel="t")
     elif kind == "profiles":
         for k, i in enumerate(np.unique(np.linspace(0, len(shown) - 1, MOST_PROFILES).round().astype(int))):

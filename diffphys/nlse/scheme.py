@@ -10,8 +10,8 @@ which the boundary condition prescribes on the wall. Unlike the two steps, this 
 
 from collections.abc import Callable, Sequence
 
+from .discrete import Terms
 from .pairs import Pair, Real
-from .terms import Terms
 
 SCHEMES = ("2shoc", "central")
 
@@ -36,9 +36,9 @@ def first_difference(psi: Line, scheme: str) -> Pair:
 def rate(lines: Sequence[Line], spacing: Sequence[float], terms: Terms, scheme: str) -> Pair:
     """F away from the walls, in the frame at rest."""
     total = terms.local(lines[0](0))
-    for psi, h in zip(lines, spacing, strict=True):
+    for axis, (psi, h) in enumerate(zip(lines, spacing, strict=True)):
         difference, factor = second_difference(psi, scheme)
-        total += difference * (terms.a * (factor / h**2))
+        total += difference * (terms.a_along(axis) * (factor / h**2))
     return total.times_i()
 
 
@@ -53,8 +53,9 @@ def ghost(
 
     Args:
         inward: ψ on the wall (0), and so many points inside it.
-        terms: The terms at those points.
-        across: The part of D that lies along the wall, if the grid has more than one axis.
+        terms: The terms at those points, with the `a` of this axis.
+        across: The part of D that lies along the wall, if the grid has more than one axis. Each
+            direction is weighted by its `a` over that of this axis.
     """
     edge, inner, a = inward(0), inward(1), terms(0).a
     if wall == "laplacian_zero":

@@ -8,8 +8,8 @@ from jaxtyping import ArrayLike, Float, Int
 
 from ..core import InputError, is_traced
 from ..core.quantities import quantity
-from .grid import Grid
-from .terms import as_complex, require_grid
+from .discrete import as_complex
+from .grid import Grid, require_grid
 
 
 class Vortices(NamedTuple):

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 
 from diffphys import nlse
 from diffphys.core.devices.kernels import dot
+from diffphys.nlse.discrete import Terms
 from diffphys.nlse.pairs import Pair
 from diffphys.nlse.propagation.steps import rk4_adjoint, rk4_adjoint_gpu, rk4_xla
 from diffphys.nlse.propagation.steps.loops import Block, Plan
-from diffphys.nlse.terms import Terms
 
 ON_CPU = jax.default_backend() == "cpu"
 needs_gpu = pytest.mark.skipif(ON_CPU, reason="needs an NVIDIA GPU")

@@ -84,7 +84,6 @@ def test_splitting_resonates_above_its_limit():
         (lambda: nlse.Grid([(0, 1)] * 3, 10**6), "more than"),
         (lambda: nlse.Grid([(0, 1)], [10], "open"), "boundary must be one of"),
         (lambda: nlse.Grid([(0, 1)] * 2, 10, ["msd", "dirichlet"]), "one other kind"),
-        (lambda: nlse.Equation(-1.0, 1.0), "a must be positive"),
         (lambda: nlse.Equation(1.0, [1.0, 2.0]), "square matrix"),
         (lambda: nlse.Equation(1.0, [[1.0, 2.0], [0.0, 1.0]]), "symmetric"),
         (lambda: nlse.Equation(1.0, 1.0, np.ones(3) * 1j), "absorption"),

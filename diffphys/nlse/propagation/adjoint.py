@@ -17,11 +17,11 @@ from jaxtyping import Array
 
 from ...core import checkpointed_scan
 from ...core.tracing.transposes import with_transpose
+from ..discrete import Terms
 from ..pairs import Pair
-from ..terms import Terms
 from .schedule import Interval
 from .steps import rk4_adjoint, rk4_xla
-from .steps.loops import Block
+from .steps.loops import KERNEL_STEPS, Block
 from .steps.method import BLOCK, Method
 
 FLAT_STATES = 64  # so many are kept without a second pass
@@ -47,7 +47,7 @@ class Groups(NamedTuple):
     def of(cls, intervals: Interval, method: Method) -> "Groups":
         """About as many groups in the run as stretches in a group, which needs the least memory."""
         longest = min(method.block, max(2, int(intervals.steps.max())))
-        steps = 16 if method.backend.name == "kernel" else longest
+        steps = KERNEL_STEPS if method.backend.name == "kernel" else longest
         stretches, blocks = -(-longest // steps), max(1, int(intervals.blocks(method.block).sum(1).max()))
         total = blocks * len(intervals.end)
         size = 1 if total <= FLAT_STATES else min(blocks, math.ceil(math.sqrt(total / stretches)))
@@ -55,17 +55,22 @@ class Groups(NamedTuple):
 
     def stretch(self, interval: Interval, index: Array) -> Block:
         """Beyond the end of the interval it has no steps."""
-        block, _ = interval.block(index // self.stretches, self.method.block)
+        block = interval.block(index // self.stretches, self.method.block)
         done = index % self.stretches * self.steps
         count = jnp.clip(block.count - done, 0, self.steps).astype(np.int32)
         return Block(block.start + done * block.dt, block.dt, count)
+
+
+def suits_kernel(terms: Terms) -> bool:
+    """Whether the terms are those that the GPU kernel and the adjoint know."""
+    return terms.is_plain and not terms.s.ndim
 
 
 def has_adjoint(terms: Terms, method: Method) -> bool:
     on_a_line = (
         method.grid.ndim == 1 and method.grid.points[0] >= 2 * rk4_adjoint.REACH and method.mesh is None
     )
-    return on_a_line and method.scheme != "fourier" and not (terms.s.ndim or terms.time_dependent)
+    return on_a_line and method.scheme != "fourier" and suits_kernel(terms)
 
 
 def _push_forward(groups: Groups, reversible: bool, fixed: Any, tangents: Any) -> Pair:
@@ -76,7 +81,7 @@ def _push_forward(groups: Groups, reversible: bool, fixed: Any, tangents: Any) -
     def cross(terms: Terms, psi: Pair) -> Pair:
         @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
         def block(psi: Pair, index: Array) -> tuple[Pair, None]:
-            steps, _ = interval.block(index, plan.size)
+            steps = interval.block(index, plan.size)
             return rk4_xla.advance(terms, psi, steps, plan, method.grid, method.scheme), None
 
         return checkpointed_scan(block, psi, jnp.arange(blocks, dtype=np.int32), blocks)[0]

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
+from ..discrete import Terms
 from ..grid import Grid
 from ..pairs import Real
-from ..terms import Terms
 from .steps.slabs import layers
 
 CLEAR, REACHED = (
@@ -43,7 +44,11 @@ def read_wall(terms: Terms, densities: Real, grid: Grid, mesh: Mesh | None) -> W
     if grid.wall != "msd":
         return Wall(jnp.asarray(jnp.inf, float), *jnp.zeros(3))
     edge, inner = (on_walls(densities, grid, depth, mesh).astype(float) for depth in (0, 1))
-    healing = jnp.sqrt(2 * terms.a.max() / (jnp.abs(terms.s).max() * edge.max()))
+    a = jnp.stack([jnp.abs(terms.a_along(axis)).max() for axis in grid.axes]).max()
+    mean_field = jnp.abs(terms.s).max() * edge.max()
+    if terms.extra is not None:
+        mean_field = jnp.abs(on_walls(terms.stiffness(densities), grid, 0, mesh)).max()
+    healing = jnp.sqrt(2 * a / jnp.maximum(mean_field, np.finfo(float).tiny))
     cells = jnp.minimum(healing, min(upper - lower for lower, upper in grid.bounds) / 10) / max(grid.spacing)
     fall = (1 - jnp.sqrt(inner / edge)) * cells
     return Wall(jnp.minimum(edge, inner).min(), jnp.maximum(0, fall.max()), jnp.abs(fall).max(), cells)

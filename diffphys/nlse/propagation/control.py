@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex
 
+from ..discrete import Terms
 from ..grid import along
 from ..pairs import Field
-from ..terms import Terms
 from .diagnostics import Fault
 from .estimates import distance
 from .evolution import State

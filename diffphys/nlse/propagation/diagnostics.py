@@ -13,19 +13,19 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ...core import first_failure
+from ..discrete import Terms
 from ..grid import Grid
 from ..observables import integrate
 from ..pairs import Field, density
 from ..resolution import difference_tail, is_structure, speckle
-from ..terms import Terms
 from . import boundaries
 from .boundaries import CLEAR, REACHED, Wall
 from .stability import fastest_rate
-from .steps import split_step
+from .steps import fourier, split_step
+from .steps.fourier import Peaks
 from .steps.loops import INSIDE, Block
 from .steps.method import Method
 from .steps.slabs import face_densities, on_mesh
-from .steps.split_step import Peaks
 
 FAINT = 1e-6  # of the largest initial density: MSD divides by the density beside the wall
 RESONANT, RESONANT_LINEAR = 1e-4, 2e-3  # of the norm; with no interaction it cannot grow exponentially
@@ -44,6 +44,7 @@ class Fault(enum.IntEnum):
     DAMPED = 7
     DISTURBED = 8
     INACCURATE = 9
+    OUT_OF_BAND = 10
 
 
 class Measures(NamedTuple):
@@ -88,7 +89,7 @@ class Checks(NamedTuple):
     """The first fault and its time, and the worst measures so far.
 
     Attributes:
-        closed: Whether the walls let no norm in.
+        closed: Whether the walls and the terms, apart from absorption, keep the norm.
         roughness: A bound on the share of the initial norm in waves that the grid does not resolve.
         growth: The logarithm of the most that RK4 can have amplified rounding errors.
         tail: As a share of the norm.
@@ -114,9 +115,13 @@ def _measure(terms: Terms, psi: Field, dt: Array, method: Method) -> Measures:
     true_densities, psi = density(psi), terms.balanced(psi)
     densities = density(psi)
     if scheme == "fourier":
-        power = split_step.power_spectrum(psi, grid, mesh)
-        tail = split_step.tail_of(power, grid.axes, mesh)
-        number = split_step.resonant_share(terms, power, true_densities, dt, grid)
+        power = fourier.power_spectrum(psi, grid, mesh)
+        tail = fourier.tail_of(power, grid.axes, mesh)
+        number = (
+            split_step.resonant_share(terms, power, true_densities, dt, grid)
+            if method.is_splitting
+            else jnp.zeros(())
+        )
     else:
         tail = sum(difference_tail(psi, axis, 3 if scheme == "central" else 6) for axis in grid.axes)
         number = dt * fastest_rate(terms, true_densities, grid, scheme)
@@ -134,7 +139,7 @@ def _measure(terms: Terms, psi: Field, dt: Array, method: Method) -> Measures:
 def first_checks(
     terms: Terms, psi: Field, dt: Any, limit: Any, max_tail: Any, rtol: Any, method: Method
 ) -> Checks:
-    """At t = 0. `limit` is the largest stable step, and `rtol` the error that the caller has accepted."""
+    """At the start. `limit` is the largest stable step, and `rtol` the error that the caller has accepted."""
     grid, scheme, mesh = method.grid, method.scheme, method.mesh
     terms, psi = lax.stop_gradient(on_mesh(terms.at(0.0, grid), psi, grid, mesh))
     now = _measure(terms, psi, dt, method)
@@ -143,7 +148,7 @@ def first_checks(
     volume = math.prod(grid.spacing) * math.prod(grid.points)
     everywhere = 100 * now.faces.max() * volume  # a bound on noise that fills the box
     if scheme == "fourier":
-        rough = speckle(split_step.power_spectrum(psi, grid, mesh), grid) * math.prod(grid.spacing)
+        rough = speckle(fourier.power_spectrum(psi, grid, mesh), grid) * math.prod(grid.spacing)
         noise = jnp.maximum(3 * now.tail, jnp.minimum(rough, everywhere))
     noise_density = (
         jnp.minimum(noise, everywhere) / volume
@@ -158,7 +163,8 @@ def first_checks(
     clear = faces < jnp.where(periodic & (noise_density < 1e-5 * peak), 10 * CLEAR, CLEAR)
     faces = jnp.where(clear, jnp.clip(100 * faces, REACHED, 100 * CLEAR), jnp.inf)
     resonant = jnp.maximum(
-        jnp.where((terms.s != 0).any(), RESONANT, RESONANT_LINEAR), 100 * now.stability_number
+        jnp.where((terms.s != 0).any() | (terms.extra is not None), RESONANT, RESONANT_LINEAR),
+        100 * now.stability_number,
     )
     slope = boundaries.DISTURBED if grid.boundary_chosen else boundaries.DISTURBED_DEFAULT
     slope += 6 * now.wall.healing_cells * jnp.sqrt(noise / norm)
@@ -166,8 +172,9 @@ def first_checks(
     closed = jnp.asarray(grid.wall is None)
     if grid.wall == "dirichlet":
         closed = boundaries.on_walls(density(psi), grid, 0, mesh).max() <= 1e-12 * now.peak
+    closed &= terms.keeps_norm
     faults = {
-        Fault.INVALID: ~(terms.valid() & jnp.isfinite(now.norm + limit)),
+        Fault.INVALID: ~(terms.valid() & jnp.isfinite(now.norm) & (limit > 0)),
         Fault.STEP: (dt > limit * (1 + 1e-6)) & (scheme != "fourier"),  # splitting is watched for resonance
         Fault.NO_BACKGROUND: now.wall.background <= FAINT * now.peak,
         Fault.DISTURBED: (now.wall.slope > limits.slope) & (not grid.boundary_chosen),
@@ -193,8 +200,8 @@ def next_checks(
 ) -> Checks:
     """After a block of steps."""
     grid, scheme, mesh = method.grid, method.scheme, method.mesh
-    t = block.start + block.count * block.dt
-    terms, psi = lax.stop_gradient(on_mesh(terms.at(t * (1 - INSIDE), grid), psi, grid, mesh))
+    t, is_moving = block.start + block.count * block.dt, terms.time_dependent
+    terms, psi = lax.stop_gradient(on_mesh(terms.at(t - INSIDE * terms.magnitude(t), grid), psi, grid, mesh))
     now, initial, limits = _measure(terms, psi, block.dt, method), checks.initial, checks.limits
     growth, number = checks.growth, now.stability_number
     if scheme != "fourier":
@@ -213,12 +220,12 @@ def next_checks(
     tail = jnp.maximum(now.tail, peaks.tail * math.prod(grid.spacing))
     faults = {
         # Without the barrier a GPU reads the whole potential in the one thread that picks the fault.
-        Fault.INVALID: ~lax.optimization_barrier(terms.valid()) & terms.time_dependent,
+        Fault.INVALID: ~lax.optimization_barrier(terms.valid()) & is_moving,
         Fault.BLOW_UP: blown,
         Fault.NO_BACKGROUND: (now.wall.background <= FAINT * initial.peak)
         | (now.wall.dip > 1 + 3 * initial.wall.slope),
         Fault.DISTURBED: (now.wall.slope > limits.slope) & (not grid.boundary_chosen),
-        Fault.RESONANCE: (number > limits.resonant) & (scheme == "fourier"),
+        Fault.RESONANCE: (number > limits.resonant) & method.is_splitting,
         Fault.COLLAPSE: tail > limits.tail * norm + limits.noise,
         Fault.DAMPED: damped & (terms.absorption is None),
     }

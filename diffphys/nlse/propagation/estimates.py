@@ -2,6 +2,7 @@
 
 Now and then one step is compared with two of half its length, and the local errors are summed over the run.
 The sum is high if errors cancel, and low if the dynamics amplify them. `control` measures the error instead.
+V stands for all terms that depend on time: see `Terms.drive`.
 """
 
 from collections.abc import Callable
@@ -13,9 +14,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from ..discrete import Terms
 from ..grid import Grid
 from ..pairs import Field, Real, density
-from ..terms import Terms
 from .schedule import Interval
 from .steps.loops import INSIDE, Block
 from .steps.method import Method
@@ -78,11 +79,11 @@ def subsampled(field: Real, grid: Grid, split: bool = False) -> Real:
     return field
 
 
-def _potentials(terms: Terms, times: Array, grid: Grid) -> Real:
+def _potentials(terms: Terms, psi: Field, times: Array, grid: Grid) -> Real:
     """V at the subsampled points, with the axes of `times` last."""
     batch = min(times.size, max(1, 2**22 // int(np.prod(grid.points))))
     flat = jnp.resize(times, (-(-times.size // batch), batch))
-    values = lax.map(jax.vmap(lambda t: subsampled(terms.at(t, grid).potential, grid)), flat)
+    values = lax.map(jax.vmap(lambda t: subsampled(terms.drive(t, psi, grid), grid)), flat)
     values = values.reshape(-1, *values.shape[2:])[: times.size].astype(float)
     return jnp.moveaxis(values, 0, -1).reshape(*values.shape[1:], *times.shape)
 
@@ -96,32 +97,32 @@ def _over_state(psi: Field, grid: Grid, split: bool) -> Callable[[Real], Float[A
 def first_estimate(terms: Terms, psi: Field, intervals: Interval | None, grid: Grid, split: bool) -> Estimate:
     """Holds from the start the area of pulses too short for the samples that each step takes.
 
-    Those are looked for about each number in the potential's function: see `pulses`.
+    Those are looked for about each number in the functions of time: see `pulses`.
     """
     zero = jnp.zeros(())
     terms, psi = lax.stop_gradient((terms, psi))
-    phase = jnp.zeros(subsampled(terms.at(0.0, grid).potential, grid).shape if terms.time_dependent else ())
+    phase = jnp.zeros(subsampled(terms.drive(0.0, psi, grid), grid).shape if terms.time_dependent else ())
     if intervals is None:
         return Estimate(zero, zero + 1, zero, phase, zero)
     centres, start, dt = (
-        jnp.abs(terms.potential.numbers(grid.shape)),
+        terms.numbers(grid),
         intervals.start.ravel(),
         intervals.dt.ravel(),
     )
     start, end = lax.cummax(start), lax.cummax(start + dt * intervals.steps.ravel())
     k = jnp.minimum(jnp.searchsorted(end, centres, method="compare_all"), len(end) - 1)
-    room = jnp.minimum(centres - start[k], end[k] - centres) - INSIDE * centres
+    room = jnp.minimum(centres - start[k], end[k] - centres) - INSIDE * terms.magnitude(centres)
     radius = jnp.maximum(0, jnp.minimum(dt[k] / 4, room))[:, None]
-    values = _potentials(terms, jnp.where(radius > 0, centres[:, None] + radius * _SHELLS, 0), grid)
+    values = _potentials(terms, psi, jnp.where(radius > 0, centres[:, None] + radius * _SHELLS, 0), grid)
     chord = (values[..., :1] * (1 - _SHELLS) + values[..., -1:] * (1 + _SHELLS)) / 2
     area = (jnp.abs(values - chord) * (radius * np.gradient(_SHELLS))).sum((-2, -1))
     return Estimate(zero, zero + 1, zero, phase, _over_state(terms.balanced(psi), grid, split)(area))
 
 
-def _quadrature_error(scheme: str, order: int) -> tuple[np.ndarray, np.ndarray]:
+def _quadrature_error(is_splitting: bool, order: int) -> tuple[np.ndarray, np.ndarray]:
     """The nodes in a step and the weights of Lobatto's rule less the rule by which the method sums V."""
     nodes, weights = _LOBATTO[2]
-    if scheme == "fourier":
+    if is_splitting:
         weights = np.array(COMPOSITIONS[order])
         nodes = np.cumsum(weights) - weights / 2
     nodes, index = np.unique(np.append(_LOBATTO[order][0], nodes).round(14), return_inverse=True)
@@ -140,14 +141,16 @@ def next_estimate(
     if not terms.time_dependent:
         return estimate._replace(local=local, step=step, summed=summed)
     terms, psi = lax.stop_gradient((terms, psi))
-    nodes, weights = _quadrature_error(method.scheme, order)
+    nodes, weights = _quadrature_error(method.is_splitting, order)
     index = jnp.arange(size)
     times = block.start + block.dt * (jnp.minimum(index, block.count - 1)[:, None] + nodes)
-    phases = block.dt * _potentials(terms, times + INSIDE * (times + block.dt) * (1 - 2 * nodes), grid)
+    phases = block.dt * _potentials(
+        terms, psi, times + INSIDE * terms.magnitude(times + block.dt) * (1 - 2 * nodes), grid
+    )
     taken, mean = index < block.count, _over_state(terms.balanced(psi), grid, method.mesh is not None)
     errors = (phases * weights).sum(-1) * taken
     phase = estimate.phase + errors.sum(-1)
     missed = mean(jnp.maximum(jnp.abs(phase), 2 * jnp.abs(errors).max(-1)))  # those at jumps cancel by chance
-    if method.scheme != "fourier":  # RK4's own error in a strong pulse that no sample has met
+    if not method.is_splitting:  # RK4's own error in a strong pulse that no sample has met
         summed += mean((jnp.ptp(phases, axis=-2).max(-1) / 2) ** 5 / 120 * block.count)
     return Estimate(local, step, summed, phase, jnp.maximum(estimate.missed, missed))

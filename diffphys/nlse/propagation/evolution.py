@@ -19,19 +19,19 @@ from ...core.devices.meshes import agreed
 from ...core.io.checkpoints import Checkpoint
 from ...core.strides import next_stride
 from ...core.text import progress_bar
+from ..discrete import Terms
 from ..functions import Traced
 from ..pairs import Field
-from ..terms import Terms
 from .adjoint import Groups, has_adjoint, tangent_of
 from .diagnostics import Checks, first_checks, next_checks
 from .estimates import Estimate, distance, first_estimate, next_estimate
 from .resumption import Progress, keep, resume
 from .schedule import Interval
 from .stability import largest_step
+from .steps.fourier import Peaks
 from .steps.loops import Block
 from .steps.method import BLOCK, KERNEL_BLOCK, Method
 from .steps.slabs import on_mesh
-from .steps.split_step import Peaks
 
 SAMPLED, KERNEL_SAMPLED = 256, 4096  # steps between two samples of the local error, in a long run
 LARGE = 2**22  # points, on which a pass over the state takes a GPU longer than a branch
@@ -55,7 +55,7 @@ def init(
 ) -> tuple[Terms, State, Float[Array, ""]]:
     """The terms and the state in the precision of the run, and the largest stable step.
 
-    `settings` are dt, the last time, `max_tail` and `rtol`. `intervals` are needed only to look for pulses.
+    `settings` are dt, the length of the run, `max_tail` and `rtol`. `intervals` serve to find pulses.
     """
     dt, t_max, max_tail, rtol = settings
     grid, mesh = method.grid, method.mesh
@@ -68,14 +68,15 @@ def init(
 
 def _pass_of(block: Block, k: Array) -> Block:
     """From the start of a block: one step (pass 0), two half steps (1), or the block itself (2)."""
-    return Block(block.start, block.dt / (1 + k % 2), jnp.where(k == 2, block.count, k + 1))
+    count, before = jnp.where(k == 2, block.count, k + 1), jnp.where(k == 2, block.before, -3)  # no noise
+    return Block(block.start, block.dt / (1 + k % 2), count, before)
 
 
 def _locate(interval: Interval, index: Array, size: int) -> tuple[Block, Array]:
     """A block, and its first pass: 0 if the local error is sampled there, and else 2."""
-    block, before = interval.block(index, size)
+    block = interval.block(index, size)
     spacing = jnp.minimum(KERNEL_SAMPLED if size == KERNEL_BLOCK else SAMPLED, interval.total // 2 + 1)
-    return block, jnp.where(-before % spacing < block.count, 0, 2).astype(np.int32)
+    return block, jnp.where(-block.before % spacing < block.count, 0, 2).astype(np.int32)
 
 
 def _checked(
@@ -258,10 +259,11 @@ def run_traced(
     blocks = max(1, int(intervals.blocks(size).sum(1).max()))
     nesting = _Nesting(method, size, blocks, count == 1 or count * blocks <= FLAT_BLOCKS)
     nesting = Groups.of(intervals, method) if has_adjoint(terms, method) else nesting
-    traced = observe and Traced(
-        observe, (np.zeros(()), jax.ShapeDtypeStruct(state.psi.shape, state.psi.dtype))
-    )
-    return _run_traced(terms, state, intervals, traced, nesting)
+    return _run_traced(terms, state, intervals, traced_observer(observe, state.psi), nesting)
+
+
+def traced_observer(observe: Callable[..., Any] | None, psi: Array) -> Traced | None:
+    return observe and Traced(observe, (np.zeros(()), jax.ShapeDtypeStruct(psi.shape, psi.dtype)))
 
 
 @functools.partial(jax.jit, static_argnames="nesting")

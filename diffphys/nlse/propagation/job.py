@@ -12,14 +12,16 @@ from jaxtyping import Array
 
 from ...core import InputError, SolverError, is_traced, nan_where
 from ...core.io.checkpoints import Checkpoint
-from ..terms import Terms
+from ..discrete import Terms
+from .adaptive import Sample, pilot_eager, refine
 from .control import GAIN, Trial, fail_above, search, sketch
 from .diagnostics import Fault, check_initial_tail, warn_of_boundaries
 from .estimates import distance
-from .evolution import State, init, run_eager, run_if, run_traced
+from .evolution import State, init, run_eager, run_if, run_traced, traced_observer
+from .replay import run_adaptive
 from .run import FAILURES, Run
 from .schedule import Interval, Pieces, TimeStep
-from .stability import ADVISED_RTOL
+from .stability import ADVISED_RTOL, require_concrete
 from .steps.method import Method
 
 
@@ -27,9 +29,11 @@ class Job(NamedTuple):
     """A checked call with its steps laid out.
 
     Attributes:
-        solver: The `RK4` or `SplitStep` that was called.
+        solver: The propagator that was called.
         dt: The given step, or that from which the search starts.
         rtol: The error above which the run fails. Zero if the caller has stated none.
+        start: The time of `psi`. Jumps, pieces and steps count from there.
+        pilot: The result of the run that has chosen adaptive steps.
     """
 
     solver: Any
@@ -41,10 +45,40 @@ class Job(NamedTuple):
     pieces: Pieces
     intervals: Interval
     rtol: float
+    start: float = 0.0
+    pilot: Sample | None = None
+
+    @property
+    def duration(self) -> float:
+        return self.intervals.end[-1] - self.start
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.method.interaction_picture and not self.solver.dt
 
     def run(self, observe: Callable[..., Any] | None, progress: bool, checkpoint: Checkpoint) -> Run:
         """The result, with a warning if the state has met its boundary."""
         terms, start = self._start()
+        if self.is_adaptive and is_traced(terms, start):
+            settings, observer = (self.duration, self.rtol), traced_observer(observe, start.psi)
+            state, saved, error = run_adaptive(terms, start, self.intervals, settings, observer, self.method)
+            state, steps = fail_above(state, error, self.rtol, self.duration), {"dt": None, "steps": None}
+        else:
+            job = self._with_pilot(terms, start, progress, checkpoint)
+            level, state, saved, error = job._evolve(terms, start, observe, progress, checkpoint)
+            steps = {"dt": job.dt / level, "steps": int(job.intervals.total[0]) * level}
+        saved, fields, met_boundary = _finish(state, saved, error, self.intervals.end, self.start)
+        if not is_traced(state) and jax.device_get((met_boundary, fields["status"]))[0]:
+            warn_of_boundaries(state.checks, self.method.grid)
+        fields |= {"psi": None if observe else saved, "observed": saved if observe else None}
+        if is_traced(state):  # the times stay concrete under `vmap` and `grad`
+            fields["times"] = jnp.asarray(self.intervals.end)
+        return Run(grid=self.method.grid, backend=self.method.backend.name, **fields, **steps)
+
+    def _evolve(
+        self, terms: Terms, start: State, observe: Any, progress: bool, checkpoint: Checkpoint
+    ) -> tuple[int, State, Any, Any]:
+        """The number of parts in each planned step, the last state, what was saved, and the error."""
 
         def evolve(level: int, observe: Any, start: State = start) -> tuple[State, Any]:
             return run_eager(
@@ -52,43 +86,49 @@ class Job(NamedTuple):
             )
 
         if self.solver.dt:
-            level, (state, saved, error) = 1, self._with_given_step(terms, start, evolve, observe)
-        else:
-            # `observe` may have side effects, so it sees one more run and none of the search.
-            trial, error = self._search(terms, evolve, keep_states=observe is None)
-            level, state, saved = trial.level, trial.state, trial.saved
-            if saved is None:  # a failed state takes no steps, and only gives the shapes
-                _, saved = evolve(level, observe, state if trial.fault else start)
-        saved, fields, met_boundary = _finish(state, saved, error, self.intervals.end)
-        if not is_traced(state) and jax.device_get((met_boundary, fields["status"]))[0]:
-            warn_of_boundaries(state.checks, self.method.grid)
-        fields |= {"psi": None if observe else saved, "observed": saved if observe else None}
-        fields |= {"dt": self.dt / level, "steps": int(self.intervals.total[0]) * level}
-        if is_traced(state):  # the times stay concrete under `vmap` and `grad`
-            fields["times"] = jnp.asarray(self.intervals.end)
-        return Run(grid=self.method.grid, backend=self.method.backend.name, **fields)
+            return 1, *self._with_given_step(terms, start, evolve, observe)
+        # `observe` may have side effects, so it sees one more run and none of the search.
+        trial, error = self._search(terms, evolve, keep_states=observe is None)
+        if (saved := trial.saved) is None:  # a failed state takes no steps, and only gives the shapes
+            _, saved = evolve(trial.level, observe, trial.state if trial.fault else start)
+        return trial.level, trial.state, saved, error
 
     def accurate_step(self) -> TimeStep:
         """The step of the run that meets `rtol`, with its pieces and the named jumps."""
         terms, start = self._start()
+        require_concrete(terms, start)
+        job = self._with_pilot(terms, start, False, Checkpoint())
 
         def evolve(level: int, observe: Any) -> tuple[State, Any]:
             return run_eager(
-                terms, start, self.intervals.refined(level), self.method, observe, False, Checkpoint()
+                terms, start, job.intervals.refined(level), self.method, observe, False, Checkpoint()
             )
 
-        trial, _ = self._search(terms, evolve, keep_states=False)
+        trial, _ = job._search(terms, evolve, keep_states=False)
         if trial.fault:
-            raise SolverError(FAILURES[trial.fault][1].format(t=float(trial.state.checks.time)))
-        named = {
-            t: next((f for end, f in self.pieces if end >= t), 1.0) for t in self.jumps.tolist() if t > 0
-        }
-        pieces = tuple(sorted((named | dict(self.pieces)).items()))
-        return TimeStep(self.dt / trial.level, max(ADVISED_RTOL, 10 * self.rtol), pieces)
+            raise SolverError(FAILURES[trial.fault][1].format(t=float(trial.state.checks.time) + self.start))
+        named = {t: next((f for end, f in job.pieces if end >= t), 1.0) for t in self.jumps.tolist() if t > 0}
+        pieces = tuple(sorted((named | dict(job.pieces)).items()))
+        return TimeStep(job.dt / trial.level, max(ADVISED_RTOL, 10 * self.rtol), pieces)
+
+    def _with_pilot(self, terms: Terms, start: State, progress: bool, checkpoint: Checkpoint) -> "Job":
+        """With the adaptive steps laid out, if the method has such."""
+        if not self.is_adaptive:
+            return self
+        settings = self.duration, self.rtol
+        intervals, pilot = pilot_eager(
+            terms, start, self.intervals, settings, self.method, progress, checkpoint
+        )
+        first, steps, counts = (
+            x[intervals.steps > 0] for x in (intervals.start, intervals.dt, intervals.steps)
+        )
+        dt = float(steps.max(initial=0)) or self.dt
+        pieces = tuple(zip((first + counts * steps).tolist(), (steps / dt).tolist(), strict=True))
+        return self._replace(intervals=intervals, dt=dt, pieces=pieces, pilot=pilot)
 
     def _start(self) -> tuple[Terms, State]:
         solver, shortest = self.solver, self.dt * min([1, *(fraction for _, fraction in self.pieces)])
-        settings = shortest, self.intervals.end[-1], solver.max_tail, self.rtol if solver.dt else 0.0
+        settings = shortest, self.duration, solver.max_tail, self.rtol if solver.dt else 0.0
         intervals = self.intervals if self.terms.time_dependent and solver.dt else None
         terms, state, limit = init(self.terms, self.psi, settings, intervals, self.method, solver.dtype)
         found = state.checks.fault, state.checks.tail
@@ -119,7 +159,7 @@ class Job(NamedTuple):
             return state, saved, None
         measured = distance(terms, finer.psi, state.psi) * (1 + 1 / GAIN[method.order])
         error = jnp.where(doubtful, jnp.maximum(measured, state.estimate.missed), state.estimate.error)
-        return fail_above(state, error, self.rtol, intervals.end[-1]), saved, error
+        return fail_above(state, error, self.rtol, self.duration), saved, error
 
     def _search(self, terms: Terms, evolve: Any, keep_states: bool) -> tuple[Trial, float]:
         def run(level: int, may_be_last: bool) -> Trial:
@@ -127,8 +167,11 @@ class Job(NamedTuple):
             state, saved = evolve(level, lambda _, psi: (sketch(terms, psi), psi if keep else None))
             return Trial(level, int(self.intervals.total[0]) * level, state, *saved)
 
-        trial, error = search(terms, run, self.method.order, self.rtol)
-        return trial._replace(state=fail_above(trial.state, error, self.rtol, self.intervals.end[-1])), error
+        if self.pilot is None:
+            trial, error = search(terms, run, self.method.order, self.rtol)
+        else:
+            trial, error = refine(terms, self.pilot, run, self.rtol)
+        return trial._replace(state=fail_above(trial.state, error, self.rtol, self.duration)), error
 
 
 @jax.jit
@@ -137,7 +180,9 @@ def _is_doubtful(state: State, rtol: float) -> Array:
 
 
 @jax.jit
-def _finish(state: State, saved: Any, error: Any, times: Any) -> tuple[Any, dict[str, Any], Array]:
+def _finish(
+    state: State, saved: Any, error: Any, times: Any, start: Any
+) -> tuple[Any, dict[str, Any], Array]:
     """What was saved and the other arrays of a `Run`, NaN after a failure, and whether a warning is due."""
     checks, failed = state.checks, state.checks.fault != Fault.NONE
     fields = {
@@ -150,7 +195,7 @@ def _finish(state: State, saved: Any, error: Any, times: Any) -> tuple[Any, dict
         "edge_density": jnp.where(jnp.isfinite(checks.limits.faces), checks.faces, 0).max(),
     }
     saved, fields = nan_where(failed, (saved, fields))
-    fields |= {"failure_time": jnp.where(failed, checks.time, jnp.nan), "_fault": checks.fault}
+    fields |= {"failure_time": jnp.where(failed, start + checks.time, jnp.nan), "_fault": checks.fault}
     status = jnp.array([FAILURES[f][0].value for f in Fault], jnp.int32)[checks.fault]
     met_boundary = (checks.slope > checks.limits.slope) | (checks.faces > checks.limits.faces).any()
     return saved, fields | {"status": status, "times": times}, met_boundary & ~failed

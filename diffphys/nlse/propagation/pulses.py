@@ -2,6 +2,7 @@
 
 Step doubling cannot see a pulse that falls between the steps of both runs. So V is sampled on a fine mesh of
 times, and about every number that its function contains, since one of those usually places the pulse.
+V stands for all terms that depend on time: see `Terms.drive`.
 """
 
 import functools
@@ -15,9 +16,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...core import is_traced
+from ..discrete import Terms
 from ..grid import Grid
 from ..pairs import Field
-from ..terms import Terms
 from .estimates import subsampled
 from .schedule import Pieces
 from .stability import first_step, largest_difference
@@ -30,6 +32,7 @@ MISFIT = 0.02  # of the change of V in a step, that a parabola may leave
 KICK = 0.5  # the most that a pulse may add to kh in a step, so that no wave skips the spectral tail
 _NODES = np.array([0, 0.5, 1, 0.29, 0.77])  # a parabola's, and two that no period hides
 _MOST_CELLS = 2**18
+FEWEST_STEPS = 32  # of a run that nothing else bounds, so that the checks see the state on its way
 
 
 class Cells(NamedTuple):
@@ -41,11 +44,13 @@ class Cells(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames=("grid", "subsample"))
-def _projections(terms: Terms, times: Array, grid: Grid, subsample: bool = False) -> Float[Array, "times 2"]:
+def _projections(
+    terms: Terms, psi: Field, times: Array, grid: Grid, subsample: bool = False
+) -> Float[Array, "times 2"]:
     """Two sums of V with irregular weights, which a change anywhere in the box moves."""
 
     def one(t: Array) -> Array:
-        potential = terms.at(t, grid).potential
+        potential = terms.drive(t, psi, grid)
         return (subsampled(potential, grid) if subsample else potential).ravel()
 
     values = jax.vmap(one)(times)
@@ -60,7 +65,8 @@ def _limits(terms: Terms, psi: Array, times: Array, grid: Grid, scheme: str) -> 
 
     def one(t: Array) -> Array:
         now = terms.at(t, grid)
-        return jnp.stack([first_step(now, psi, grid, scheme), largest_difference(now.potential, grid)])
+        force = 0.0 if now.potential is None else largest_difference(now.potential, grid)
+        return jnp.stack([first_step(now, psi, grid, scheme), force])
 
     return jax.vmap(one)(times)
 
@@ -123,21 +129,69 @@ def _jumps(signal: Callable[..., np.ndarray], ends: np.ndarray) -> Times:
     return np.concatenate(found)
 
 
-def _sample_times(terms: Terms, size: int, grid: Grid, t_max: float, dt: float, batch: int) -> Times:
+def _sample_times(terms: Terms, probe: Field, grid: Grid, t_max: float, dt: float, batch: int) -> Times:
     """Four for each step, those about the function's numbers, and the spikes of a scan at few points."""
 
     def even(count: float) -> Times:
         return (np.arange(int(count)) + 0.5) * t_max / int(count)
 
+    size = probe.size
     scan = even(np.clip(2**26 // size, 64, SAMPLES))
-    values = _in_batches(functools.partial(_projections, terms, grid=grid, subsample=True), batch, scan)
+    values = _in_batches(
+        functools.partial(_projections, terms, probe, grid=grid, subsample=True), batch, scan
+    )
     spikes = np.argsort(np.abs(np.diff(values, 4, axis=0)).max(1))[-len(scan) // 32 :] + 2
-    numbers = np.unique(np.abs(terms.potential.numbers(grid.shape)))
+    numbers = np.unique(terms.numbers(grid))
     offsets = t_max * np.outer([-1, 1], [0, *10.0 ** np.arange(-12, -2)]).ravel()
-    about = (numbers[numbers <= t_max, None] + offsets).ravel()
+    about = (numbers[(numbers >= 0) & (numbers <= t_max), None] + offsets).ravel()
     return np.concatenate(
         [even(np.clip(4 * t_max / dt, 2**20 // size + 64, 4 * SAMPLES)), scan[spikes], about]
     )
+
+
+@jax.jit
+def _probe(psi: Field) -> Field:
+    """The state, with some density also where it has none as yet."""
+    peak = jnp.abs(psi).max()
+    return psi + jnp.where(peak > 0, 0.1 * peak, 1)
+
+
+def _batch(psi: Field) -> int:
+    return int(np.clip(2**19 // psi.size, 1, 2048))
+
+
+def _find_cells(
+    terms: Terms, psi: Field, grid: Grid, jumps: Times, t_max: float, dt: float, rtol: float
+) -> tuple[Cells, Times]:
+    """Cells in which a parabola fits V, and the times of all jumps, with the two ends of the run."""
+    probe, batch = psi if terms.extra is None else _probe(psi), _batch(psi)
+    signal = functools.partial(_in_batches, functools.partial(_projections, terms, probe, grid=grid), batch)
+    times = _sample_times(terms, probe, grid, t_max, dt, batch)
+    sampled = max(dt, t_max / 2**14), times, signal(times), 1e-3 * rtol
+
+    edges = np.union1d(jumps[(jumps > 0) & (jumps < t_max)], [0, t_max])
+    cells, rough = _bisect(signal, edges, *sampled)
+    if (found := _jumps(signal, rough)).size:
+        edges = np.union1d(edges, found)
+        edges = edges[np.diff(edges, append=np.inf) > 4 * INSIDE * edges]
+        cells, _ = _bisect(signal, edges, *sampled)
+    return cells, edges
+
+
+def plan_outline(
+    terms: Terms, psi: Field, grid: Grid, jumps: Times, t_max: float, rtol: float
+) -> tuple[float, Pieces]:
+    """As `plan_steps`, for a method that adapts its steps below these. Traced terms cannot be sampled."""
+    dt, (terms, psi) = (
+        (t_max or 1.0) / FEWEST_STEPS,
+        jax.lax.stop_gradient((terms, psi)) if terms.time_dependent else (terms, psi),
+    )
+    if not (terms.time_dependent and t_max) or is_traced(terms):
+        return dt, ()
+    if is_traced(psi):
+        psi = jnp.asarray(np.exp(1j * np.arange(psi.size) ** 2.0).reshape(psi.shape))
+    cells, edges = _find_cells(terms, psi, grid, jumps, t_max, dt, rtol)
+    return _merged(cells.upper, np.minimum(cells.step, dt), np.isin(cells.upper, edges))
 
 
 def plan_steps(
@@ -148,23 +202,18 @@ def plan_steps(
     Returns:
         The longest step, and the pieces into which pulses and jumps divide the run.
     """
+    # With a small or no a, stability may allow any step.
+    start, longest = terms.at(0.0, grid), t_max or 1.0
     if not (terms.time_dependent and t_max):
-        return float(first_step(terms.at(0.0, grid), psi, grid, scheme)), ()
-    dt = float(first_step(terms._replace(potential=None), psi, grid, scheme))
+        return float(
+            np.minimum(
+                first_step(start, psi, grid, scheme), longest / (1 if terms.is_plain else FEWEST_STEPS)
+            )
+        ), ()
+    dt = float(np.minimum(first_step(start._replace(potential=None), psi, grid, scheme), longest))
     if not dt > 0:
         return dt, ()
-    batch = int(np.clip(2**19 // psi.size, 1, 2048))
-    signal = functools.partial(_in_batches, functools.partial(_projections, terms, grid=grid), batch)
-    times = _sample_times(terms, psi.size, grid, t_max, dt, batch)
-    sampled = max(dt, t_max / 2**14), times, signal(times), 1e-3 * rtol
-
-    edges = np.union1d(jumps[(jumps > 0) & (jumps < t_max)], [0, t_max])
-    cells, rough = _bisect(signal, edges, *sampled)
-    if (found := _jumps(signal, rough)).size:
-        edges = np.union1d(edges, found)
-        edges = edges[np.diff(edges, append=np.inf) > 4 * INSIDE * edges]
-        cells, _ = _bisect(signal, edges, *sampled)
-
+    (cells, edges), batch = _find_cells(terms, psi, grid, jumps, t_max, dt, rtol), _batch(psi)
     nodes = _inside(np.linspace(cells.lower, cells.upper, 3).T, (cells.lower + cells.upper) / 2, edges)
     limits = _in_batches(functools.partial(_limits, terms, psi, grid=grid, scheme=scheme), batch, nodes)
     force, by_time = limits[..., 1].max(1), np.searchsorted(cells.upper, (np.arange(99) + 0.5) * t_max / 99)

@@ -10,9 +10,9 @@ from jaxtyping import Array, Float
 
 from ...core.io.checkpoints import Checkpoint, Stored, require_one_process
 from ...core.io.fingerprints import settings
+from ..discrete import Terms
 from ..functions import Traced
 from ..grid import Grid
-from ..terms import Terms
 
 
 class Progress(NamedTuple):
@@ -40,15 +40,20 @@ def problem(
     """
     require_one_process(solver.mesh)
     terms = terms.astype(solver.dtype)
-    if isinstance(terms.potential, Traced):
-        terms = terms._replace(potential=(terms.potential.constants, terms.potential.code.jaxpr))
+    described = [_described(x) for x in terms[:6]]  # the rest follows from these and the initial state
+    if (extra := terms.extra) is not None:
+        described.append([_described(x) for x in jax.tree.leaves(extra, lambda x: isinstance(x, Traced))])
     return {
-        "equation": terms[:-1],  # `balance` follows from the initial state
+        "equation": described,
         "grid": _without(settings(grid), "boundary_chosen"),
         "initial state": psi,
         "times": times,
         "solver": (_without(settings(solver), "rtol", "max_tail", "pieces"), choices),
     }
+
+
+def _described(term: Any) -> Any:
+    return (term.constants, term.code.jaxpr) if isinstance(term, Traced) else term
 
 
 def _without(fields: dict[str, str], *names: str) -> dict[str, str]:
@@ -89,7 +94,7 @@ def _stored_state(checkpoint: Checkpoint, stored: Stored, start: Any) -> Any:
 def resume(
     checkpoint: Checkpoint, state: Any, times: Float[np.ndarray, " times"], observe: Callable[..., Any] | None
 ) -> Progress:
-    """The progress that the checkpoint holds, or else that at t = 0."""
+    """The progress that the checkpoint holds, or else that at the start."""
     if (stored := checkpoint.resume()) is None:
         return Progress(state, 0, [], None)
     state, (block, count, has_seen) = _stored_state(checkpoint, stored, state), stored.take((0, 0, True))

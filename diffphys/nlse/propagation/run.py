@@ -20,7 +20,7 @@ FAILURES = {
     Fault.INVALID: (
         Status.INVALID_INPUT,
         "The input is not physical at t = {t:.6g}: the equation, its potential or psi0 has a value that is "
-        "not finite, a is not positive, or the absorption is negative.",
+        "not finite, a matrix is not Hermitian, or the absorption is negative.",
     ),
     Fault.STEP: (
         Status.UNSTABLE,
@@ -67,11 +67,16 @@ FAILURES = {
         "nlse.accurate_dt, for these parameters. With dt=None, try order=4, float64 or a larger rtol; a "
         "chaotic run reaches no tolerance, so give it a number as dt.",
     ),
+    Fault.OUT_OF_BAND: (
+        Status.UNRESOLVED,
+        "By t = {t:.6g} the spectrum has spread beyond the table of the dispersion, or to zero frequency. "
+        "Extend the table, or shorten the fibre.",
+    ),
 }
 
 
 class Run(AbstractResult):
-    """An evolution from t = 0.
+    """An evolution in time.
 
     Attributes:
         times: The save times, in the equation's units.
@@ -90,7 +95,7 @@ class Run(AbstractResult):
         failure_time: By when a failed run had failed, else NaN.
         status: A `Status`, zero for success.
         grid: That of the states.
-        steps: How many were taken.
+        steps: How many were taken. Like `dt`, it is None for adaptive steps under a transformation.
         dt: The longest step allowed. Steps are shortened to land on the save times.
         backend: "kernel" or "xla": what computed the values.
     """
@@ -106,8 +111,8 @@ class Run(AbstractResult):
     status: Int[Array, ""]
     _fault: Int[Array, ""]
     grid: Grid = eqx.field(static=True)
-    dt: float = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
+    dt: float | None = eqx.field(static=True)
+    steps: int | None = eqx.field(static=True)
     backend: str = eqx.field(static=True)
     error: Float[Array, ""] | None = quantity(unit="1", default=None)
     tail: Float[Array, ""] | None = quantity(unit="1", default=None)
@@ -123,13 +128,17 @@ class Run(AbstractResult):
         """The coordinates of the grid, for files."""
         return {name: (name, axis.ravel()) for name, axis in zip("xyz", self.grid.coordinates, strict=False)}
 
+    @property
+    def _steps_in_words(self) -> str:
+        return "adaptive steps" if self.steps is None else f"{self.steps} steps of at most {self.dt:.4g}"
+
     def __repr__(self) -> str:
         if text := placeholder(self):
             return text
         lines = [
             f"Run to t = {float(self.times[-1]):g} on {' x '.join(map(str, self.grid.shape))} points "
             f"({self.final.dtype}, {self.backend})",
-            f"  {self.steps} steps of at most {self.dt:.4g}, saved at {len(self.times)} times",
+            f"  {self._steps_in_words}, saved at {len(self.times)} times",
             f"  largest change of the norm {float(self.norm_change):.2g}",
         ]
         if self.error is not None:  # the first release did not store these

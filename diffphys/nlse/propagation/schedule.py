@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from ...core import InputError
 from .steps.loops import INSIDE, Block
@@ -13,7 +13,7 @@ from .steps.loops import INSIDE, Block
 MOST_STEPS = 2**30 - 2**10
 
 Pieces = tuple[tuple[float, float], ...]
-"""Stretches of time from t = 0, each as its end and its longest step as a fraction of `dt`."""
+"""Stretches of time from the start, each as its end and its longest step as a fraction of `dt`."""
 
 
 class TimeStep(float):
@@ -48,8 +48,8 @@ class Interval(NamedTuple):
     """The steps from one save time to the next, in segments of equal steps. An array of these is a schedule.
 
     Attributes:
-        end: The save time.
-        start: The time at which each segment begins.
+        end: The save time, as the caller counts it.
+        start: The time after the start of the run at which each segment begins.
         dt: Its step.
         steps: How many. Segments without steps pad all intervals to one length.
         before: The steps of the run before each segment.
@@ -67,13 +67,13 @@ class Interval(NamedTuple):
         """How many blocks of at most `size` steps each segment has."""
         return -(-self.steps // size)
 
-    def block(self, index: Array, size: int) -> tuple[Block, Int[Array, ""]]:
-        """One block of an interval, and the steps of the run before it."""
+    def block(self, index: Array, size: int) -> Block:
+        """One block of an interval."""
         ends = jnp.cumsum(self.blocks(size))
         k = (ends[:-1] <= index).sum()
         done = (index - ends[k] + self.blocks(size)[k]) * size
         count = jnp.minimum(size, self.steps[k] - done).astype(jnp.int32)
-        return Block(self.start[k] + done * self.dt[k], self.dt[k], count), self.before[k] + done
+        return Block(self.start[k] + done * self.dt[k], self.dt[k], count, self.before[k] + done)
 
     def refined(self, factor: int) -> "Interval":
         """With each step divided into so many."""

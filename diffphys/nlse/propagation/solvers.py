@@ -1,4 +1,4 @@
-"""The two propagators: numerical choices, and the way from an equation and a state to a run."""
+"""The propagators: numerical choices, and the way from an equation and a state to a run."""
 
 import contextlib
 import functools
@@ -15,31 +15,34 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from ...core import InputError, is_traced, require_between, require_choice, require_dtype
-from ...core.arguments import fixed_number
 from ...core.devices.backends import Backend, device_of
 from ...core.devices.kernels import BACKENDS, choose_backend, dot
 from ...core.devices.memory import require_memory
 from ...core.devices.meshes import MeshLike, as_mesh, mesh_field, placed
 from ...core.io.checkpoints import checkpointing, require_untraced
 from ...core.io.files import FilePath
+from ..discrete import Terms, as_field, field_shape, prepare
 from ..equation import Equation
-from ..grid import Grid, concrete
+from ..fibres.fibre import Fibre
+from ..fibres.run import FibreRun
+from ..grid import Grid, concrete, one_time
 from ..pairs import Pair
 from ..resolution import UNRESOLVED
 from ..scheme import SCHEMES
-from ..terms import Terms, as_field, field_shape, prepare
+from .adjoint import suits_kernel
 from .job import Job
-from .pulses import plan_steps
+from .pulses import plan_outline, plan_steps
 from .resumption import problem
 from .run import Run
 from .schedule import Pieces, TimeStep, schedule
 from .stability import checked_step, largest_difference, require_concrete
-from .steps.loops import Block, Plan
+from .steps.loops import KERNEL_STEPS, Block, Plan
 from .steps.method import BLOCK, Method
 from .steps.slabs import require_room
 from .steps.split_step import COMPOSITIONS
 
 RTOL = {"float64": 1e-4, "float32": 1e-3}
+FIBRE_RTOL = {"float64": 5e-3, "float32": 2e-2}
 
 
 class AbstractPropagator(eqx.Module):
@@ -60,32 +63,34 @@ class AbstractPropagator(eqx.Module):
         if not (rtol is None or (isinstance(rtol, float) and rtol == math.inf)):
             rtol = require_between("rtol", rtol, 0, math.inf)
         advised_rtol, self.pieces = (dt.rtol, dt.pieces) if isinstance(dt, TimeStep) else (None, ())
-        if not (dt is None or (isinstance(dt, float) and 0 < dt < math.inf)):
-            dt = fixed_number("dt", dt)
-        self.dt, self.rtol = dt and float(dt), rtol or advised_rtol
+        self.dt = None if dt is None else require_between("dt", one_time("dt", dt), 0, math.inf)
+        self.rtol = rtol or advised_rtol
         self.max_tail = require_between("max_tail", max_tail, 0, math.inf)
         self.dtype, self.backend, self.mesh = np.dtype(dtype), backend, as_mesh(mesh)
 
     def __call__(
         self,
-        equation: Equation,
+        equation: Equation | Fibre,
         grid: Grid,
         psi0: ArrayLike,
         times: ArrayLike,
         *,
+        start: float = 0.0,
         jumps: Sequence[float] = (),
         observe: Callable[[Any, Array], Any] | None = None,
         progress: bool = False,
         checkpoint: FilePath | None = None,
     ) -> Run:
-        """Evolve `psi0` from t = 0.
+        """Evolve `psi0` from the time `start`.
 
         Args:
-            equation: The physics. Its units are those of `times` and of the grid.
+            equation: The physics. Its units are those of `times` and of the grid. For a `Fibre`, which
+                `RK4IP` takes, all times here are distances in m, and the grid is one of time in ps.
             grid: With the boundary conditions.
             psi0: Real or complex, shaped like the grid. Components add a first axis.
-            times: When to save, in order and not negative. They fix the steps, so they cannot be traced.
-            jumps: Times at which the potential jumps. Steps land on them. `dt=None` finds most by itself.
+            times: When to save, in order and from `start` on. They fix the steps, so they cannot be traced.
+            start: The time of `psi0`, of any sign.
+            jumps: Times at which a coefficient jumps. Steps land on them. `dt=None` finds most by itself.
             observe: A function `(t, psi)` whose value, an array or a pytree, is saved in place of the state.
             progress: Show a progress bar, if the values are concrete.
             checkpoint: A file in which the run keeps its state. The same call goes on from there.
@@ -96,16 +101,20 @@ class AbstractPropagator(eqx.Module):
         if not (observe is None or callable(observe)):
             raise InputError(f"observe must be a function (t, psi), not {observe!r}.")
         with _eagerly(self.dt is None and checkpoint is None):
-            job = _plan_job(self, equation, grid, psi0, times, jumps, keeps_states=observe is None)
-            require_untraced(checkpoint, job.terms, job.psi)
-            choices = job.dt, job.method.backend.name
-            if job.pieces or job.jumps.size or self.dt is None:
-                choices += job.pieces, job.jumps, job.rtol
-            described = functools.partial(
-                problem, job.terms, grid, job.psi, job.intervals.end, self, *choices
-            )
-            with checkpointing(checkpoint, described) as opened:
-                run = job.run(observe, progress, opened)
+            job = _plan_job(self, equation, grid, psi0, times, start, jumps, keeps_states=observe is None)
+        require_untraced(checkpoint, job.terms, job.psi)
+        choices = job.dt, job.method.backend.name
+        if job.pieces or job.jumps.size or self.dt is None:
+            choices += job.pieces, job.jumps, job.rtol
+        choices += (job.start,) * bool(job.start)
+        described = functools.partial(problem, job.terms, grid, job.psi, job.intervals.end, self, *choices)
+        with (
+            _eagerly(self.dt is None and checkpoint is None and not job.is_adaptive),
+            checkpointing(checkpoint, described) as opened,
+        ):
+            run = job.run(observe, progress, opened)
+        if isinstance(equation, Fibre):
+            run = FibreRun.of(run, equation, job.psi, self.max_tail)
         return run.check() if self.throw else run
 
 
@@ -175,35 +184,72 @@ class SplitStep(AbstractPropagator):
         self._set(dt, rtol, max_tail, dtype, backend, mesh)
 
 
+class RK4IP(AbstractPropagator):
+    """Runge-Kutta steps in the interaction picture, for periodic grids: for a `Fibre`, and for any term.
+
+    Dispersion, loss and other spectral terms are solved exactly, and the rest to fourth order.
+
+    Args:
+        dt: None adapts the steps to the state, and measures their error by a second run with shorter ones.
+            That works under every transformation. Else the longest step, or the steps of `accurate_dt`.
+        rtol: The relative error of ψ above which the run fails, with the defaults of `RK4`. For a `Fibre`
+            with `dt=None` it is 5e-3, or 2e-2 in float32.
+        max_tail: The share of the norm that may gather above 0.8 of the highest wavenumber.
+        dtype: float64 or float32, for states in complex128 or complex64.
+        backend: "auto" or "xla". There is no kernel.
+        throw: Whether a failure raises when the values are concrete.
+        mesh: Devices over which to spread a grid of two or three axes: a `jax.sharding.Mesh`, or a list.
+    """
+
+    def __init__(
+        self,
+        dt: float | None = None,
+        *,
+        rtol: float | None = None,
+        max_tail: float = UNRESOLVED,
+        dtype: DTypeLike = "float64",
+        backend: str = "auto",
+        throw: bool = True,
+        mesh: MeshLike = None,
+    ) -> None:
+        self.scheme, self.order, self.throw = "rk4ip", 4, throw
+        self._set(dt, rtol, max_tail, dtype, backend, mesh)
+
+
 def accurate_dt(
     solver: AbstractPropagator,
-    equation: Equation,
+    equation: Equation | Fibre,
     grid: Grid,
     psi0: ArrayLike,
     times: ArrayLike,
     *,
+    start: float = 0.0,
     jumps: Sequence[float] = (),
 ) -> float:
     """The step that `dt=None` would find, for use as `dt` under `jit`, `vmap`, `grad` and in fits.
 
-    The number carries the shorter steps that pulses need, and the times of jumps, also when it is multiplied
-    or divided. A run with it fails if other parameters raise its error above 1 %, or ten times `rtol`.
+    The number carries the shorter steps that pulses or `RK4IP` need, and the times of jumps, also when it is
+    multiplied or divided.
+    A run with it fails if other parameters raise its error above 1 %, or ten times `rtol`.
 
     Args:
-        solver: An `RK4` or a `SplitStep` without `dt`. Its `rtol` is the tolerance.
+        solver: A propagator without `dt`. Its `rtol` is the tolerance.
         equation: With typical parameters, or those for which the state changes fastest.
         grid: That of the runs.
         psi0: Their initial state.
         times: Their save times.
-        jumps: Times at which the potential jumps, on which steps land.
+        start: The time of `psi0`.
+        jumps: Times at which a coefficient jumps, on which steps land.
 
     Returns:
         The longest step, in the units of `times`.
     """
     if not isinstance(solver, AbstractPropagator) or solver.dt is not None:
-        raise InputError(f"solver must be nlse.RK4() or nlse.SplitStep(), without dt, not {solver!r}.")
+        raise InputError(f"solver must be a propagator such as nlse.SplitStep(), without dt, not {solver!r}.")
     with _eagerly(True):
-        return _plan_job(solver, equation, grid, psi0, times, jumps, keeps_states=False).accurate_step()
+        return _plan_job(
+            solver, equation, grid, psi0, times, start, jumps, keeps_states=False
+        ).accurate_step()
 
 
 def _eagerly(wanted: bool) -> contextlib.AbstractContextManager:
@@ -217,40 +263,69 @@ def _plan_job(
     grid: Any,
     psi0: Any,
     times: Any,
+    start: Any,
     jumps: Any,
     keeps_states: bool,
 ) -> Job:
     """Check the arguments of a call, and lay out its steps."""
-    shape, times, jumps = field_shape(equation, grid), _as_times("times", times), _as_times("jumps", jumps)
-    if not times.size or (np.diff(times, prepend=0) < 0).any():
-        raise InputError("times must be one or more, not negative and in rising order: runs start at t = 0.")
+    is_rk4ip, default_rtol = isinstance(solver, RK4IP), RTOL
+    if is_rk4ip and isinstance(equation, Fibre):
+        equation, default_rtol = equation.equation(), FIBRE_RTOL
+    shape, times, start = field_shape(equation, grid), _as_times("times", times), one_time("start", start)
+    if not times.size or (np.diff(times, prepend=start) < 0).any():
+        raise InputError(f"times must be one or more, in rising order, and none before start = {start:g}.")
+    elapsed, jumps = times - start, _as_times("jumps", jumps) - start
     _require_memory(solver, shape, keeps_states * len(times), (equation, psi0))
     equation, psi0 = placed(solver.mesh, (equation, psi0))
-    terms, psi, spectral = (
-        prepare(equation, grid),
-        as_field("psi0", psi0, equation, grid),
-        solver.scheme == "fourier",
-    )
-    if spectral and grid.wall:
-        raise InputError(f"SplitStep needs boundary='periodic', not {grid.boundary!r}: use RK4 for walls.")
-    require_room(grid, solver.mesh, spectral)
+    psi, scheme = as_field("psi0", psi0, shape), "fourier" if is_rk4ip else solver.scheme
+    platform = device_of(psi, solver.mesh).platform
+    terms = prepare(equation, grid, start, dtype=solver.dtype, mesh=solver.mesh, platform=platform)
+    _require_suitable(solver, terms, grid)
+    require_room(grid, solver.mesh, scheme == "fourier")
     dt, pieces, rtol = solver.dt, solver.pieces, solver.rtol or 0.0
     if dt is None:
-        require_concrete(terms, psi)
-        rtol = rtol or RTOL[solver.dtype.name]
-        dt, pieces = plan_steps(terms, psi, grid, solver.scheme, jumps, times[-1], min(rtol, 1))
-    each_step = spectral and (solver.dt is None or _may_skip_checks(equation, grid, dt))
-    method = Method(
-        grid, solver.scheme, solver.order, _backend(solver, terms, grid, psi), solver.mesh, each_step
+        rtol = rtol or default_rtol[solver.dtype.name]
+        if is_rk4ip:
+            dt, pieces = plan_outline(terms, psi, grid, jumps, elapsed[-1], min(rtol, 1))
+        else:
+            require_concrete(terms, psi)
+            dt, pieces = plan_steps(terms, psi, grid, scheme, jumps, elapsed[-1], min(rtol, 1))
+    each_step = scheme == "fourier" and (
+        solver.dt is None or is_rk4ip or _may_skip_checks(equation, grid, dt)
     )
-    return Job(
-        solver, method, terms, psi, jumps, dt, pieces, schedule(times, jumps, checked_step(dt), pieces), rtol
-    )
+    backend = _backend(solver, terms, grid, psi, equation.a)
+    method = Method(grid, scheme, solver.order, backend, solver.mesh, each_step, is_rk4ip)
+    intervals = schedule(elapsed, jumps, checked_step(dt), pieces)._replace(end=times)
+    return Job(solver, method, terms, psi, jumps, dt, pieces, intervals, rtol, start)
+
+
+def _require_suitable(solver: AbstractPropagator, terms: Terms, grid: Grid) -> None:
+    """Refuse a boundary or a term that the solver cannot take."""
+    name, extra, is_rk4 = type(solver).__name__, terms.extra, solver.scheme in SCHEMES
+    if grid.wall and not is_rk4:
+        raise InputError(f"{name} needs boundary='periodic', not {grid.boundary!r}: use RK4 for walls.")
+    if extra is None:
+        return
+    if is_rk4 and (extra.symbols or extra.is_noisy):
+        raise InputError("RK4 cannot take a spectral term or noise: use SplitStep or RK4IP.")
+    if extra.is_noisy and (solver.dt is None or (solver.rtol or math.inf) < math.inf):
+        raise InputError("Other steps draw other noise, so no rtol can be met: give a plain number as dt.")
+    if solver.scheme != "fourier":
+        return
+    if solver.order == 4 and extra.without_energy:
+        raise InputError(
+            f"SplitStep(order=4) cannot take {extra.without_energy[0]}: its backward substep would turn a "
+            "loss into a gain. Use RK4IP, or order=2."
+        )
+    if terms.rotation is not None and extra.symbols:
+        symbols = jax.eval_shape(lambda terms: terms.at(0.0, grid).symbols, terms)
+        if any(x.ndim and (extra.is_matrix(x) or x.shape[grid.axes[1]] > 1) for x in symbols):
+            raise InputError(
+                "With rotation, SplitStep takes no spectral term that is a matrix or reads ky: use RK4IP."
+            )
 
 
 def _as_times(name: str, times: ArrayLike) -> Float[np.ndarray, " times"]:
-    if is_traced(times):
-        raise InputError(f"{name} fix the steps and cannot be traced: make them with NumPy, or outside jit.")
     array = np.atleast_1d(concrete(name, times))
     if array.ndim > 1 or not np.isfinite(array).all():
         raise InputError(f"{name} must be finite numbers in one list, not {array}.")
@@ -268,18 +343,21 @@ def _require_memory(solver: AbstractPropagator, shape: tuple[int, ...], saved: i
 
 def _may_skip_checks(equation: Equation, grid: Grid, dt: float) -> bool:
     """Whether in one block of split steps a cloud could cross the spectral tail, or a face of the box."""
-    if callable(potential := equation.potential) or is_traced(potential):
+    potential = equation.potential
+    if equation.terms or any(map(callable, (potential, equation.a, equation.s))) or is_traced(potential):
         return True
     with jax.ensure_compile_time_eval():
         force = 0.0 if potential is None else float(largest_difference(potential, grid))
-    a = 0.0 if is_traced(equation.a) else np.max(np.asarray(equation.a))
+    a = 0.0 if is_traced(equation.a) else np.abs(np.asarray(equation.a)).max()
     return bool(BLOCK * dt * force > 1 or dt * a * np.pi > min(grid.spacing) ** 2)
 
 
-def _backend(solver: AbstractPropagator, terms: Terms, grid: Grid, psi: Array) -> Backend:
+def _backend(solver: AbstractPropagator, terms: Terms, grid: Grid, psi: Array, a: Any) -> Backend:
     unsuited = None
-    if solver.scheme == "fourier" or grid.ndim > 1 or terms.s.ndim or terms.time_dependent:
-        unsuited = "it serves RK4 for one component in one dimension, with a potential that does not move"
+    if solver.scheme not in SCHEMES or grid.ndim > 1 or not suits_kernel(terms):
+        unsuited = "it serves RK4 for the cubic equation of one component in one dimension, if nothing moves"
+    elif grid.wall and not (callable(a) or is_traced(a) or np.asarray(a).all()):
+        unsuited = "its walls need an a other than zero"
     elif solver.mesh is not None:
         unsuited = "it keeps the whole line on one device"
     requested = "xla" if unsuited and solver.backend == "auto" else solver.backend  # no fall-back to warn of
@@ -292,7 +370,7 @@ def kernel_trial() -> tuple[Any, Any]:
 
     potential, *noise = jnp.asarray(np.random.default_rng(0).uniform(0, 0.1, (3, 2000)))
     terms, psi = Terms(jnp.asarray(1.1), jnp.asarray(-1.3), potential), Pair(1 + noise[0], noise[1])
-    block, plan = Block(jnp.zeros(()), jnp.asarray(0.01), jnp.int32(16)), Plan("gpu", 16)
+    block, plan = Block(jnp.zeros(()), jnp.asarray(0.01), jnp.int32(KERNEL_STEPS)), Plan("gpu", KERNEL_STEPS)
     rest = block, plan, Grid((0, 600), 2000, "periodic"), "central"
     end, tangent = jax.jvp(lambda terms, psi: rk4_xla.advance(terms, psi, *rest), (terms, psi), (terms, psi))
     pulled = rk4_adjoint_gpu.pull_back(terms, Terms._make(x is not None for x in terms), psi, end, *rest)

@@ -11,29 +11,33 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from ...core import InputError, is_traced, require_choice
+from ..discrete import Terms, as_field, field_shape, prepare
 from ..equation import Equation
-from ..grid import Grid, concrete
+from ..grid import Grid, concrete, one_time
 from ..pairs import Field, Real, density
 from ..scheme import SCHEMES
-from ..terms import Terms, as_field, prepare
 from .schedule import TimeStep
 
 MARGIN = 0.8
 RK4_LIMIT = 2 * math.sqrt(2)  # on dt·|λ| along the imaginary axis
 _DAMPING_WEIGHT = RK4_LIMIT / 2.78  # the limit along the real axis is 2.78
 _SYMBOLS = {"central": (4.0, 1.0), "2shoc": (16 / 3, 1.373)}  # the largest |h²∂²| and |h∂|
-_SAMPLES, _MOST_SAMPLES = 33, 100_000  # of a potential that depends on time
+_SAMPLES, _MOST_SAMPLES = 33, 100_000  # of an equation that depends on time
 ADVISED_RTOL = 1e-2  # the error at which a run fails whose step the library has advised
 
 
 def fastest_rate(terms: Terms, densities: Real, grid: Grid, scheme: str) -> Float[Array, ""]:
     """A bound on the eigenvalues of the finite-difference equation, linearised about a state."""
     second, first = _SYMBOLS[scheme]
-    interaction, potential = terms.interaction(densities), 0 if terms.potential is None else terms.potential
-    kinetic = terms.a.max() * second * sum(h**-2 for h in grid.spacing)
-    rate = jnp.maximum(
-        kinetic + jnp.maximum(0, (potential - 2 * interaction).max()), (2 * interaction - potential).max()
+    local = -terms.frequency(densities) - terms.stiffness(densities)
+    up, down = (
+        sum(
+            jnp.maximum(0, (sign * terms.a_along(k)).max()) * second / grid.spacing[k] ** 2 for k in grid.axes
+        )
+        + jnp.maximum(0, (sign * local).max())
+        for sign in (1, -1)
     )
+    rate = jnp.maximum(up, down) + _general_rate(terms, densities)
     if terms.absorption is not None:
         rate += _DAMPING_WEIGHT * terms.absorption.max()
     if terms.rabi is not None:
@@ -44,23 +48,50 @@ def fastest_rate(terms: Terms, densities: Real, grid: Grid, scheme: str) -> Floa
     return rate.astype(float)
 
 
+def _general_rate(terms: Terms, densities: Real) -> Any:
+    """About how fast the user's general terms act, from their answer to an even change of ψ."""
+    if (extra := terms.extra) is None:
+        return 0.0
+    psi = jnp.sqrt(densities) + 0j
+    actions = [functools.partial(term.whole, t=extra.t, space=extra.space) for term in extra.general]
+    slopes = [jax.jvp(action, (psi,), (jnp.ones_like(psi),))[1] for action in actions]
+    return sum(jnp.nan_to_num(jnp.abs(slope), posinf=0).max() for slope in slopes)  # |ψ| has none at zero
+
+
+def _spectral_rate(terms: Terms, densities: Real, grid: Grid) -> Float[Array, ""]:
+    """The fastest turn of any wave, by L and the mean field."""
+    if not terms.symbols:
+        rate = sum(jnp.abs(terms.a_along(k)).max() * (np.pi / grid.spacing[k]) ** 2 for k in grid.axes)
+    else:
+        diagonal, matrix = terms.symbol(grid)
+        rate = jnp.abs(diagonal.real).max() + (0 if matrix is None else jnp.abs(matrix).sum(1).max())
+    return (rate + jnp.abs(terms.stiffness(densities)).max() + _general_rate(terms, densities)).astype(float)
+
+
 @functools.partial(jax.jit, static_argnames=("grid", "scheme"))
 def largest_step(
     terms: Terms, psi: Field, t_max: Any, grid: Grid, scheme: str, samples: Any = _SAMPLES
 ) -> Float[Array, ""]:
     """The bound for a run from ψ up to `t_max`, with no margin."""
     densities = density(psi)
+    limit = np.pi if scheme == "fourier" else RK4_LIMIT
+
+    def rate(now: Terms) -> Array:
+        return (
+            _spectral_rate(now, densities, grid)
+            if scheme == "fourier"
+            else fastest_rate(now, densities, grid, scheme)
+        )
+
     if scheme == "fourier":
-        kinetic = terms.a.max() * sum((np.pi / h) ** 2 for h in grid.spacing)
-        return np.pi / (kinetic + jnp.abs(terms.interaction(densities)).max()).astype(float)
+        terms = terms._replace(potential=None)
     if not terms.time_dependent:
-        return RK4_LIMIT / fastest_rate(terms, densities, grid, scheme)
+        return limit / rate(terms)
 
-    def faster(k: Array, rate: Array) -> Array:
-        now = terms.at(k * t_max / (samples - 1), grid)
-        return jnp.maximum(rate, fastest_rate(now, densities, grid, scheme))
+    def faster(k: Array, fastest: Array) -> Array:
+        return jnp.maximum(fastest, rate(terms.at(k * t_max / (samples - 1), grid)))
 
-    return RK4_LIMIT / lax.fori_loop(0, samples, faster, jnp.zeros(()))
+    return limit / lax.fori_loop(0, samples, faster, jnp.zeros(()))
 
 
 @functools.partial(jax.jit, static_argnames="grid")
@@ -96,8 +127,10 @@ def require_concrete(*values: Any) -> None:
 
 def checked_step(step: float) -> float:
     """`step`, if it is finite and positive."""
-    if not 0 < step < math.inf:
-        raise InputError("There is no stable step: the equation has values that are not finite, or a ≤ 0.")
+    if step == math.inf:
+        raise InputError("Every step is stable for this equation: use nlse.accurate_dt, or dt=None.")
+    if not step > 0:
+        raise InputError("There is no stable step: the equation has values that are not finite.")
     return step
 
 
@@ -107,13 +140,14 @@ def stable_dt(
     psi0: ArrayLike,
     scheme: str = "2shoc",
     *,
+    start: float = 0.0,
     t_max: float = 0.0,
     margin: float = MARGIN,
 ) -> float:
     r"""`margin` times the largest stable time step.
 
     For `RK4` that is $2\sqrt2 / (aK\sum_i h_i^{-2} + \max(0, V - 2s|\psi|^2))$, with K = 16/3 for "2shoc" and
-    4 for "central"; absorption, rotation and Rabi coupling add their own rates. For `SplitStep`, whose
+    4 for "central"; absorption, rotation and other terms add their own rates. For `SplitStep`, whose
     `scheme` is "fourier", it is $\pi / (ak_{max}^2 + |s||\psi|^2)$.
 
     A stable step need not be accurate, and `accurate_dt` finds one that is. So a run with this step fails if
@@ -124,7 +158,8 @@ def stable_dt(
         grid: That of the run.
         psi0: The initial state, shaped like the grid. Components add a first axis.
         scheme: "2shoc" or "central" for `RK4`, and "fourier" for `SplitStep`.
-        t_max: A potential that depends on time is sampled from 0 to this time.
+        start: The time at which the run starts.
+        t_max: What depends on time is sampled from `start` to this time.
         margin: Lower it for a fit, which moves the limit as it moves the parameters.
 
     Returns:
@@ -132,8 +167,10 @@ def stable_dt(
     """
     require_choice("scheme", scheme, (*SCHEMES, "fourier"))
     with jax.ensure_compile_time_eval():
-        terms, psi = prepare(equation, grid), as_field("psi0", psi0, equation, grid)
+        start = one_time("start", start)
+        terms, psi = prepare(equation, grid, start), as_field("psi0", psi0, field_shape(equation, grid))
         require_concrete(terms, psi, t_max, margin)
+        t_max = max(0.0, t_max - start)
         if not 0 < concrete("margin", margin) <= 1:
             raise InputError(f"margin must be above 0 and at most 1, not {margin}.")
         limit = functools.partial(largest_step, terms, psi, float(t_max), grid, scheme)

@@ -4,6 +4,8 @@ A state is a real array (2, groups, members, *inner points): real and imaginary 
 groups that each have a fixed norm. Each group is a unit vector, and ψ is that times a scale.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -14,11 +16,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from .. import scheme
-from ..grid import Grid, along, spectral_slope
-from ..pairs import Field, Pair, Real, density
+from ..discrete import Terms
+from ..grid import Grid, along
+from ..pairs import Field, Real, density, mixed
 from ..resolution import UNRESOLVED, spectral_tail
-from ..terms import Terms
+from ..terms.space import Space
 
 Vector = Float[Array, "2 groups members *points"]
 
@@ -47,16 +49,20 @@ class EnergyFunctional(eqx.Module):
     Derivatives are spectral along periodic axes, and along the others those of `RK4`'s compact scheme.
     """
 
-    terms: Terms
+    terms: Terms  # on the whole grid
     norms: Float[Array, " groups"]
     grid: Grid = eqx.field(static=True)
     components: int = eqx.field(static=True)
 
     def __init__(self, terms: Terms, norms: Array, grid: Grid) -> None:
         self.norms, self.grid, self.components = norms, grid, len(terms.s) if terms.s.ndim else 1
-        self.terms = terms.at(0.0, grid).where(self._inner)
+        self.terms = terms.at(0.0, grid)
 
-    def _inner(self, field: Array) -> Array:
+    @property
+    def space(self) -> Space:
+        return Space(self.grid, self.components if self.terms.s.ndim else None, zero_walls=True)
+
+    def inside(self, field: Array) -> Array:
         return field[
             ..., *(slice(1, -1) if k in self.grid.walled_axes else slice(None) for k in self.grid.axes)
         ]
@@ -76,11 +82,15 @@ class EnergyFunctional(eqx.Module):
         return jnp.stack([field.real, field.imag]).reshape(2, len(self.norms), -1, *field.shape[1:])
 
     def from_psi(self, psi: Field) -> Vector:
-        return unit(self._vector(self._inner(psi.reshape(self.components, *self.grid.shape))))
+        return unit(self._vector(self.inside(psi.reshape(self.components, *self.grid.shape))))
 
     def to_psi(self, u: Vector) -> Field:
+        return self.padded(self.field(u * self._scale))
+
+    def padded(self, field: Array) -> Array:
+        """With zeros on the walls."""
         walls = [(1, 1) if axis in self.grid.walled_axes else (0, 0) for axis in self.grid.axes]
-        return jnp.pad(self.field(u * self._scale), [(0, 0), *walls])
+        return jnp.pad(field, [(0, 0), *walls]) if self.grid.wall else field
 
     def densities(self, u: Vector) -> Real:
         return density(self.field(u * self._scale))
@@ -95,7 +105,10 @@ class EnergyFunctional(eqx.Module):
         return jax.vmap(lambda group: spectral_tail(group, self.grid))(groups).max() > UNRESOLVED
 
     def _of_kinetic(self, function: Callable[[Real], Real], field: Field) -> Field:
-        """A function of −a∇², by Fourier transforms of the field's odd continuation through the walls."""
+        """A function of −a∇² and the spectral terms that mix no components.
+
+        It is found by Fourier transforms of the field's odd continuation through the walls.
+        """
         grid, symbol, inner = self.grid, 0.0, field.shape
         for axis in grid.axes:
             h = grid.spacing[axis]
@@ -104,35 +117,44 @@ class EnergyFunctional(eqx.Module):
                 field = jnp.concatenate([field, zero, -jnp.flip(field, axis), zero], axis)
             turn = 2 * np.pi * np.fft.fftfreq(field.shape[axis])
             compact = (30 - 32 * np.cos(turn) + 2 * np.cos(2 * turn)) / 12
-            symbol += along(axis, jnp.asarray(compact if axis in grid.walled_axes else turn**2)) / h**2
-        spectrum = function(self.terms.a * symbol) * jnp.fft.fftn(field, axes=tuple(grid.axes))
+            squares = along(axis, jnp.asarray(compact if axis in grid.walled_axes else turn**2)) / h**2
+            symbol += self.terms.a_along(axis) * squares
+        spectrum = function(
+            self.terms.symbol(grid)[0] if self.terms.symbols else jnp.asarray(symbol)
+        ) * jnp.fft.fftn(field, axes=tuple(grid.axes))
         return jnp.fft.ifftn(spectrum, axes=tuple(grid.axes))[tuple(map(slice, inner))]
 
-    def _slope(self, field: Field, axis: int) -> Field:
-        n, h = field.shape[axis], self.grid.spacing[axis]
-        if axis not in self.grid.walled_axes:
-            return spectral_slope(field, self.grid, axis)
-        padded = Pair.of(jnp.pad(field, [(2, 2) if k == axis else (0, 0) for k in range(-field.ndim, 0)]))
+    def _above_lowest(self, energies: Real) -> Real:
+        """Kinetic energies, made positive."""
+        return (
+            energies - energies.min(tuple(self.grid.axes), keepdims=True) if self.terms.symbols else energies
+        )
 
-        def line(offset: int) -> Pair:
-            return padded.map(lambda u: lax.slice_in_dim(u, 2 + offset, 2 + offset + n, axis=axis % u.ndim))
+    def on_state(self, psi: Field) -> Field:
+        """Hψ, inside the walls."""
+        out = self._of_kinetic(lambda energy: energy, psi)
+        if (matrix := self.terms.symbol(self.grid)[1]) is not None:
+            out += self.space.ifft(mixed(matrix, self.space.fft(psi)))
+        return out + self.inside(self.terms.action(self.padded(psi), self.space))
 
-        return scheme.first_difference(line, "2shoc").joined() / h
+    def state(self, u: Vector) -> Field:
+        return self.field(u * self._scale)
 
     def hamiltonian(self, u: Vector) -> Vector:
         """Hu, where H depends on the density. It is half the gradient of the energy per norm."""
-        grid, terms, psi = self.grid, self.terms, self.field(u * self._scale)
-        out = self._of_kinetic(lambda energy: energy, psi) - terms.local(Pair.of(psi)).joined()
-        if terms.rotation is not None:
-            x, y = (self._inner(np.broadcast_to(c, grid.shape)) for c in grid.coordinates[:2])  # pyright: ignore
-            along_x, along_y = (self._slope(psi, axis) for axis in grid.axes[:2])
-            out += 1j * terms.rotation * (x * along_y - y * along_x)
-        return self._vector(out) / self._scale
+        return self._vector(self.on_state(self.state(u))) / self._scale
 
     def energy(self, u: Vector, h_u: Vector) -> Float[Array, ""]:
-        densities = self.densities(u)
-        interaction = (self.terms.interaction(densities) * densities).sum() * math.prod(self.grid.spacing)
-        return self.inner(u, h_u) + interaction / 2
+        """⟨ψ, Hψ⟩, in which each term that is not linear is replaced by its energy."""
+        extra, psi = self.terms.extra, self.to_psi(u)
+        nonlinear = Terms(self.terms.a, self.terms.s, extra=extra and dataclasses.replace(extra, symbols=()))
+        parts = [
+            *nonlinear.energy_densities(psi, self.space),
+            -(psi.conj() * nonlinear.action(psi, self.space)).real,
+        ]
+        return self.inner(u, h_u) + functools.reduce(jnp.add, map(jnp.sum, parts)) * math.prod(
+            self.grid.spacing
+        )
 
     def inner(self, u: Vector, v: Vector) -> Float[Array, ""]:
         """The product in which the Hessian is symmetric: that of the fields."""
@@ -147,21 +169,34 @@ class EnergyFunctional(eqx.Module):
     def energy_scale(self, u: Vector) -> Float[Array, ""]:
         """The size of the terms of H, per norm. It does not depend on units or on a constant in V."""
         field, potential = self.field(u), self._positive_potential(u)
-        kinetic = (field.conj() * self._of_kinetic(lambda energy: energy, field)).real.sum()
+        kinetic = (field.conj() * self._of_kinetic(self._above_lowest, field)).real.sum()
         longest = max(upper - lower for lower, upper in self.grid.bounds)
         mean = (kinetic + (potential * density(field)).sum()) / len(self.norms)
-        return mean + self.terms.a.min() / longest**2
+        return mean + self.effective_a().min() / longest**2
+
+    def effective_a(self) -> Real:
+        """One positive `a` for each component, which with spectral terms is a rough guide."""
+        terms, axes = self.terms, tuple(self.grid.axes)
+        if terms.symbols:
+            squares = sum(k**2 for k in self.space.wavenumbers())
+            energies = jnp.broadcast_to(self._above_lowest(terms.symbol(self.grid)[0]), self.space.shape)
+            return (energies / (squares + np.mean(squares) / 100)).mean(axes, keepdims=terms.s.ndim > 0)
+        return functools.reduce(jnp.add, terms.a) / len(axes) if isinstance(terms.a, tuple) else terms.a
 
     def _positive_potential(self, u: Vector) -> Real:
         """The potential and the mean field, made positive."""
-        potential, mean_field = self.terms.potential, jnp.abs(self.terms.interaction(self.densities(u)))
+        potential, mean_field = self.terms.potential, jnp.abs(self.terms.interaction(density(self.to_psi(u))))
         if potential is None:
-            return mean_field
-        return mean_field + potential - potential.min(tuple(self.grid.axes), keepdims=True)
+            return self.inside(mean_field)
+        potential = self.inside(potential)
+        return self.inside(mean_field) + potential - potential.min(tuple(self.grid.axes), keepdims=True)
 
     def preconditioner(self, u: Vector, shift: Array) -> Callable[[Vector], Vector]:
         """About the inverse of the Hessian (Antoine, Levitt and Tang 2017)."""
         q = lax.rsqrt(1 + self._positive_potential(u) / shift)
         return lambda v: tangent(
-            u, self._vector(q * self._of_kinetic(lambda k: 1 / (shift + k), q * self.field(v)))
+            u,
+            self._vector(
+                q * self._of_kinetic(lambda k: 1 / (shift + self._above_lowest(k)), q * self.field(v))
+            ),
         )

@@ -16,15 +16,16 @@ from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Int
 
 from ...core import AbstractResult, InputError, Status, first_failure, is_traced, nan_where, placeholder
 from ...core.arguments import as_float, require_between, require_choice, require_count
+from ...core.devices.backends import default_device
 from ...core.devices.memory import require_memory
 from ...core.plots import checked_axes
 from ...core.quantities import Labels, quantity
+from ..discrete import Terms, as_field, field_shape, prepare, require_energy
 from ..equation import Equation
-from ..grid import Grid
-from ..terms import Terms, as_field, field_shape, prepare
+from ..grid import Grid, one_time
 from .circulation import vortices_lost
 from .energy import EnergyFunctional, Vector, dot, tangent, times_i, unit
-from .starts import plan_starts, start_field
+from .starts import cubic_model, plan_starts, start_field
 from .symmetry import symmetry_projector
 
 if TYPE_CHECKING:
@@ -68,7 +69,8 @@ class GroundState(AbstractResult):
 
     advice: ClassVar = {
         Status.INVALID_INPUT: (
-            "The input is not physical: a value is not finite, a or norm is not positive, or guess is zero."
+            "The input is not physical: a value is not finite, a or norm is not positive, guess is zero, or "
+            "an energy depends on the phase of psi."
         ),
         Status.NOT_CONVERGED: (
             "The minimisation did not converge. Raise max_iterations, loosen rtol, or give a nearer guess."
@@ -122,6 +124,7 @@ def ground_state(
     norm: ArrayLike = 1.0,
     guess: ArrayLike | None = None,
     *,
+    t: float = 0.0,
     rtol: float = 1e-10,
     max_iterations: int = 20000,
     throw: bool = True,
@@ -129,7 +132,7 @@ def ground_state(
     """The state of least energy with ∫|ψ|² = `norm`.
 
     It is spectral along periodic axes. At "dirichlet" or "laplacian_zero" walls ψ = 0, and the state is
-    stationary under `RK4`. A potential that depends on time is taken at t = 0, and absorption is ignored.
+    stationary under `RK4`. Absorption is ignored, and any other term without an energy is refused.
 
     It fails if the grid does not resolve the state, and warns if a trapped cloud reaches the faces of a
     periodic box.
@@ -137,13 +140,14 @@ def ground_state(
     Args:
         equation: The physics. Its units are those of the result.
         grid: Periodic, or with walls that are not "msd".
-        norm: With several components, one for each, or one number for their sum. Rabi coupling fixes only
-            the sum.
+        norm: With several components, one for each, or one number for their sum. With a term that mixes
+            them, such as Rabi coupling, only the sum is fixed.
         guess: A field from which to find the nearest minimum. A symmetry about the middle of the box that
             forces a vortex or a node on it is kept. Without rotation, the loss of a vortex is a failure,
             unless the guess is random. With rotation, the loss of all gives a warning. The default tries each
             well that may hold the lowest state, each arrangement of the components and, with rotation,
             several numbers of vortices.
+        t: The time at which to take what depends on it.
         rtol: On the residual, relative to the size of the terms of H.
         max_iterations: For each start.
         throw: Whether a failure raises `SolverError`, if the values are concrete.
@@ -152,16 +156,16 @@ def ground_state(
     # The search holds ψ, Hψ and a direction.
     job = f"A ground state of shape {shape}", 3 * 16 * math.prod(shape), "use fewer points"
     require_memory(*job, equation, norm, guess)
-    terms, norm = prepare(equation, grid)._replace(absorption=None), as_float("norm", norm)
-    require_zero_walls(grid)
-    if norm.shape not in ((), (equation.components,)) or (norm.ndim and terms.rabi is not None):
+    terms, norm = stationary_terms(equation, grid, t, "ground_state"), as_float("norm", norm)
+    if norm.shape not in ((), shape[: -grid.ndim]) or (norm.ndim and terms.mixes_components):
         raise InputError(
-            f"norm must be one number or, without rabi, one for each component, not of shape {norm.shape}."
+            "norm must be one number or, without rabi or another term that mixes the components, one for "
+            f"each, not of shape {norm.shape}."
         )
     if not is_traced(norm) and not ((np.asarray(norm) > 0) & np.isfinite(np.asarray(norm))).all():
         raise InputError(f"norm must be positive and finite, not {norm}.")
     rtol = require_between("rtol", rtol, 0, 1)
-    start = None if guess is None else as_field("guess", guess, equation, grid)
+    start = None if guess is None else as_field("guess", guess, shape)
     if start is not None and not is_traced(start) and not np.asarray(start).any():
         raise InputError("guess is zero everywhere.")
     arguments = terms, norm, start, rtol, require_count("max_iterations", max_iterations, 1), grid
@@ -195,14 +199,22 @@ def warn_if_on_faces(subject: str, fields: Array, terms: Terms, grid: Grid) -> N
             return
 
 
-def require_zero_walls(grid: Grid) -> None:
+def stationary_terms(equation: Equation, grid: Grid, t: float, caller: str) -> Terms:
+    """The terms at time `t` and without absorption, if they have stationary states on this grid."""
     if grid.wall == "msd":
         raise InputError("Stationary states need boundary='periodic' or 'dirichlet': 'msd' fixes no norm.")
+    options = {"zero_walls": True, "platform": default_device().platform}
+    terms = prepare(equation, grid, one_time("t", t), **options)._replace(absorption=None)
+    require_energy(terms, caller)
+    if not (terms.symbols or callable(a := equation.a) or is_traced(a)) and np.min(np.asarray(a)) <= 0:
+        raise InputError(f"{caller} needs a positive a, or the energy has no minimum, and a is {a}.")
+    return terms
 
 
 class _Search(NamedTuple):
     u: Vector
     h_u: Vector
+    energy: Array
     direction: Vector
     previous: Vector  # the last preconditioned gradient
     previous_size: Array
@@ -239,22 +251,42 @@ def _minimise(
         )
         trial = unit(project(u + step * direction))
         h_trial = functional.hamiltonian(trial)
-        before = functional.energy(u, h_u)
-        lower = functional.energy(trial, h_trial) <= before + 1e-12 * (jnp.abs(before) + scale * inner(u, u))
+        before, after = search.energy, functional.energy(trial, h_trial)
+        lower = after <= before + 1e-12 * (jnp.abs(before) + scale * inner(u, u))
         residual = jnp.sqrt(dot(gradient, gradient).max()) / scale
         lower &= residual > rtol
         max_angle = jnp.where(
             lower, jnp.minimum(2 * search.max_angle, MAX_ANGLE), search.max_angle * step / longest / 4
         )
-        u, h_u = jnp.where(lower, trial, u), jnp.where(lower, h_trial, h_u)
+        u, h_u, energy = (
+            jnp.where(lower, trial, u),
+            jnp.where(lower, h_trial, h_u),
+            jnp.where(lower, after, before),
+        )
         return _Search(
-            u, h_u, lower * direction, preconditioned, size, max_angle, residual, search.iterations + 1
+            u,
+            h_u,
+            energy,
+            lower * direction,
+            preconditioned,
+            size,
+            max_angle,
+            residual,
+            search.iterations + 1,
         )
 
     u = unit(project(u))
-    zero, infinite = jnp.zeros_like(u), jnp.asarray(np.inf)
+    h_u, zero, infinite = functional.hamiltonian(u), jnp.zeros_like(u), jnp.asarray(np.inf)
     start = _Search(
-        u, functional.hamiltonian(u), zero, zero, infinite, jnp.asarray(MAX_ANGLE), infinite, jnp.asarray(0)
+        u,
+        h_u,
+        functional.energy(u, h_u),
+        zero,
+        zero,
+        infinite,
+        jnp.asarray(MAX_ANGLE),
+        infinite,
+        jnp.asarray(0),
     )
     return lax.while_loop(unfinished, iterate, start)
 
@@ -268,27 +300,26 @@ class _Best(NamedTuple):
 
 def _from_guess(functional: EnergyFunctional, guess: Array, rtol: Array, max_iterations: Array) -> _Best:
     u = functional.from_psi(guess)
-    project = symmetry_projector(functional.terms, functional.field(u), functional.grid)
+    project = symmetry_projector(functional, functional.state(u))
     end = _minimise(functional, u, rtol, max_iterations, functools.partial(functional.on_field, project))
-    return _Best(end.u, functional.energy(end.u, end.h_u), end.residual, end.iterations)
+    return _Best(end.u, end.energy, end.residual, end.iterations)
 
 
-def _from_starts(
-    functional: EnergyFunctional, terms: Terms, norm: Array, rtol: Array, max_iterations: Array
-) -> _Best:
+def _from_starts(functional: EnergyFunctional, norm: Array, rtol: Array, max_iterations: Array) -> _Best:
     """Screens the starts, and then finishes the best. One loop does both, so that it compiles once."""
-    starts = plan_starts(terms, norm, functional.grid)
+    model = cubic_model(functional)
+    starts = plan_starts(functional, model, norm)
     count = starts.wanted.sum()
     last = jnp.where(count > 1, count, 0)
 
     def start(row: Array) -> Vector:
-        return functional.from_psi(start_field(starts, row, terms, functional.grid))
+        return functional.from_psi(start_field(functional, starts, row, model))
 
     def attempt(row: Array, best: _Best) -> _Best:
         tolerance = jnp.where(row == last, rtol, jnp.maximum(rtol, SCREENING_RTOL))
         end = _minimise(functional, jnp.where(row == count, best.u, start(row)), tolerance, max_iterations)
         iterations = end.iterations + (row == count) * best.iterations
-        new = _Best(end.u, functional.energy(end.u, end.h_u), end.residual, iterations)
+        new = _Best(end.u, end.energy, end.residual, iterations)
         # Of equal minima the first stays, so that rounding does not choose between them.
         lower = new.energy < best.energy - 1e-9 * norm.sum() * functional.energy_scale(end.u)
         return jax.tree.map(functools.partial(jnp.where, lower | (row == 0) | (row == last)), new, best)
@@ -332,7 +363,7 @@ def _ground_state(
     lost, rotating = jnp.asarray(False), jnp.asarray(now.rotation is not None and now.rotation != 0)
     if guess is None:
         found, lowest, residual, iterations = _from_starts(
-            fixed, now, lax.stop_gradient(norm), rtol, max_iterations
+            fixed, lax.stop_gradient(norm), rtol, max_iterations
         )
     else:
         found, lowest, residual, iterations = _from_guess(fixed, guess, rtol, max_iterations)
@@ -340,7 +371,7 @@ def _ground_state(
     u = _implicit(functional, found)
     h_u, psi = functional.hamiltonian(u), functional.to_psi(u)
     failures = {
-        Status.INVALID_INPUT: ~(now.valid() & (norm > 0).all() & jnp.isfinite(lowest)),
+        Status.INVALID_INPUT: ~(_has_minimum(fixed, found) & (norm > 0).all() & jnp.isfinite(lowest)),
         Status.UNRESOLVED: fixed.unresolved(fixed.to_psi(found)),
         Status.UNSTABLE: _touches_faces(fixed, found) | (lost & ~rotating),
         Status.NOT_CONVERGED: ~(residual <= rtol),
@@ -358,6 +389,17 @@ def _ground_state(
         lost & (status == jnp.where(rotating, Status.OK.value, Status.UNSTABLE.value)),
     )
     return nan_where(status != 0, state)
+
+
+def _has_minimum(functional: EnergyFunctional, u: Vector) -> Array:
+    """Whether the terms are valid, with a kinetic energy that is bounded below and an energy of no phase."""
+    terms = functional.terms
+    checks = [terms.valid(), *((a > 0).all() for a in jax.tree.leaves(terms.a) if not terms.symbols)]
+    if terms.extra is not None and terms.extra.general:
+        turned = u * np.cos(1) + times_i(u) * np.sin(1)
+        torque = dot(times_i(turned), h_u := functional.hamiltonian(turned))
+        checks.append(jnp.abs(torque).max() <= 1e-8 * (jnp.linalg.norm(h_u) + functional.energy_scale(u)))
+    return jnp.stack(checks).all()
 
 
 def _touches_faces(functional: EnergyFunctional, u: Vector) -> Array:

@@ -21,12 +21,12 @@ from ...core import AbstractResult, InputError, Status, first_failure, nan_where
 from ...core.devices.memory import require_memory
 from ...core.plots import checked_axes
 from ...core.quantities import quantity
+from ..discrete import Terms, field_shape
 from ..equation import Equation
 from ..grid import Grid, along
 from ..resolution import UNRESOLVED, spectral_tail
-from ..terms import Terms, field_shape, prepare
 from .energy import EnergyFunctional, Vector, tangent, times_i
-from .ground import GroundState, require_zero_walls, warn_if_on_faces
+from .ground import GroundState, stationary_terms, warn_if_on_faces
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,7 +86,7 @@ class Modes(AbstractResult):
 
 
 def bogoliubov(
-    equation: Equation, grid: Grid, state: GroundState, count: int = 5, *, throw: bool = True
+    equation: Equation, grid: Grid, state: GroundState, count: int = 5, *, t: float = 0.0, throw: bool = True
 ) -> Modes:
     """The `count` lowest modes of `state`, a result of `ground_state` for this equation and grid.
 
@@ -99,15 +99,15 @@ def bogoliubov(
         grid: That of `state`.
         state: A minimum of the energy, and not a saddle.
         count: How many modes.
+        t: The time at which to take what depends on it.
         throw: Whether a failure raises `SolverError`, if the values are concrete.
     """
-    shape = field_shape(equation, grid)
-    require_zero_walls(grid)
+    shape, terms = field_shape(equation, grid), stationary_terms(equation, grid, t, "bogoliubov")
     if not isinstance(state, GroundState) or state.grid != grid or state.psi.shape != shape:
         raise InputError("state must be the result of nlse.ground_state for this equation and grid.")
     unknowns = math.prod(grid.shape[axis] - 2 * (axis in grid.walled_axes) for axis in grid.axes)
     count = require_count("count", count, 1, max(1, min(200, unknowns // 3 - SPARE)))
-    arguments = prepare(equation, grid)._replace(absorption=None), state.psi, state.norm, grid, count
+    arguments = terms, state.psi, state.norm, grid, count
     job, needed = f"Finding {count} modes of shape {shape}", 2 * 16 * count * math.prod(shape)  # u and v
     remedy = "lower count, or use fewer points"
     require_memory(job, needed, remedy, arguments[:3], program=lambda: _bogoliubov.trace(*arguments))

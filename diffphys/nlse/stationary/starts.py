@@ -2,9 +2,11 @@
 
 Without rotation, and with an interaction that is convex in the densities, the energy has one minimum and one
 start finds it. Otherwise there can be a minimum for each well, for each arrangement of the components and
-for each number of vortices, and each gets a start.
+for each number of vortices, and each gets a start. Further terms may bind a droplet or favour a moving wave,
+so they add narrow clouds, and waves at the lowest kinetic energy.
 """
 
+import dataclasses
 import itertools
 import math
 from typing import NamedTuple
@@ -15,8 +17,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Int
 
+from ..discrete import Terms
 from ..grid import Grid, along
-from ..terms import Terms
+from .energy import EnergyFunctional
 from .wells import MOST_WELLS, Wells, find_wells
 
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -28,6 +31,7 @@ class Starts(NamedTuple):
     Attributes:
         wanted: Whether the row is to be tried.
         spread: Whether the cloud covers the box, thinned where the potential is high, or sits in one well.
+        waves: The amplitudes of the wave of least kinetic energy and of its opposite, or zeros for neither.
         width: The standard deviation of the density.
     """
 
@@ -37,25 +41,88 @@ class Starts(NamedTuple):
     amplitude: Float[Array, "starts components"]
     centre: Float[Array, "starts components axes"]
     width: Float[Array, "starts components axes"]
+    waves: Float[Array, "starts 2"] | None = None
 
 
-def plan_starts(terms: Terms, norm: Array, grid: Grid) -> Starts:
-    """The starts for an equation at one time, with the wanted ones first."""
+def cubic_model(functional: EnergyFunctional) -> Terms:
+    """A cubic equation with one `a` for all axes, near enough to rank the places for a cloud."""
+    terms, grid = functional.terms, functional.grid
+    if terms.extra is None or not terms.extra.local:
+        return terms._replace(a=functional.effective_a(), extra=None)
+    # The local terms are read at the density of a cloud that fills a tenth of the box.
+    local = dataclasses.replace(terms.extra, non_local=())
+    mean = 10 * functional.norms.sum() / math.prod(functional.space.shape) / math.prod(grid.spacing)
+    n = jnp.full(functional.space.shape, mean)
+    field = -Terms(terms.a, 0 * terms.s, extra=local).interaction(n)
+    lowest = field.min(tuple(grid.axes), keepdims=True)
+    potential = (field - lowest) / 2 + (0 if terms.potential is None else terms.potential)
+    s = terms.s - lowest.mean() / mean / functional.components
+    return terms._replace(a=functional.effective_a(), s=s, potential=potential, extra=None)
+
+
+def plan_starts(functional: EnergyFunctional, terms: Terms, norm: Array) -> Starts:
+    """The starts, with the wanted ones first. `terms` are those of `cubic_model`."""
+    grid, extra = functional.grid, functional.terms.extra
     s = jnp.atleast_2d(terms.s)
     components = len(s)
     several = jnp.linalg.eigvalsh(s)[-1] > 1e-12 * jnp.abs(s).max() if components > 1 else s[0, 0] > 0
     several |= components > 2 and terms.rabi is not None  # the signs can be frustrated
+    several |= extra is not None
     tables = [_spread(terms, norm, grid, several)]
     shapes = jax.eval_shape(lambda: _in_wells(terms, norm, grid))
     unwanted = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     tables.append(lax.cond(several, lambda: _in_wells(terms, norm, grid), lambda: unwanted))
+    if extra is not None:
+        tables.append(_narrow(tables[0], terms, grid))
+    if functional.terms.symbols:
+        first = jax.tree.map(lambda column: column[np.zeros(3, int)], tables[0])
+        tables = [table._replace(waves=jnp.zeros((len(table.wanted), 2))) for table in tables]
+        tables.append(first._replace(waves=jnp.array([[1.0, 0], [0, 1], [1, 1]])))
     starts = jax.tree.map(lambda *columns: jnp.concatenate(columns), *tables)
     order = jnp.nonzero(starts.wanted, size=len(starts.wanted), fill_value=-1)[0]
     return jax.tree.map(lambda column: column[order], starts)._replace(wanted=order >= 0)
 
 
-def start_field(starts: Starts, row: Array, terms: Terms, grid: Grid) -> Complex[Array, "components *points"]:
-    """One row of the table as a field, not normalised."""
+def _narrow(spread: Starts, terms: Terms, grid: Grid) -> Starts:
+    """Clouds a quarter and a tenth as wide as the first, where the potential is lowest."""
+    first = jax.tree.map(lambda column: column[np.zeros(2, int)], spread)
+    potential, (lower, upper) = _potentials(terms, grid).mean(0), np.array(grid.bounds).T
+    squares = sum(
+        ((x - (a + b) / 2) / (b - a)) ** 2 for x, a, b in zip(grid.coordinates, lower, upper, strict=True)
+    )
+    index = jnp.argmin(
+        potential + 1e-9 * (jnp.ptp(potential) + terms.a.min() / np.ptp(grid.bounds) ** 2) * squares
+    )
+    centre = lower + jnp.stack(jnp.unravel_index(index, grid.shape)) * np.array(grid.spacing)
+    width = jnp.maximum(first.width / np.array([4, 10])[:, None, None], 2 * np.array(grid.spacing))
+    return first._replace(
+        spread=jnp.zeros(2, bool), centre=jnp.broadcast_to(centre, width.shape), width=width
+    )
+
+
+def _lowest_waves(functional: EnergyFunctional, amplitudes: Array) -> Complex[Array, "components *points"]:
+    """A sum of the plane wave at the bottom of the lowest band and that of the opposite wavenumber."""
+    grid, count = functional.grid, functional.components
+    diagonal, matrix = functional.terms.symbol(grid)
+    whole = jnp.eye(count)[..., None] * jnp.broadcast_to(diagonal, (count, *grid.shape)).reshape(count, -1)
+    if matrix is not None:
+        whole += jnp.broadcast_to(matrix, (count, count, *grid.shape)).reshape(whole.shape)
+    energies, spinors = jnp.linalg.eigh(jnp.moveaxis(whole, -1, 0))
+    lowest, total = jnp.unravel_index(jnp.argmin(energies[:, 0]), grid.shape), 0j
+    for sign, amplitude in zip((1, -1), amplitudes, strict=True):
+        index = [sign * k % n for k, n in zip(lowest, grid.shape, strict=True)]
+        lines = zip(functional.space.wavenumbers(), index, grid.coordinates, strict=True)
+        angle = sum(jnp.asarray(k).ravel()[i] * x for k, i, x in lines)
+        spinor = spinors[jnp.ravel_multi_index(index, grid.shape, mode="wrap"), :, 0] + 0.01
+        total += amplitude * along(-1 - grid.ndim, spinor) * jnp.exp(1j * angle)
+    return jnp.asarray(total)
+
+
+def start_field(
+    functional: EnergyFunctional, starts: Starts, row: Array, terms: Terms
+) -> Complex[Array, "components *points"]:
+    """One row of the table as a field, not normalised. `terms` are those of `cubic_model`."""
+    grid = functional.grid
     start, each = jax.tree.map(lambda column: column[row], starts), -1 - grid.ndim
     exponent, centre = 0j, [along(each, start.centre[:, axis]) for axis in grid.axes]
     for axis in grid.axes:
@@ -70,6 +137,8 @@ def start_field(starts: Starts, row: Array, terms: Terms, grid: Grid) -> Complex
     if terms.rabi is not None:  # the signs that the coupling favours
         amplitude *= jnp.linalg.eigh(terms.rabi)[1][:, 0] + 0.1
     cloud = along(each, amplitude) * jnp.exp(exponent)
+    if start.waves is not None:
+        cloud *= jnp.where(start.waves.any(), _lowest_waves(functional, start.waves), 1)
     if terms.rotation is None:
         return cloud
     x, y = grid.coordinates[:2]

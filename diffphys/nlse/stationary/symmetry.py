@@ -13,33 +13,34 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ..grid import Grid
+from ..grid import Grid, along
 from ..pairs import Field
-from ..terms import Terms
+from .energy import EnergyFunctional
 
 # The share of the norm that may break a symmetry. A vortex written as exp(iθ) breaks it at its centre.
 TURN_TOLERANCE, MIRROR_TOLERANCE = 0.05, 1e-4
 
 
-def symmetry_projector(terms: Terms, guess: Field, grid: Grid) -> Callable[[Field], Field]:
+def symmetry_projector(functional: EnergyFunctional, guess: Field) -> Callable[[Field], Field]:
     """Projects onto the states that change phase as `guess` does under turns and mirrors about the middle.
 
     Only operations that leave the equation unchanged count. One that leaves the guess unchanged too forces
     no node, and is left free to break. Under rotation nothing is kept, since vortices enter and leave.
-
-    Args:
-        terms: On the points inside the walls, as `guess` and the projected fields are.
+    `guess` and the projected fields are on the points inside the walls.
     """
-    axes = tuple(grid.axes)
+    terms, grid = functional.terms, functional.grid
+    axes, commutes = tuple(grid.axes), _commuting(functional, guess)
     weights = (jnp.abs(guess) ** 2).sum(axes, keepdims=True)
     kept = []
-    for operation, roots, tolerance in _operations(grid):
+    for k, (operation, roots, tolerance) in enumerate(_operations(grid)):
         overlaps = (guess.conj() * operation(guess)).sum(axes, keepdims=True)
-        common = overlaps if terms.rabi is None else overlaps.sum(keepdims=True)
+        common = overlaps.sum(keepdims=True) if terms.mixes_components else overlaps
         turns = jnp.round(jnp.angle(common) * roots / (2 * np.pi))
         phase = jnp.exp(-2j * np.pi * turns / roots)
         holds = ((phase * overlaps).real >= (1 - tolerance) * weights).all() & (turns != 0).any()
-        if (potential := terms.potential) is not None:
+        holds &= commutes[k]
+        if terms.potential is not None:
+            potential = functional.inside(terms.potential)
             holds &= (jnp.abs(operation(potential) - potential) <= 1e-12 * jnp.abs(potential).max()).all()
         if terms.rotation is not None:
             holds &= terms.rotation == 0
@@ -55,6 +56,24 @@ def symmetry_projector(terms: Terms, guess: Field, grid: Grid) -> Callable[[Fiel
     return lambda field: lax.cond(
         jnp.stack([row[-1] for row in kept]).any(), project, lambda same: same, field
     )
+
+
+def _commuting(functional: EnergyFunctional, guess: Field) -> Array:
+    """For each operation, whether the terms beyond the cubic equation commute with it on an uneven state."""
+    operations = [operation for operation, _, _ in _operations(functional.grid)]
+    if functional.terms.is_plain:
+        return jnp.ones(len(operations), bool)
+    grid, probe = functional.grid, guess
+    for axis in grid.axes:
+        angle = 2 * np.pi * np.arange(guess.shape[axis]) / guess.shape[axis]
+        probe *= along(axis, 1 + np.exp(1j * axis) * np.sin(angle + axis) / 3)
+    image = functional.on_state(probe)
+
+    def commutes(k: Array) -> Array:
+        state, expected = (lax.switch(k, operations, field) for field in (probe, image))
+        return jnp.linalg.norm(functional.on_state(state) - expected) <= 1e-4 * jnp.linalg.norm(image)
+
+    return lax.map(commutes, jnp.arange(len(operations)))
 
 
 def _operations(grid: Grid) -> list[tuple[Callable[[Array], Array], int, float]]:

@@ -1,7 +1,7 @@
 """A short run of steps whose number is data, in the form that suits each way of running it."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,11 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from ...discrete import Terms
+
 Carry = TypeVar("Carry")
 INSIDE = 2e-14  # of the time: how far inside a step V is read at its ends, where it may jump
+KERNEL_STEPS = 16  # in a launch of the GPU kernel
 
 
 class Plan(NamedTuple):
@@ -30,11 +33,18 @@ class Plan(NamedTuple):
 
 
 class Block(NamedTuple):
-    """`count` steps of size `dt` from the time `start`."""
+    """`count` steps of size `dt` from the time `start`, after `before` steps of the run."""
 
     start: Float[Array, ""]
     dt: Float[Array, ""]
     count: Int[Array, ""]  # pyright: ignore[reportIncompatibleMethodOverride]
+    before: Any = 0
+
+
+def stage_times(terms: Terms, t: Any, dt: Any) -> tuple[Any, Any, Any]:
+    """The start, the middle and the end of a step, each on the step's own side of a jump."""
+    margin = INSIDE * terms.magnitude(t + dt)
+    return t + margin, t + dt / 2, t + dt - margin
 
 
 def repeat(step: Callable[[Float[Array, ""], Carry], Carry], carry: Carry, block: Block, plan: Plan) -> Carry:

@@ -7,17 +7,22 @@ from jaxtyping import Array
 
 from ....core.devices.backends import Backend
 from ....core.devices.meshes import spread
+from ...discrete import Terms
 from ...grid import Grid
 from ...pairs import Pair
-from ...terms import Terms
-from . import rk4_xla, split_step
+from ...terms.space import Space
+from . import rk4_xla, rk4ip, split_step
+from .fourier import Peaks
 from .loops import Block, Plan
 
 BLOCK, KERNEL_BLOCK = 32, 256  # steps between checks
 
 
 class Method(NamedTuple):
-    """All that is static. `scheme` is one of the finite-difference schemes, or "fourier" with an `order`."""
+    """All that is static. `scheme` is one of the finite-difference schemes, or "fourier" with an `order`.
+
+    Fourier steps are split steps, unless they are taken in the `interaction_picture`.
+    """
 
     grid: Grid
     scheme: str
@@ -25,6 +30,15 @@ class Method(NamedTuple):
     backend: Backend
     mesh: Mesh | None = None
     check_each_step: bool = False
+    interaction_picture: bool = False
+
+    @property
+    def is_splitting(self) -> bool:
+        return self.scheme == "fourier" and not self.interaction_picture
+
+    def space(self, terms: Terms) -> Space:
+        components = len(terms.s) if terms.s.ndim else None
+        return Space(self.grid, components, terms.s.dtype, self.mesh, self.backend.platform)
 
     @property
     def block(self) -> int:
@@ -33,10 +47,12 @@ class Method(NamedTuple):
     def plan(self, size: int, reversible: bool = False) -> Plan:
         return Plan(self.backend.platform, size, reversible, self.mesh, self.check_each_step)
 
-    def steps(self, terms: Terms, psi: Array, block: Block, plan: Plan) -> tuple[Array, split_step.Peaks]:
-        grid, peaks = self.grid, split_step.Peaks.none(self.grid)
-        if self.scheme == "fourier":
-            psi, peaks = split_step.advance(terms, psi, block, plan, grid, self.order)
+    def steps(self, terms: Terms, psi: Array, block: Block, plan: Plan) -> tuple[Array, Peaks]:
+        grid, peaks = self.grid, Peaks.none(self.grid)
+        if self.interaction_picture:
+            psi, peaks = rk4ip.advance(terms, psi, block, plan, self.space(terms))
+        elif self.scheme == "fourier":
+            psi, peaks = split_step.advance(terms, psi, block, plan, self.space(terms), self.order)
         elif self.backend.name == "kernel" and plan.size == KERNEL_BLOCK:
             from . import rk4_gpu
 

@@ -17,9 +17,9 @@ from jax import lax
 
 from ....core.devices.backends import stored
 from ... import scheme
+from ...discrete import Terms
 from ...grid import Grid
 from ...pairs import Pair, Real
-from ...terms import Terms
 from .loops import Block, Plan, repeat
 from .rk4_xla import Stages
 

@@ -15,17 +15,16 @@ from jax import lax
 from jax.experimental import pallas as pl
 
 from ....core.devices import mosaic
+from ...discrete import Terms
 from ...grid import Grid
 from ...pairs import Pair, Real
-from ...terms import Terms
-from .loops import Block, Plan
+from .loops import KERNEL_STEPS, Block, Plan
 from .rk4_adjoint import added, at_each_point, transposed_step
 from .rk4_gpu import (
     HALO,
     LANES,
     OWNED,
     ROW,
-    STEPS,
     WIDTH,
     Layout,
     exchange,
@@ -109,7 +108,7 @@ def _packed(rows: list[Terms]) -> tuple[Any, list[Terms]]:
 def pull_back(
     terms: Terms, wanted: Terms, psi: Pair, weights: Pair, block: Block, plan: Plan, grid: Grid, name: str
 ) -> tuple[Terms, Pair]:
-    """As `rk4_adjoint.pull_back`, for a block of at most `STEPS` steps."""
+    """As `rk4_adjoint.pull_back`, for a block of at most `KERNEL_STEPS` steps."""
     layout, dtype = Layout(*grid.points), psi.re.dtype
 
     def spread(line: Real) -> Real:
@@ -130,7 +129,7 @@ def pull_back(
     inputs = numbers, block.count[None], lanes, fields, start, weights.map(padded)
     like = jax.tree.map(lambda x: start.re if x.ndim else start.re[0], eqx.filter(terms, wanted))
     numeric, (of_fields,) = _packed([like])
-    tape = start.map(lambda u: jax.ShapeDtypeStruct((STEPS, *u.shape), dtype))
+    tape = start.map(lambda u: jax.ShapeDtypeStruct((KERNEL_STEPS, *u.shape), dtype))
     body = functools.partial(_body, layout, grid, name, wanted)
     outputs = start, (numeric, of_fields), tape
     of_start, (numeric, of_fields), _ = mosaic.launch(body, inputs, outputs, layout.blocks, (8 * ROW, dtype))

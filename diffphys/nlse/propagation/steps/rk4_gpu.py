@@ -19,15 +19,14 @@ from jaxtyping import Array, Float, Int
 
 from ....core.devices import mosaic
 from ... import scheme
+from ...discrete import Terms
 from ...grid import Grid
 from ...pairs import Pair, Real
-from ...terms import Terms
-from .loops import Block, Plan
+from .loops import KERNEL_STEPS, Block, Plan
 
 LANES = 128
 WIDTH = 8
-STEPS = 16  # in a launch
-HALO = 8 * STEPS // WIDTH  # lanes at each end of a block
+HALO = 8 * KERNEL_STEPS // WIDTH  # lanes at each end of a block
 OWNED = LANES - 2 * HALO
 ROW = LANES + 8  # of shared memory
 
@@ -66,7 +65,7 @@ class Layout(NamedTuple):
 
     def wrapped(self, stored: Float[Array, "width columns"]) -> Float[Array, "width columns"]:
         """With fresh copies of the other end beyond each end."""
-        outside = np.concatenate([np.arange(-8 * STEPS, 0), self.points + np.arange(8 * STEPS)])
+        outside = np.concatenate([np.arange(-8 * KERNEL_STEPS, 0), self.points + np.arange(8 * KERNEL_STEPS)])
         return stored.at[self.place(outside)].set(
             stored[self.place(outside % self.points)], unique_indices=True
         )
@@ -191,5 +190,7 @@ def advance(terms: Terms, psi: Pair, block: Block, plan: Plan, grid: Grid, name:
         stored = mosaic.launch(body, inputs, stored, layout.blocks, (8 * ROW, dtype))
         return stored if grid.wall else stored.map(layout.wrapped), None
 
-    counts = jnp.clip(block.count - np.arange(0, plan.size, STEPS)[:, None], 0, STEPS).astype(jnp.int32)
+    counts = jnp.clip(block.count - np.arange(0, plan.size, KERNEL_STEPS)[:, None], 0, KERNEL_STEPS).astype(
+        jnp.int32
+    )
     return lax.scan(launch, psi.map(layout.spread), counts, unroll=True)[0].map(layout.gather)

@@ -15,11 +15,11 @@ from jax.sharding import Mesh
 from ....core.devices.backends import stored
 from ....core.devices.meshes import spread
 from ... import scheme
+from ...discrete import Terms
 from ...grid import Grid, along
 from ...pairs import Pair, Real
 from ...scheme import Line
-from ...terms import Terms
-from .loops import INSIDE, Block, Plan, repeat
+from .loops import Block, Plan, repeat, stage_times
 from .slabs import Take, is_split, layers, picked, split_line
 
 TILE, LONG_LINE = 8192, 200_000  # points: a piece that fits a CPU's cache, and a line that does not
@@ -72,8 +72,7 @@ class Stages(NamedTuple):
 
     def step(self, terms: Terms, dt: Any, t: Any, psi: Pair) -> Pair:
         """Classical RK4. It keeps the states of the stages and not their slopes, which moves less memory."""
-        times = t + (t + dt) * INSIDE, t + dt / 2, (t + dt) * (1 - INSIDE)
-        early, middle, late = (terms.at(time, self.grid) for time in times)
+        early, middle, late = (terms.at(time, self.grid) for time in stage_times(terms, t, dt))
         dt = dt.astype(psi.re.dtype)
         first = self.stage(psi, early, psi.map, dt / 2)
         second = self.stage(first, middle, psi.map, dt / 2)
@@ -87,7 +86,7 @@ class Stages(NamedTuple):
 
     def stage(self, psi: Pair, terms: Terms, base: Callable[[Take], Pair], step: Real) -> Pair:
         """base + step·F(ψ)."""
-        grid = self.grid
+        grid, terms = self.grid, terms.frozen(psi)
         lines = [self._line(psi, self._ghosts(psi, terms, axis), axis) for axis in grid.axes]
 
         def bulk() -> Pair:
@@ -127,11 +126,15 @@ class Stages(NamedTuple):
         if self.scheme == "central":
             return psi.map(self._layers(axis, 0))  # read only on the walls, which have their own rule
 
+        # Where a is zero the point beyond the wall counts for nothing, and need only be finite.
+        a = jnp.where(terms.a_along(axis) == 0, 1, terms.a_along(axis))
+
         def across(face: Pair) -> Pair:
             parts = [
                 face.map(
                     lambda u, k=k: (jnp.roll(u, 1, k) + jnp.roll(u, -1, k) - 2 * u) / grid.spacing[k] ** 2
                 )
+                * (terms.a_along(k) / a if isinstance(terms.a, tuple) else 1)
                 for k in grid.axes
                 if k != axis
             ]
@@ -140,7 +143,7 @@ class Stages(NamedTuple):
         ghost = scheme.ghost(
             grid.wall,
             lambda depth: psi.map(self._layers(axis, depth)),
-            lambda depth: terms.where(self._layers(axis, depth)),
+            lambda depth: terms._replace(a=a).where(self._layers(axis, depth)),
             grid.spacing[axis],
             across if grid.ndim > 1 else None,
         )
@@ -189,7 +192,7 @@ class Stages(NamedTuple):
 
 def advance(terms: Terms, psi: Pair, block: Block, plan: Plan, grid: Grid, name: str) -> Pair:
     long_line = grid.ndim == 1 and grid.points[0] > LONG_LINE and plan.mesh is None
-    if long_line and plan.platform == "cpu" and not (plan.reversible or terms.time_dependent):
+    if long_line and plan.platform == "cpu" and terms.is_plain and not plan.reversible:
         return _in_tiles(terms, psi, block, plan, grid, name)
     step = functools.partial(Stages(grid, name, plan.platform, plan.mesh).step, terms, block.dt)
     return repeat(step, psi, block, plan)

@@ -1,4 +1,4 @@
-"""Layers, halos and transforms of a field that may be split over a mesh along the grid's first axis."""
+"""Layers and halos of a field that may be split over a mesh along the grid's first axis."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -11,10 +11,12 @@ from jaxtyping import Array, Float
 
 from ....core import InputError
 from ....core.devices.meshes import WHOLE, on_each, split, spread
+from ...calculus import filled
+from ...discrete import Terms
+from ...functions import Traced
 from ...grid import Grid, along
 from ...pairs import Pair, Real
 from ...scheme import Line
-from ...terms import Terms
 
 Take = Callable[[Real], Real]
 HALO = 2  # the reach of the stencils
@@ -24,7 +26,9 @@ def require_room(grid: Grid, mesh: Mesh | None, spectral: bool) -> None:
     if mesh is None:
         return
     if spectral and grid.ndim == 1:
-        raise InputError("SplitStep cannot split one line over a mesh: use RK4, or dp.batch for many lines.")
+        raise InputError(
+            "A spectral method cannot split one line over a mesh: use RK4, or dp.batch for many lines."
+        )
     if not spectral and grid.points[0] < HALO * mesh.size:
         raise InputError(
             f"A mesh of {mesh.size} devices needs {HALO * mesh.size} points on the grid's first axis, which "
@@ -35,8 +39,10 @@ def require_room(grid: Grid, mesh: Mesh | None, spectral: bool) -> None:
 def on_mesh(terms: Terms, psi: Array, grid: Grid, mesh: Mesh | None) -> tuple[Terms, Array]:
     """With every field split."""
     split_up = functools.partial(spread, mesh, axis=grid.axes[0])
-    potential = terms.potential if terms.time_dependent else split_up(terms.potential)
-    return terms._replace(potential=potential, absorption=split_up(terms.absorption)), split_up(psi)
+    potential, absorption = (
+        x if isinstance(x, Traced) else split_up(x) for x in (terms.potential, terms.absorption)
+    )
+    return terms._replace(potential=potential, absorption=absorption), split_up(psi)
 
 
 def layers(grid: Grid, axis: int, depth: int, mesh: Mesh | None) -> Take:
@@ -71,12 +77,6 @@ def face_densities(densities: Real, grid: Grid, mesh: Mesh | None) -> Float[Arra
     return jnp.stack([both(axis) for axis in grid.axes]).astype(float)
 
 
-def _filled(field: Array, axis: int, mesh: Mesh) -> Array:
-    """With zeros, up to the same number of layers for each device."""
-    spare = -field.shape[axis] % mesh.size
-    return jnp.pad(field, [(0, spare * (k == axis)) for k in range(-field.ndim, 0)])
-
-
 def split_line(psi: Pair, ends: Sequence[Pair] | None, axis: int, mesh: Mesh) -> Line:
     """ψ at each offset, after one exchange with both neighbours.
 
@@ -103,7 +103,7 @@ def split_line(psi: Pair, ends: Sequence[Pair] | None, axis: int, mesh: Mesh) ->
     def all_offsets(field: Real, *ends: Real) -> list[Real]:
         slabs = split(mesh, field.ndim + axis)
         fields = on_each(shifted, mesh, (slabs, *[WHOLE] * len(ends)), slabs)(
-            _filled(field, axis, mesh), *ends
+            filled(field, axis, mesh), *ends
         )
         return [lax.slice_in_dim(each, 0, n, axis=field.ndim + axis) for each in fields]
 
@@ -112,20 +112,3 @@ def split_line(psi: Pair, ends: Sequence[Pair] | None, axis: int, mesh: Mesh) ->
         0: psi,
         **{offset: Pair(re, im) for offset, re, im in zip(offsets, parts.re, parts.im, strict=True)},
     }.__getitem__
-
-
-def split_transform(field: Array, axes: Sequence[int], grid: Grid, mesh: Mesh, inverse: bool) -> Array:
-    """The transform over `axes`. For that along the first axis the field is split along the second."""
-    first, second = grid.axes[:2]
-    transform = jnp.fft.ifftn if inverse else jnp.fft.fftn
-    passes = [([axis for axis in axes if axis != first], first), ([first] * (first in axes), second)]
-    for over, across in passes[:: -1 if inverse else 1]:
-        if over:
-            field = _across(functools.partial(transform, axes=over), field, across, mesh)
-    return field
-
-
-def _across(function: Callable[[Array], Array], field: Array, axis: int, mesh: Mesh) -> Array:
-    slabs, field = split(mesh, field.ndim + axis), spread(mesh, field, axis)
-    result = on_each(function, mesh, slabs, slabs)(_filled(field, axis, mesh))
-    return spread(mesh, lax.slice_in_dim(result, 0, field.shape[axis], axis=field.ndim + axis), axis)

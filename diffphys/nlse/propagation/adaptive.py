@@ -1,0 +1,279 @@
+"""The adaptive steps of `RK4IP`.
+
+A pilot run chooses steps by the embedded estimate of the local error (Balac and Mahé 2013). That says little
+of the global error, which the dynamics can amplify a thousandfold. So the run is repeated with each step
+divided, until two runs agree. Steps come from a ladder of lengths: a small change of the physics leaves them
+as they were, and differences of results then equal derivatives.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Complex, Float, Int
+
+from ...core.devices.meshes import agreed
+from ...core.io.checkpoints import Checkpoint
+from ...core.strides import next_stride
+from ...core.text import progress_bar
+from ..discrete import Terms
+from ..pairs import Field, density
+from .control import GAIN, MOST_STEPS, sketch
+from .diagnostics import Fault
+from .estimates import distance
+from .evolution import State
+from .schedule import Interval
+from .steps.method import Method
+from .steps.rk4ip import Stepper
+from .steps.slabs import on_mesh
+
+RUNGS = 4  # in a halving of the step, so that each halves the estimate of the local error
+FIRST_RUNG, LAST_RUNG = 10 * RUNGS, 40 * RUNGS  # below the length of the run
+LOCAL_SHARE, LOOSEST = 3e-4, 2e-5  # the local error, as a share of `rtol`, and its largest
+FINEST = 32  # the most parts of a step: their local errors are then those of rounding
+
+
+class Record(NamedTuple):
+    """The segments of equal steps since the last save time. If they run out, the last keeps the least."""
+
+    start: Float[Array, " segments"]
+    dt: Float[Array, " segments"]
+    used: Int[Array, ""]
+    rung: Int[Array, ""]  # of the last
+
+
+class Pilot(NamedTuple):
+    """The pilot run at time `t`.
+
+    Attributes:
+        rung: The step is at most the length of the run times 2^(−rung/4).
+        has_landed: Whether the last step ended on a save time, a jump or the edge of a pulse.
+        has_failed: Whether it has given up. The run that follows on its steps finds the cause.
+    """
+
+    spectrum: Field
+    t: Float[Array, ""]
+    rung: Int[Array, ""]
+    trials: Int[Array, ""]
+    has_landed: Bool[Array, ""]
+    has_failed: Bool[Array, ""]
+    record: Record
+
+
+class Sample(NamedTuple):
+    """What is compared of a run whose steps are the pilot's divided into `level`."""
+
+    level: Any
+    sketches: Complex[Array, "times buckets"]
+    psi: Field
+
+
+def _stepper(terms: Terms, method: Method) -> Stepper:
+    return Stepper(terms, method.space(terms), method.plan(1))
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def _first_pilot(terms: Terms, start: State, outline: Interval, method: Method) -> Pilot:
+    times, fixed = outline.start.shape
+    segments, zero = jnp.zeros(fixed + int(np.clip(4096 // times, 16, 1024))), jnp.int32(0)
+    spectrum, has_failed = _stepper(terms, method).forward(start.psi), start.checks.fault != Fault.NONE
+    record = Record(segments, segments, zero, zero)
+    return Pilot(spectrum, jnp.zeros(()), zero + FIRST_RUNG, zero, jnp.asarray(True), has_failed, record)
+
+
+def _remaining(pilot: Pilot, outline: Interval) -> Bool[Array, " segments"]:
+    return (outline.steps > 0) & (outline.start + outline.dt * outline.steps > pilot.t) & ~pilot.has_failed
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def _fly(
+    terms: Terms, pilot: Pilot, outline: Interval, start: State, settings: tuple[Any, ...], method: Method
+) -> tuple[Pilot, Bool[Array, ""]]:
+    """Steps towards the next save time, and whether they have reached it.
+
+    Args:
+        outline: Where steps must land, and how long they may be.
+        settings: The length of the run, `rtol`, and the number of trials at which to pause.
+    """
+    (duration, rtol, pause), checks = settings, start.checks
+    terms, spectrum = on_mesh(terms, pilot.spectrum, method.grid, method.mesh)
+    stepper, cell = _stepper(terms, method), np.prod(method.grid.spacing)
+    tolerance = jnp.clip(LOCAL_SHARE * rtol, np.finfo(spectrum.dtype).eps, LOOSEST)
+
+    def power(spectrum: Field) -> Array:
+        return density(terms.balanced(spectrum)).sum(dtype=float) * cell / np.prod(method.grid.points)
+
+    def trial(carry: tuple[Pilot, Field]) -> tuple[Pilot, Field]:
+        (pilot, k1), t = carry, carry[0].t
+        k = jnp.argmax(_remaining(pilot, outline))
+        stop, allowed = (
+            outline.start[k] + outline.dt[k] * outline.steps[k],
+            duration * 0.5 ** (pilot.rung / RUNGS),
+        )
+        count = jnp.maximum(1, _steps_in(stop - t, jnp.minimum(allowed, outline.dt[k])))
+        dt = (stop - t) / count
+        if terms.time_dependent:  # the last action may be from before a jump
+            k1 = stepper.first_action(t, dt, stepper.backward(pilot.spectrum))
+        spectrum, k4 = stepper.step(t, dt, pilot.spectrum, k1, stepper.halves(t, dt))
+        k5, norm = stepper.last_action(t, dt, stepper.backward(spectrum)), power(spectrum)
+        error = dt / 10 * jnp.sqrt(power(k4 - k5) / jnp.maximum(norm, np.finfo(float).tiny))
+        excess = jnp.log2(jnp.nan_to_num(error / tolerance, nan=np.inf))
+        # The step stays while the error is between a third of the tolerance and 1.4 times it.
+        shorter = jnp.floor(RUNGS * jnp.log2(duration / dt) + 1e-6) + jnp.minimum(jnp.ceil(excess), 2 * RUNGS)
+        longer = pilot.rung - (dt > allowed / 2) * jnp.minimum(jnp.floor(-excess), RUNGS)
+        rung = jnp.select(
+            [excess > 0.5, excess < -1.6], [jnp.maximum(pilot.rung + 1, shorter), longer], pilot.rung
+        )
+        most = 100 * (checks.limits.tail * jnp.maximum(norm, checks.initial.norm) + checks.limits.noise)
+        has_failed = (excess <= 1.6) & (stepper.tail(spectrum) * cell > most)
+        has_failed |= ((excess > 1.6) & (rung > LAST_RUNG)) | (2 * pilot.trials > MOST_STEPS)
+        is_taken = (excess <= 1.6) | has_failed
+        has_room = pilot.record.used < len(pilot.record.dt) - len(outline.dt)
+        is_new = pilot.has_landed | (has_room & (pilot.rung != pilot.record.rung))
+        record = _recorded(pilot.record, t, dt, pilot.rung, is_new)
+        taken = spectrum, jnp.where(count == 1, stop, t + dt), count == 1, record, k5
+        before = pilot.spectrum, t, pilot.has_landed, pilot.record, k1
+        spectrum, t, has_landed, record, k1 = jax.tree.map(
+            functools.partial(jnp.where, is_taken), taken, before
+        )
+        return Pilot(
+            spectrum, t, rung.astype(jnp.int32), pilot.trials + 1, has_landed, has_failed, record
+        ), k1
+
+    def goes_on(carry: tuple[Pilot, Field]) -> Array:
+        return _remaining(carry[0], outline).any() & (carry[0].trials < pause)
+
+    k1 = spectrum if terms.time_dependent else stepper.action(0.0, stepper.backward(spectrum))
+    pilot = lax.while_loop(goes_on, trial, (pilot._replace(spectrum=spectrum), k1))[0]
+    return pilot, ~_remaining(pilot, outline).any()
+
+
+def _steps_in(length: Array, dt: Array) -> Array:
+    return jnp.ceil(length / dt * (1 - 1e-9) - 1e-6)
+
+
+def _recorded(record: Record, t: Array, dt: Array, rung: Array, is_new: Array) -> Record:
+    used = record.used + is_new
+    start, least = (jnp.where(is_new, t, record.start[used - 1]), jnp.minimum(dt, record.dt[used - 1]))
+    return Record(
+        record.start.at[used - 1].set(start),
+        record.dt.at[used - 1].set(jnp.where(is_new, dt, least)),
+        used,
+        rung,
+    )
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def _at_save_time(terms: Terms, pilot: Pilot, method: Method) -> tuple[Pilot, Field, tuple[Array, ...]]:
+    """The pilot with an empty record, its state, and a sketch of that with the steps that led to it."""
+    record, index = pilot.record, jnp.arange(len(pilot.record.dt))
+    start = jnp.where(index < record.used, record.start, pilot.t)
+    lengths = jnp.diff(start, append=pilot.t)
+    steps = jnp.where(index < record.used, jnp.maximum(1, _steps_in(lengths, record.dt)), 0).astype(jnp.int32)
+    psi = _stepper(terms, method).backward(pilot.spectrum) * jnp.where(pilot.has_failed, np.nan, 1).astype(
+        terms.s.dtype
+    )
+    row = sketch(terms, psi), start, lengths / jnp.maximum(steps, 1), steps
+    return pilot._replace(record=record._replace(used=0 * record.used)), psi, row
+
+
+def _intervals(times: Any, start: Any, dt: Any, steps: Any) -> Interval:
+    before = steps.cumsum(dtype=np.int32).reshape(steps.shape) - steps
+    return Interval(
+        times, start, dt, steps, before, np.ones(len(times), np.int32) * steps.sum(dtype=np.int32)
+    )
+
+
+def pilot_traced(
+    terms: Terms, start: State, outline: Interval, settings: tuple[Any, Any], method: Method
+) -> tuple[Interval, Sample]:
+    """The steps that the pilot takes, and its result. `settings` are the length of the run and `rtol`."""
+
+    def one(carry: tuple[Pilot, Field], interval: Interval) -> tuple[tuple[Pilot, Field], Any]:
+        pilot, _ = _fly(terms, carry[0], interval, start, (*settings, MOST_STEPS), method)
+        pilot, psi, row = _at_save_time(terms, pilot, method)
+        return (pilot, psi), row
+
+    (_, psi), (sketches, *columns) = lax.scan(
+        one, (_first_pilot(terms, start, outline, method), start.psi), outline
+    )
+    return _intervals(outline.end, *columns), Sample(jnp.int32(1), sketches, psi)
+
+
+def pilot_eager(
+    terms: Terms,
+    start: State,
+    outline: Interval,
+    settings: tuple[Any, Any],
+    method: Method,
+    progress: bool,
+    checkpoint: Checkpoint,
+) -> tuple[Interval, Sample]:
+    """`pilot_traced`, stepped from Python so that Ctrl-C, checkpoints and a progress bar work."""
+    pilot, rows, stride = _first_pilot(terms, start, outline, method), [], 16
+    if (stored := checkpoint.resume()) is not None:
+        pilot, count = stored.take((pilot, 0))
+        rows = stored.take([_at_save_time(terms, pilot, method)[2]] * count)
+    with progress_bar(progress, total=100, unit="%", desc="Choosing steps") as bar:
+        while len(rows) < len(outline.end):
+            interval, began, trials = (
+                Interval._make(x[len(rows)] for x in outline),
+                time.perf_counter(),
+                int(pilot.trials),
+            )
+            pilot, has_arrived = _fly(terms, pilot, interval, start, (*settings, trials + stride), method)
+            if has_arrived:
+                pilot, _, row = _at_save_time(terms, pilot, method)
+                rows.append(row)
+            stride = agreed(method.mesh, max(1, next_stride(int(pilot.trials) - trials, began)))
+            bar.update(int(100 * float(pilot.t) / (settings[0] or 1)) - bar.n)
+            checkpoint.keep(
+                functools.partial(lambda pilot, count: (pilot, count, rows[:count]), pilot, len(rows))
+            )
+    sketches, *columns = (np.stack(column) for column in zip(*jax.device_get(rows), strict=True))
+    return _intervals(outline.end, *columns), Sample(
+        np.int32(1), sketches, _at_save_time(terms, pilot, method)[1]
+    )
+
+
+@jax.jit
+def judge(
+    terms: Terms, coarse: Sample, fine: Sample, end: State, steps: Any, rtol: Any
+) -> tuple[Array, Array, Sample]:
+    """The error of the finer run, the level of the next one or zero, and what to compare that with.
+
+    `steps` are the pilot's.
+    """
+    apart, size = (jnp.linalg.norm(x[:-1], axis=1) for x in (fine.sketches - coarse.sketches, fine.sketches))
+    earlier = (apart / jnp.maximum(size.astype(float), 1e-300)).max(initial=0)
+    apart, ratio = jnp.maximum(earlier, distance(terms, fine.psi, coarse.psi)), fine.level / coarse.level
+    # The error falls as the fourth power, but not if it is large, nor for certain over a long way.
+    gain = GAIN[4] * jnp.minimum((ratio**4 - 1) / 15, (ratio / 2) ** 3) / (1 + 4 * apart)
+    if fine.psi.dtype == np.complex64:  # rounding grows with the number of steps
+        gain = jnp.minimum(gain, jnp.maximum(1, apart / (10 * np.finfo(np.float32).eps * steps * fine.level)))
+    error = jnp.maximum(jnp.where(apart > 0.5, apart, apart / gain), end.estimate.missed)
+    level = jnp.minimum(FINEST, jnp.ceil(fine.level * jnp.clip((2 * error / rtol) ** 0.25, 1.5, 4)))
+    fault = end.checks.fault
+    goes_on = (error > rtol) & (fault == Fault.NONE) & (level >= 1.25 * fine.level)
+    # Long steps can themselves feed the spectral tail, by resonance. So a failure gets a second run.
+    is_doubtful = (fault > Fault.INVALID) & (end.checks.time > 0) & jnp.isfinite(coarse.psi).all()
+    level = jnp.where(goes_on, level, jnp.where(is_doubtful & (fine.level == 2), 4, 0))
+    reference = jax.tree.map(functools.partial(jnp.where, fault == Fault.NONE), fine, coarse)
+    return error, jnp.where(level * steps <= MOST_STEPS, level, 0).astype(jnp.int32), reference
+
+
+def refine(terms: Terms, coarse: Sample, run: Callable[[int, bool], Any], rtol: float) -> tuple[Any, float]:
+    """As `control.search`, after a pilot. Each run is compared with the one before."""
+    level = 2
+    while True:
+        trial = run(level, True)
+        fine = Sample(np.int32(level), trial.sketches, trial.state.psi)
+        error, following, coarse = judge(terms, coarse, fine, trial.state, trial.steps // level, rtol)
+        if not (level := int(following)):
+            return trial, float(error)
+        del trial

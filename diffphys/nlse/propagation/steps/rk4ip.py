@@ -1,0 +1,120 @@
+"""Runge-Kutta steps in the interaction picture (Hult 2007): L is solved exactly, and the rest to order 4."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ...discrete import Terms
+from ...pairs import Field, density, scaled
+from ...terms.space import Space
+from . import fourier
+from .fourier import Peaks, Propagator
+from .loops import Block, Plan, repeat, stage_times
+from .slabs import face_densities
+
+
+class Stepper(NamedTuple):
+    """Steps of the spectrum. Its slope in the interaction picture is −i times `action`."""
+
+    terms: Terms
+    space: Space
+    plan: Plan
+
+    def forward(self, psi: Field) -> Field:
+        return fourier.forward(psi, tuple(self.space.grid.axes), self.space.grid, self.plan)
+
+    def backward(self, spectrum: Field) -> Field:
+        return fourier.backward(spectrum, tuple(self.space.grid.axes), self.space.grid, self.plan)
+
+    def tail(self, spectrum: Field) -> jax.Array:
+        axes = self.space.grid.axes
+        return fourier.tail_of(fourier.power_of(self.terms.balanced(spectrum), axes), axes, self.plan.mesh)
+
+    def action(self, t: Any, psi: Field) -> Field:
+        """The transform of Wψ + N. Terms without a filter share one transform."""
+        now, plain, spectra = self.terms.at(t, self.space.grid), [], []
+        extra = now.extra
+        if extra is None or extra.is_cubic or extra.local or extra.non_local or now.potential is not None:
+            plain.append(scaled(psi, -now.frequency(density(psi))))
+        for term in now.general:
+            values, factor = jnp.asarray(term.apply(psi, now.t, self.space), psi.dtype), term.filter(now.t)
+            if factor is None:
+                plain.append(values)
+            else:
+                spectra.append(_times(jnp.asarray(factor), self.forward(values)))
+        spectra += [self.forward(functools.reduce(jnp.add, plain))] if plain else []
+        return functools.reduce(jnp.add, spectra or [jnp.zeros_like(psi)])
+
+    def first_action(self, t: Any, dt: Any, psi: Field) -> Field:
+        return self.action(stage_times(self.terms, t, dt)[0], psi)
+
+    def last_action(self, t: Any, dt: Any, psi: Field) -> Field:
+        return self.action(stage_times(self.terms, t, dt)[2], psi)
+
+    def halves(self, t: Any, dt: Any) -> tuple[Propagator, Propagator]:
+        """exp(−i∫L dt) over each half of a step: by a parabola if L moves, and Magnus's term if a matrix."""
+        grid, platform = self.space.grid, self.plan.platform
+        early, middle, late = (
+            fourier.whole_symbol(self.terms.at(time, grid), grid) for time in stage_times(self.terms, t, dt)
+        )
+        if not self.terms.linear_part_moves:
+            return (half := fourier.exponential(dt / 2 * middle, grid, platform)), half
+        first, second = (dt / 24 * (5 * a + 8 * middle - b) for a, b in ((early, late), (late, early)))
+        if middle.ndim == grid.ndim + 2:
+            first += 1j * dt**2 / 48 * _commutator(early, middle)
+            second += 1j * dt**2 / 48 * _commutator(middle, late)
+        return fourier.exponential(first, grid, platform), fourier.exponential(second, grid, platform)
+
+    def step(
+        self, t: Any, dt: Any, spectrum: Field, k1: Field, halves: tuple[Callable[[Field], Field], ...]
+    ) -> tuple[Field, Field]:
+        """The spectrum after a step, and the action of the last stage. `k1` is that of the first."""
+        (_, middle, late), (to_middle, to_end) = stage_times(self.terms, t, dt), halves
+
+        def moved(spectrum: Field, action: Field, share: float) -> Field:
+            weight = (share * dt).astype(self.space.dtype)
+            return spectrum + jax.lax.complex(action.imag * weight, action.real * -weight)
+
+        centre, k1 = to_middle(spectrum), to_middle(k1)
+        k2 = self.action(middle, self.backward(moved(centre, k1, 1 / 2)))
+        k3 = self.action(middle, self.backward(moved(centre, k2, 1 / 2)))
+        k4 = self.action(late, self.backward(to_end(moved(centre, k3, 1))))
+        return moved(to_end(moved(moved(centre, k1, 1 / 6), k2 + k3, 1 / 3)), k4, 1 / 6), k4
+
+
+def _times(factor: jax.Array, spectrum: Field) -> Field:
+    if jnp.iscomplexobj(factor):
+        return factor.astype(spectrum.dtype) * spectrum
+    return scaled(spectrum, factor.astype(spectrum.real.dtype))
+
+
+def _commutator(first: jax.Array, second: jax.Array) -> jax.Array:
+    return jnp.einsum("ij...,jk...->ik...", first, second) - jnp.einsum("ij...,jk...->ik...", second, first)
+
+
+def advance(terms: Terms, psi: Field, block: Block, plan: Plan, space: Space) -> tuple[Field, Peaks]:
+    stepper, dt = Stepper(terms, space, plan), block.dt
+    kept = None if terms.linear_part_moves else stepper.halves(block.start, dt)
+
+    def step(t: Any, carry: tuple[Field, Peaks]) -> tuple[Field, Peaks]:
+        spectrum, peaks = carry
+        psi = stepper.backward(spectrum)
+        now = Peaks(
+            stepper.tail(spectrum), face_densities(density(terms.balanced(psi)), space.grid, plan.mesh)
+        )
+        spectrum, _ = stepper.step(
+            t, dt, spectrum, stepper.first_action(t, dt, psi), kept or stepper.halves(t, dt)
+        )
+        if terms.extra is not None and terms.extra.is_noisy:
+            middle = terms.at(t + dt / 2, space.grid)
+            spectrum = stepper.forward(fourier.with_noise(middle, stepper.backward(spectrum), t, block))
+        return spectrum, jax.tree.map(jnp.maximum, peaks, now)
+
+    # Under `vmap` the members have their own numbers of steps, and a GPU would take both of its loops.
+    spectrum, peaks = repeat(
+        step, (stepper.forward(psi), Peaks.none(space.grid)), block, plan._replace(platform="cpu")
+    )
+    return stepper.backward(spectrum), peaks
