@@ -44,14 +44,19 @@ def _propagator(terms: Terms, dt: Any, axes: tuple[int, ...], grid: Grid, platfo
     )
 
 
-def _local_flow(terms: Terms, dt: Any, space: Space) -> Callable[[Field], Field]:
+def _half_flows(terms: Terms, dt: Any, space: Space) -> list[Callable[[Field], Field]]:
+    return [term.stepper(terms.t, dt / 2, space) for term in terms._replace(rotation=None).general]
+
+
+def _local_flow(
+    terms: Terms, psi: Field, dt: Any, halves: list[Callable[[Field], Field]], space: Space
+) -> Field:
     """The phase keeps the density and is exact. Each general term acts half before and half after it."""
-    halves = [term.stepper(terms.t, dt / 2, space) for term in terms._replace(rotation=None).general]
 
     def turn(psi: Field) -> Field:
         return psi * phase(dt.astype(space.dtype) * terms.frequency(density(psi)), space.platform)
 
-    return lambda psi: functools.reduce(lambda psi, flow: flow(psi), [*halves, turn, *halves[::-1]], psi)
+    return functools.reduce(lambda psi, flow: flow(psi), [*halves, turn, *halves[::-1]], psi)
 
 
 def advance(
@@ -82,7 +87,8 @@ def advance(
     # What does not move is computed before the loop.
     fixed, substeps = terms.at(0.0, grid), range(len(weights))
     kept_motions = None if terms.linear_part_moves else [motions(fixed, k) for k in substeps]
-    kept_flows = None if terms.time_dependent else [_local_flow(terms, w * dt, space) for w in weights]
+    flows_move = terms._replace(a=None, potential=None, rotation=None).time_dependent
+    kept_flows = None if flows_move else [_half_flows(fixed, w * dt, space) for w in weights]
 
     def along_y(psi: Field, propagator: Propagator | None) -> tuple[Field, Any]:
         if propagator is None:
@@ -99,7 +105,8 @@ def advance(
             now = terms.at(t + (sum(weights[:k]) + w / 2) * dt, grid)
             kinetic, sideways = kept_motions[k] if kept_motions else motions(now, k)
             psi, _ = along_y(backward(kinetic(spectrum), axes), sideways)
-            psi = (kept_flows[k] if kept_flows else _local_flow(now, w * dt, space))(psi)
+            halves = kept_flows[k] if kept_flows else _half_flows(now, w * dt, space)
+            psi = _local_flow(now, psi, w * dt, halves, space)
             psi, tail_y = along_y(
                 fourier.with_noise(now, psi, t, block) if k == len(weights) // 2 else psi, sideways
             )
