@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -128,7 +128,9 @@ def as_function(name: str, function: Any) -> Any:
     return function if isinstance(function, eqx.Module) else Function(function)
 
 
-def as_coefficient(name: str, value: ArrayLike | Callable[..., Any], real: bool = True) -> Any:
+def as_coefficient(
+    name: str, value: ArrayLike | Sequence[Any] | Callable[..., Any], real: bool = True
+) -> Any:
     """A number, an array or a function of time, as a field of a term. `value_at` reads it.
 
     Args:

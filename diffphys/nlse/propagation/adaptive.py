@@ -69,7 +69,7 @@ class Sample(NamedTuple):
     """What is compared of a run whose steps are the pilot's divided into `level`."""
 
     level: Any
-    sketches: Complex[Array, "times buckets"]
+    sketches: Complex[Array | np.ndarray, "times buckets"]
     psi: Field
 
 

@@ -73,7 +73,8 @@ class Job(NamedTuple):
         fields |= {"psi": None if observe else saved, "observed": saved if observe else None}
         if is_traced(state):  # the times stay concrete under `vmap` and `grad`
             fields["times"] = jnp.asarray(self.intervals.end)
-        return Run(grid=self.method.grid, backend=self.method.backend.name, **fields, **steps)
+        fields.update(steps)
+        return Run(grid=self.method.grid, backend=self.method.backend.name, **fields)
 
     def _evolve(
         self, terms: Terms, start: State, observe: Any, progress: bool, checkpoint: Checkpoint

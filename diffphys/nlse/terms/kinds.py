@@ -137,7 +137,9 @@ class AbstractGeneral(AbstractTerm):
     def whole(self, psi: Field, t: Time, space: Space) -> Field:
         """`apply`, with its `filter`."""
         values, factor = jnp.asarray(self.apply(psi, t, space)), self.filter(t, *space.wavenumbers())
-        return (values if factor is None else space.ifft(factor * space.fft(values))).astype(psi.dtype)
+        return (values if factor is None else space.ifft(jnp.asarray(factor) * space.fft(values))).astype(
+            psi.dtype
+        )
 
     def stepper(self, t: Time, dt: Time, space: Space) -> Callable[[Field], Field]:
         """The `flow` for a split step, or else one Runge-Kutta step."""

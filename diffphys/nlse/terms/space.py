@@ -127,7 +127,7 @@ class _Convolution(eqx.Module):
         spectrum = slabs(functools.partial(jnp.fft.rfftn, **rest), field, first)
         spectrum = self._times(slabs(functools.partial(jnp.fft.fft, **length), spectrum, others[0]))
         cut = (..., inside[1], *[slice(None)] * len(others))
-        spectrum = slabs(lambda x: jnp.fft.ifft(x, **length)[cut], spectrum, others[0])
+        spectrum = slabs(lambda x: jnp.fft.ifft(x, axis=first)[cut], spectrum, others[0])
         return slabs(functools.partial(jnp.fft.irfftn, **rest), spectrum, first)[inside]
 
     def _times(self, spectrum: Field) -> Field:
