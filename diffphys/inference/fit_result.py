@@ -13,12 +13,13 @@ from ..core.devices.meshes import MeshLike, as_mesh
 from ..core.plots import SIZE, axes
 from ..core.quantities import Labels, quantity, user_field
 from ..core.trees import Matrix, Vector
+from .batches import data_sets
 from .batches.chunks import generator
-from .batches.ensemble import Ensemble, require_unchanged
+from .batches.driver import Driver, Job
 from .batches.refits import Refits, refits
 from .optimizers.linearization import Uncertainty
 from .origins import origin_of
-from .problem.description import Problem
+from .problem.description import Problem, require_unchanged
 from .problem.likelihoods import deviances
 from .problem.objective import ChiSquare
 from .problem.parameters import Parameters, index_of
@@ -120,7 +121,9 @@ class FitResult(AbstractSearchResult):
         """The residuals over the data's errors or scatter. For counts, the signed roots of the deviance."""
         with np.errstate(all="ignore"):
             if self.likelihood == "poisson":
-                return np.sign(self.residuals) * np.sqrt(np.abs(deviances(self._prediction, self._data, np)))
+                return np.sign(self.residuals) * np.sqrt(
+                    np.maximum(deviances(self._prediction, self._data, np), 0)
+                )
             return self.residuals / (np.sqrt(self._variance) if self._sigma is None else self._sigma)
 
     @property
@@ -241,9 +244,8 @@ class FitResult(AbstractSearchResult):
         Returns:
             The parameters with that leading axis, and a status for each set. Those that fail are NaN.
         """
-        ensemble = self._ensemble(max_steps, mesh, progress)
-        ensemble.take(data, sigma)
-        return refits(ensemble)
+        driver, options = self._driver(), (as_mesh(mesh), require_count("max_steps", max_steps, 1), progress)
+        return refits(driver, Job(data_sets.given(driver.problem, data, sigma), *options))
 
     def toys(
         self,
@@ -261,9 +263,15 @@ class FitResult(AbstractSearchResult):
             key: A JAX random key, or an integer to make one from.
             max_steps, mesh, progress: As for `refit`.
         """
-        ensemble = self._ensemble(max_steps, mesh, progress)
-        ensemble.simulate(require_count("count", count, 1), generator(key))
-        return refits(ensemble)
+        driver, options = self._driver(), (as_mesh(mesh), require_count("max_steps", max_steps, 1), progress)
+        output, scatter = (
+            driver.problem.objective.output(driver.point),
+            self._variance**0.5 if driver.dof else 1,
+        )
+        sets = data_sets.simulated(
+            driver.problem, output, scatter, require_count("count", count, 1), generator(key)
+        )
+        return refits(driver, Job(sets, *options))
 
     def to_frame(self, table: str = "parameters") -> "pd.DataFrame":
         """A DataFrame of the "parameters", "covariance", "correlation", "data" or "minima"."""
@@ -351,6 +359,8 @@ class FitResult(AbstractSearchResult):
         elif self._sigma is None and self.likelihood == "gaussian":
             source = "come from the scatter of the residuals" if self.dof + len(null) > 0 else "are unknown"
             lines.append(f"No sigma or covariance was given, so the errors {source}.")
+        if self.likelihood == "poisson" and (held := np.sum(self._prediction < 0)):
+            lines.append(f"Empty bins whose prediction is held at zero, which the errors ignore: {held}")
         if missing := np.isnan(self._data).sum():
             lines.append(f"Missing data, which are left out: {missing}")
         if self._minima_chi2 is not None and len(gaps := self._minima_chi2[1:] - self.chi2):
@@ -437,14 +447,16 @@ class FitResult(AbstractSearchResult):
         both = self._uncertainty.propagated(1.0 * (np.array(pair)[:, None] == np.arange(len(self.names))))
         return contours.contour(self._surface(), pair, rise, both.correlation[0, 1])
 
-    def _ensemble(self, max_steps: int, mesh: MeshLike, progress: bool | None) -> Ensemble:
-        steps, errors = require_count("max_steps", max_steps, 1), self._uncertainty.errors
-        return Ensemble(self._problem("refitted"), self.values, errors, as_mesh(mesh), steps, progress)
+    def _driver(self) -> Driver:
+        drivers, key = (origin_of(self) or self._problem("refitted")).drivers, self.values.tobytes()
+        if key not in drivers:
+            drivers[key] = Driver(self._problem("refitted"), self.values.copy(), self._uncertainty.errors)
+        return drivers[key]
 
 
 def _warned(result: Any) -> Any:
     if not result.ok:
-        warnings.warn(result.message, RuntimeWarning, stacklevel=3)
+        warnings.warn(result.message, RuntimeWarning, stacklevel=4)
     return result
 
 

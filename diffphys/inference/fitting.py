@@ -17,12 +17,12 @@ from .optimizers.hessian import from_hessian
 from .optimizers.linearization import Uncertainty, estimate, is_solved
 from .optimizers.multistart import distance, survey
 from .optimizers.probes import StopReason
-from .optimizers.scaling import sizes
+from .optimizers.scaling import magnitudes, sizes
 from .optimizers.search import Options, SearchResult, checked_options, search, search_problem
 from .origins import with_origin
 from .problem.concrete import ConcreteModel
 from .problem.description import Problem
-from .problem.likelihoods import LIKELIHOODS
+from .problem.likelihoods import LIKELIHOODS, WALL_STAGES
 from .problem.model import Model, require_function
 from .problem.objective import ChiSquare, Likelihood, Point
 from .problem.outputs import Outputs
@@ -33,6 +33,7 @@ from .uncertainty.goodness import poisson_p_value
 METHODS = ("lm", "lbfgs", "adam")
 _SMALL_MATCH = 12  # the most parameters for finite differences
 _UNBALANCED = 1e3  # the ratio of the sizes of two targets from which they are given weights
+_INVISIBLE = 1e-10  # of a parameter's size
 _SCREENED_PER_START = 32
 _TIE = 1e-6  # in χ²: minima within it are equally low, as mirror images are
 
@@ -215,7 +216,7 @@ def solve(
         return matched
 
     def described() -> dict[str, Any]:
-        cost, (values, whitener) = problem.cost, problem.targets
+        cost, (values, whitener, _) = problem.cost, problem.targets
         measured = {"data": values, "errors of the data": (whitener, not cost.has_errors)}
         measured |= {} if cost.is_chi_square else {"likelihood": (cost.likelihood, cost.threshold)}
         return search_problem(objective, problem.method, problem.mode) | measured
@@ -291,7 +292,10 @@ def fit_from(problem: Problem, x: Vector, options: Options, checkpoint: Checkpoi
     objective, cost, options = problem.objective, problem.cost, options._replace(method=problem.method)
     dof, eps = problem.targets.values.size - x.size, objective.model.eps
     with np.errstate(all="ignore"):  # trial points overflow, and are then rejected
-        searched, outcome, weights = _balanced_if_possible(objective, x, options, checkpoint)
+        if cost.is_chi_square:
+            searched, outcome, weights = _balanced_if_possible(objective, x, options, checkpoint)
+        else:
+            searched, outcome, weights = objective, _in_stages(objective, x, options, checkpoint), None
         point, uncertainty = outcome.point, Uncertainty.unknown(x.size)
         try:
             if outcome.reason is not StopReason.INTERRUPTED:
@@ -346,12 +350,34 @@ def _result(
     return with_origin(result, problem)
 
 
+def _in_stages(objective: Likelihood, x: Vector, options: Options, checkpoint: Checkpoint) -> SearchResult:
+    """A search, which goes on against a harder wall for as long as it ends with negative counts."""
+    history: list[float] = []
+    for share in WALL_STAGES:
+        softer = objective.with_wall(share)
+        outcome = search(softer, softer.start(x), options, checkpoint)
+        history, x, checkpoint = [*history[:-1], *outcome.history], outcome.point.x, Checkpoint()
+        has_ended = outcome.reason in (StopReason.INTERRUPTED, StopReason.OUT_OF_STEPS)
+        if has_ended or not objective.cost.is_negative(objective.output(outcome.point)):
+            break
+    point = outcome.point
+    if outcome.reason is not StopReason.INTERRUPTED:
+        # A count that tends to zero can leave its parameter short of the bound by an invisible amount.
+        bound = np.where(point.gradient > 0, objective.bounds.lower, objective.bounds.upper)
+        gap = np.abs(bound - x)
+        is_there = (gap < _INVISIBLE * magnitudes(objective, x)) & (
+            gap * np.abs(point.gradient) < point.noise
+        )
+        point = objective(np.where(is_there, bound, x)) or objective(x) or point
+    return SearchResult(point, outcome.reason, np.array([*history[:-1], point.value]))
+
+
 def _balanced_if_possible(
     objective: Likelihood, x: Vector, options: Options, checkpoint: Checkpoint
 ) -> tuple[Likelihood, SearchResult, Vector | None]:
     """What was searched, how that ended, and the weights that balanced the residuals, if any did."""
     first = objective.start(x)
-    if not objective.cost.is_chi_square or (weights := _balancing_weights(first)) is None:
+    if (weights := _balancing_weights(first)) is None:
         return objective, search(objective, first, options, checkpoint), None
     assert isinstance(objective, ChiSquare)
     balanced = objective.reweighted(weights)

@@ -233,7 +233,7 @@ def _locate(
             raise InputError("The model meets the data exactly, so their scatter is unknown: give sigma.")
         # From a mode of the prior, the fit may have slid away.
         x = modes.main.local.x if modes.has_moved and prior else best.values
-        local = likelihood_about(objective, x)
+        local = likelihood_about(objective.with_wall(0), x)
         assert local is not None
         curvature = local.curvature if local.residuals.size else _with_walls(objective, local)
     if prior is not None:

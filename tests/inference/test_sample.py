@@ -237,3 +237,35 @@ def test_short_chains_say_so_and_a_key_repeats_them():
 def test_bad_input(options, message):
     with pytest.raises(dp.InputError, match=message):
         dp.sample(lambda p: p["a"] + p["b"], {"a": 1.0, "b": 1.0}, 2.0, **{"sigma": 1.0, **options})
+
+
+@pytest.mark.slow
+def test_a_bare_likelihood_with_a_cut_a_cusp_a_slope_and_a_prior():
+    def log_likelihood(p):
+        inside = -((p["cut"] - 1) ** 2) / 2 - jnp.abs(p["cusp"]) - p["slope"] - p["w"] @ p["w"] / 2
+        return jnp.where(p["cut"] < 0.5, inside, -jnp.inf)
+
+    start = {"cut": 0.0, "cusp": 0.3, "slope": 1.0, "w": np.ones(2)}
+    with pytest.warns(RuntimeWarning, match="met an invalid model"):
+        posterior = dp.sample_likelihood(
+            log_likelihood, start, bounds={"slope": (0, None)}, priors={"w[1]": (2, 1)}, **MANY
+        )
+    expected = (
+        stats.truncnorm(-np.inf, -0.5, 1),
+        stats.laplace(),
+        stats.expon(),
+        stats.norm(),
+        stats.norm(1, 0.5**0.5),
+    )
+    for name, distribution in zip(posterior.names, expected, strict=True):
+        assert_drawn_from(posterior, name, distribution)
+    assert posterior._arrays()["w"].shape == (16, 500, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_fit_to_counts_states_the_problem_of_its_posterior():
+    fit = dp.fit(lambda x: x * np.ones(4), 1.0, [0, 2, 0, 1], bounds={"x": (0, None)}, likelihood="poisson")
+    assert_drawn_from(dp.sample(fit, **MANY), "x", stats.gamma(4, scale=1 / 4))
+    with pytest.raises(dp.InputError, match="its own problem"):
+        dp.sample(fit, sigma=1.0)

@@ -15,7 +15,7 @@ from ..problem.model import Model, require_room
 
 # For each device: the members of a solver, and the numbers and the most members of a formula. A CPU is
 # quickest with what its cache holds.
-_ON_CPU, _ON_ACCELERATOR = (16, 2**17, 2**10), (2**10, 2**26, 2**16)
+_ON_CPU, _ON_ACCELERATOR = (32, 2**17, 2**10), (2**10, 2**26, 2**16)
 _SHARE = 0.5  # of the memory, that a chunk may take
 
 
@@ -41,7 +41,7 @@ class Chunks:
     ) -> None:
         devices, device = (1, default_device()) if mesh is None else (mesh.size, mesh.devices.flat[0])
         of_solver, budget, most = _ON_CPU if device.platform == "cpu" else _ON_ACCELERATOR
-        most = min(of_solver if model.is_large else most, _power_of_two(budget // numbers))
+        most = min(of_solver if model.is_solver else most, _power_of_two(budget // numbers))
         each = -(-(count or _length(members)) // devices)
         grain = (
             2 * _power_of_two(each - 1) if each <= 2**10 else _power_of_two(each) // 8
@@ -70,11 +70,8 @@ class Chunks:
 
         def part(array: np.ndarray) -> np.ndarray:
             rows = array[first : first + self.size]
-            return (
-                rows
-                if len(rows) == self.size
-                else np.concatenate([rows, rows[[-1] * (self.size - len(rows))]])
-            )
+            spare = np.broadcast_to(rows[-1], (self.size - len(rows), *rows.shape[1:]))
+            return np.concatenate([rows, spare]) if len(spare) else rows
 
         return jax.tree.map(part, members)
 

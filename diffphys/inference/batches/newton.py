@@ -50,6 +50,7 @@ class Member(NamedTuple):
     upper: Any
     damping: Any
     steps: Any
+    wall: Any
     values: Any
     whitener: Any
     events: Any
@@ -81,6 +82,7 @@ class Outcome(NamedTuple):
     covariance: Any
     damping: Any
     steps: Any
+    is_negative: Any
     status: Any
 
 
@@ -97,7 +99,14 @@ def search(function: Callable[..., list[Array]], members: Member, shared: Shared
     def start(member: Member) -> _State:
         square = jnp.zeros((member.x.size,) * 2)
         best = Outcome(
-            member.x, jnp.inf, 0 * member.x, square, member.damping, member.steps, jnp.int32(RUNNING)
+            member.x,
+            jnp.inf,
+            0 * member.x,
+            square,
+            member.damping,
+            member.steps,
+            jnp.bool_(False),
+            jnp.int32(RUNNING),
         )
         return _State(best, square, member.x, jnp.asarray(4.0))
 
@@ -115,10 +124,12 @@ def search(function: Callable[..., list[Array]], members: Member, shared: Shared
 
 def _expansion(
     function: Callable[..., list[Array]], x: Array, member: Member, shared: Shared, method: Method
-) -> tuple[Array, Array, Array, Array]:
-    """The cost, its gradient, half its Hessian, and the gain that rounding in the model alone would show."""
+) -> tuple[Array, ...]:
+    """The cost, its gradient, half its Hessian, `Cost.is_negative`, and the gain that rounding would show."""
     arrays = shared.arrays if member.events is None else [*shared.arrays[:-1], member.events]
-    targets = Targets(member.values, shared.whitener if member.whitener is None else member.whitener)
+    targets = Targets(
+        member.values, shared.whitener if member.whitener is None else member.whitener, member.wall
+    )
     if method.curvature == "jacobian":
         output, jacobian = DIFFERENTIATE[method.mode](lambda x: function(x, arrays)[0], x, member.values.size)
         residuals, jacobian = (
@@ -127,30 +138,42 @@ def _expansion(
         )
         weights = targets.whitener if targets.whitener.ndim == 1 else jnp.diag(targets.whitener)
         rounding = jnp.sum((16 * method.eps * weights * output) ** 2)
-        return residuals @ residuals, 2 * residuals @ jacobian, jacobian.T @ jacobian, rounding
+        return (
+            residuals @ residuals,
+            2 * residuals @ jacobian,
+            jacobian.T @ jacobian,
+            jnp.bool_(False),
+            rounding,
+        )
+
+    def judged(x: Array) -> Array:
+        output = function(x, arrays)[0]
+        return jnp.stack([method.cost(output, targets), method.cost.is_negative(output)])
 
     def first_order(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        cost, gradient = DIFFERENTIATE[method.mode](
-            lambda x: method.cost(function(x, arrays)[0], targets)[None], x, 1
-        )
-        return gradient[0], (cost[0], gradient[0])
+        values, gradient = DIFFERENTIATE[method.mode](judged, x, 1)
+        return gradient[0], (values, gradient[0])
 
     if method.curvature == "exact":
-        hessian, (cost, gradient) = jax.jacfwd(first_order, has_aux=True)(x)
+        hessian, (values, gradient) = jax.jacfwd(first_order, has_aux=True)(x)
     else:
         steps = max(_DIFFERENCE, 100 * method.eps**0.5) * shared.widths
         steps = jnp.where(member.lower == member.upper, 0, jnp.where(x + steps > member.upper, -steps, steps))
-        gradients, (costs, _) = jax.vmap(first_order)(x + jnp.vstack([0 * x, jnp.diag(steps)]))
-        cost, gradient = costs[0], gradients[0]
+        gradients, (values, _) = jax.vmap(first_order)(x + jnp.vstack([0 * x, jnp.diag(steps)]))
+        values, gradient = values[0], gradients[0]
         hessian = (gradients[1:] - gradient) / jnp.where(steps == 0, 1, steps)[:, None]
-    return cost, gradient, (hessian + hessian.T) / 4, jnp.zeros(())
+    return values[0], gradient, (hessian + hessian.T) / 4, values[1] > 0, jnp.zeros(())
 
 
 def _step(
     state: _State, expansion: tuple[Array, ...], member: Member, shared: Shared, method: Method
 ) -> _State:
     """Take or refuse the trial point, test the best one, and propose the next."""
-    (cost, gradient, curvature, rounding), best, step = expansion, state.best, state.trial - state.best.x
+    (cost, gradient, curvature, is_negative, rounding), best, step = (
+        expansion,
+        state.best,
+        state.trial - state.best.x,
+    )
     is_first = best.cost == jnp.inf
     is_valid = jnp.isfinite(cost + gradient.sum() + curvature.sum())
     unit = jnp.fmin(cost, best.cost) / method.dof if method.dof else 1.0
@@ -162,10 +185,10 @@ def _step(
     )
     change = jnp.where(is_small, (best.gradient + gradient) @ step / 2, change)
     is_taken = is_valid & (is_first | (change < 0))
-    x, cost, gradient, curvature = jax.tree.map(
+    x, cost, gradient, curvature, is_negative = jax.tree.map(
         lambda new, old: jnp.where(is_taken, new, old),
-        (state.trial, cost.astype(float), gradient, curvature),
-        (best.x, best.cost, best.gradient, state.curvature),
+        (state.trial, cost.astype(float), gradient, curvature, is_negative),
+        (best.x, best.cost, best.gradient, state.curvature, best.is_negative),
     )
 
     scale = jnp.sqrt(jnp.maximum(jnp.abs(jnp.diag(curvature)), _FADED / shared.widths**2))
@@ -198,7 +221,7 @@ def _step(
     )
     covariance = _covariance(inverse, whole, least[2], is_pressed) * unit / scale / scale[:, None]
     last = jnp.where(is_done, jnp.clip(x + newton, member.lower, member.upper), x)
-    best = Outcome(last, cost, gradient, covariance, damping, steps, status.astype(jnp.int32))
+    best = Outcome(last, cost, gradient, covariance, damping, steps, is_negative, status.astype(jnp.int32))
     trial = _within(x, -(damped @ slopes) / scale, member.lower, member.upper)
     return _State(best, curvature, trial, jnp.where(is_taken, 4.0, 2 * state.growth))
 

@@ -15,7 +15,8 @@ from ..origins import origin_of, with_origin
 from ..problem.parameters import index_of
 from ..tables import MOST_ROWS, AbstractTable, frame
 from ..uncertainty.profiles import MOST_SIGMAS
-from .ensemble import Ensemble
+from .driver import Driver, Job
+from .ensemble import fit_all, interval_ends
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,13 +76,11 @@ class Refits(AbstractResult, AbstractTable):
             or a region where the model is not finite.
         """
         index, depth = index_of(name, self.names), require_between("sigmas", sigmas, 0, MOST_SIGMAS)
-        if (ensemble := origin_of(self)) is None:
+        if (origin := origin_of(self)) is None:
             raise InputError("These fits were loaded or copied, and have no model or data: refit again.")
         with np.errstate(all="ignore"):
-            lower, upper = (
-                ensemble.ends(self.values, self.chi2, self.covariance, index, s, depth) for s in (-1, 1)
-            )
-        return lower, upper
+            minima = self.values, self.chi2, self.covariance
+            return interval_ends(*origin, minima, index, -depth), interval_ends(*origin, minima, index, depth)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each data set: the parameters, their errors, `chi2` and `status`."""
@@ -137,11 +136,11 @@ class Refits(AbstractResult, AbstractTable):
         return frame(self._summary(), self.names, "parameter")
 
 
-def refits(ensemble: Ensemble) -> Refits:
-    """Fit all its data sets."""
-    outcome, parameters = ensemble.fit(), ensemble.problem.parameters
-    for numbers in (outcome.x, outcome.cost, outcome.covariance):
-        numbers[outcome.status != Status.OK] = np.nan
+def refits(driver: Driver, job: Job) -> Refits:
+    """Fit all data sets."""
+    outcome, parameters = fit_all(driver, job), driver.problem.parameters
+    failed = np.flatnonzero(outcome.status)
+    outcome.x[failed] = outcome.cost[failed] = outcome.covariance[failed] = np.nan
     result = Refits(
         params=parameters.stacked(outcome.x),
         errors=parameters.stacked(np.sqrt(np.diagonal(outcome.covariance, 0, 1, 2)), zeros=True),
@@ -149,9 +148,9 @@ def refits(ensemble: Ensemble) -> Refits:
         values=outcome.x,
         covariance=outcome.covariance,
         chi2=outcome.cost,
-        at_bounds=ensemble.problem.box.touched(outcome.x),
+        at_bounds=driver.problem.box.touched(outcome.x),
         steps=outcome.steps,
         status=outcome.status,
-        reference=ensemble.best,
+        reference=driver.best,
     )
-    return with_origin(result, ensemble)
+    return with_origin(result, (driver, job))

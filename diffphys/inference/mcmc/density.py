@@ -127,7 +127,10 @@ def posterior_density(objective: Likelihood, prior: Prior | None, space: Unbound
 
     def log_density(v: Float[Array, " n"], arguments: Any) -> Float[Array, ""]:
         x, volume = space(v)
-        chi2 = objective.traced(x, arguments)
+        output = objective.model.traced(x, arguments[0])
+        chi2 = objective.cost(output, arguments[1]) + jnp.where(
+            objective.cost.is_negative(output), jnp.inf, 0
+        )
         likelihood = -chi2 / 2 if has_errors else -count / 2 * jnp.log(chi2)
         return (
             likelihood

@@ -7,11 +7,12 @@ from ...core.trees import Matrix, Vector
 from ..problem.objective import Likelihood, Point
 from .curvature import hessian_times
 from .linearization import Uncertainty, scaled_eigh
-from .scaling import sizes
+from .scaling import magnitudes, sizes
 
 _LARGEST = 1000  # parameters
 _FLAT = 1e-13  # eigenvalue of an exact Hessian with a unit diagonal
-_STEP, _LONGEST_STEP = 1e-3, 1e-3  # for central differences: in widths, and of a parameter's size
+_MOST_BEND = 1e-7  # of such a Hessian: what a converged search can leave along a flat valley
+_STEP = 1e-3  # for central differences: in widths, or of the size of a parameter that has none
 
 
 def curvature_at(objective: Likelihood, point: Point, *, is_final: bool = False) -> Matrix:
@@ -26,12 +27,12 @@ def curvature_at(objective: Likelihood, point: Point, *, is_final: bool = False)
         and np.isfinite(hessian := np.asarray(exact(point.x, objective.arguments), float)).all()
     ):
         return hessian / 2
-    size = sizes(np.maximum(np.abs(point.x), 1e-3 * np.abs(objective.model.parameters.initial)))
+    size = np.maximum(np.abs(point.x), 1e-3 * magnitudes(objective, point.x))
     hessian = np.array([hessian_times(objective, point, axis) for axis in np.diag(size)]) / size[:, None]
     if not is_final:
         return (hessian + hessian.T) / 4
     widths = np.abs(np.diag(hessian) / 2) ** -0.5
-    steps = np.minimum(_STEP * widths, _LONGEST_STEP * np.maximum(size, np.where(widths < np.inf, widths, 0)))
+    steps = _STEP * np.where(widths < np.inf, widths, size)
     for i, step in enumerate(np.diag(steps * max(1, objective.model.eps ** (1 / 3) * 1e4))):
         ahead, behind = objective(point.x + step), objective(point.x - step)
         if ahead and behind and ahead.x[i] > point.x[i] > behind.x[i]:
@@ -48,7 +49,8 @@ def from_hessian(objective: Likelihood, point: Point) -> Uncertainty:
     count, movable = point.x.size, objective.movable(point)
     if count > _LARGEST:
         return Uncertainty.unknown(count)
-    curvature = curvature_at(objective, point, is_final=True)
+    smooth = objective.with_wall(0)
+    curvature = curvature_at(smooth, smooth(point.x) or point, is_final=True)
     # Along a flat valley that bends, what is left of the gradient shows up as a curvature.
     bend = (
         np.abs(point.gradient)
@@ -65,7 +67,9 @@ def _inverse(curvature: Matrix, bend: Vector, used: Bool[np.ndarray, " n"]) -> U
     """For the parameters that are `used`, or None if those are not at a minimum."""
     block = curvature[np.ix_(used, used)]
     scale, values, vectors = scaled_eigh((block + block.T) / 2)
-    errors = np.abs(block - block.T) / scale / scale[:, None] + np.diag(bend[used] / scale**2)
+    errors = np.abs(block - block.T) / scale / scale[:, None] + np.diag(
+        np.minimum(bend[used] / scale**2, _MOST_BEND)
+    )
     flat = _FLAT * len(values) + 10 * np.sum(np.abs(vectors) * (errors @ np.abs(vectors)), axis=0)
     if np.any(values < -flat) or not np.isfinite(block).all():
         return None

@@ -30,7 +30,7 @@ class LevenbergMarquardt:
         state = State(point.x, column_norms(point), 0.0)
         length = np.linalg.norm(_metric(point, state) * sizes(point.x) * (point.x != 0))
         # A long first step can lower chi² and still land in another valley.
-        return state._replace(radius=0.3 * max(float(length), 2 * point.value**0.5))
+        return state._replace(radius=0.3 * max(float(length), 2 * abs(point.value) ** 0.5))
 
     def step(self, point: Point, state: State) -> tuple[Point, State] | None:
         assert point.residuals is not None and point.residuals.jacobian is not None
@@ -80,7 +80,7 @@ def _metric(point: Point, state: State) -> Vector:
         size = sizes(state.origin)
         return (np.max(state.norms * size) or 1.0) / size
     # The floor keeps a weak parameter from leaping many times its size, onto a plateau.
-    floor = point.value**0.5 / sizes(np.maximum(np.abs(state.origin), np.abs(point.x)))
+    floor = abs(point.value) ** 0.5 / sizes(np.maximum(np.abs(state.origin), np.abs(point.x)))
     metric = np.where((state.origin == 0) & (state.norms > 0), state.norms, np.maximum(state.norms, floor))
     return np.where(metric > 0, metric, 1.0)
 

@@ -27,6 +27,11 @@ def sizes(x: Vector) -> Vector:
     return np.where(x == 0, 1.0, np.abs(x))
 
 
+def magnitudes(objective: AbstractObjective, x: Vector) -> Vector:
+    """The size of each parameter, or that of its start if it has ended nearer to zero."""
+    return np.maximum(np.abs(x), sizes(objective.model.parameters.initial))
+
+
 def choose_units(objective: AbstractObjective, point: Point) -> Units:
     """Units from the curvature along each parameter or, for many parameters, from the size of each array."""
     gradient = point.gradient * objective.movable(point)
@@ -35,7 +40,7 @@ def choose_units(objective: AbstractObjective, point: Point) -> Units:
         return Units(steps, float(np.linalg.norm(steps * gradient)) or 1.0)
     size = sizes(point.x)
     if point.residuals is not None:
-        curvature, gain = 2 * column_norms(point) ** 2, 2 * point.value
+        curvature, gain = 2 * column_norms(point) ** 2, 2 * abs(point.value)
     else:
         columns = [hessian_times(objective, point, direction) for direction in np.diag(size)]
         curvature = np.abs(np.diag(np.array(columns))) / size

@@ -80,4 +80,5 @@ def _measurement(name: str, value: Any, sigma: Any) -> Observations:
             raise InputError("sigma must be a positive number.")
         return Observations(value, *((None, sigma) if _is_covariance(sigma, value) else (sigma, None)))
     except InputError as error:
-        raise InputError(f"In {name}, {str(error).replace('data', 'the value')}") from None
+        text = str(error).partition(" To leave out")[0]
+        raise InputError(f"In {name}, {text.replace('data', 'the value')}") from None

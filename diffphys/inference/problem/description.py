@@ -16,7 +16,7 @@ from ...core import InputError, require_between, require_choice
 from ...core.user_functions import require_arguments
 from .constraints import Constraints
 from .labels import as_dict, unlabelled
-from .likelihoods import LIKELIHOODS, Cost, Targets
+from .likelihoods import LIKELIHOODS, WALL, Cost, Targets
 from .model import Model, call, one_number, require_function
 from .objective import FEW, ChiSquare, Likelihood
 from .observations import Observations
@@ -32,6 +32,7 @@ class Problem:
         observations: The data of `fit`, or None.
         events: The data that a log-likelihood takes as its second argument, or None.
         keywords: The names of the arguments that were given beside the function and the start.
+        drivers: What batches keep of each of its fits, by the bytes of the fitted values.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Problem:
         self.function, self.mode, self._given, self._log_prior = function, mode, (start, data), log_prior
         self.observations: Observations | None = None
         self.events = None
+        self.drivers: dict[bytes, Any] = {}
         if likelihood is not None:
             require_function("predict, the first argument,", function)
             require_choice("likelihood", likelihood, LIKELIHOODS)
@@ -104,7 +106,8 @@ class Problem:
             whitener = np.append(whitener, ones)
         elif ones.size:
             whitener = scipy.linalg.block_diag(whitener, np.diag(ones))
-        return Targets(np.append(self.observations.values, values), np.asarray(whitener))
+        wall = WALL * self.cost.rows * (self.cost.likelihood == "poisson")
+        return Targets(np.append(self.observations.values, values), np.asarray(whitener), wall)
 
     @functools.cached_property
     def objective(self) -> Likelihood:
@@ -137,6 +140,15 @@ class Problem:
             if self._given[1] is not None and _are_swapped(self.function, *self._given):
                 raise InputError(f"{error}\nAre start and data swapped? start comes first.") from error
             raise
+
+
+def require_unchanged(cost: float, expected: float, noise: float) -> None:
+    """Refuse to go on from a fit whose model no longer gives its cost."""
+    if not abs(cost - expected) <= 1e-7 * abs(expected) + 100 * noise:
+        raise InputError(
+            f"The model has changed since the fit, as when one of its arrays is changed in place: it gave "
+            f"chi2 = {expected:.8g}, and now gives {cost:.8g}. Fit again."
+        )
 
 
 def as_events(data: Any) -> Any:

@@ -19,6 +19,13 @@ _ROBUST = {
 }
 LIKELIHOODS = ("gaussian", "poisson", *_ROBUST)
 _ROUNDING = 1e-9  # counts: so far below zero a prediction may be, as the difference of two integrals can
+WALL = 100.0  # times the number of bins: see `Targets`
+WALL_STAGES = (
+    1e-3,
+    1e-2,
+    1e-1,
+    1.0,
+)  # of that. A search slides along a wall only if it comes from a softer one
 _SMALLEST_MEAN = 1e-3  # of the mean count or of 1: the least that an empty bin is taken to vary by
 
 
@@ -28,10 +35,13 @@ class Targets(NamedTuple):
     Attributes:
         values: Their numbers.
         whitener: See `whiten`. A count has the weight 1, or 0 if it is left out.
+        wall: An empty bin would gain from a negative prediction μ. So it then costs (wall · μ)² more, which
+            the searches can follow as they could not an edge. That lowers the minimum by about 1e-4 at most.
     """
 
     values: Vector
     whitener: Vector | Matrix
+    wall: float = 0.0
 
 
 class Cost(NamedTuple):
@@ -64,7 +74,9 @@ class Cost(NamedTuple):
             whiten(targets.whitener, (output[:count] if self.logarithms else output) - targets.values) ** 2
         )
         if self.likelihood == "poisson":
-            of_data = targets.whitener[:rows] * deviances(output[:rows], targets.values[:rows], xp)
+            means = output[:rows]
+            penalties = xp.where(means < 0, targets.wall * means, 0.0) ** 2
+            of_data = targets.whitener[:rows] * (deviances(means, targets.values[:rows], xp) + penalties)
         elif self.likelihood in _ROBUST:
             of_data = self.threshold**2 * _ROBUST[self.likelihood][0](xp, squares[:rows] / self.threshold**2)
         else:
@@ -82,11 +94,17 @@ class Cost(NamedTuple):
             return residuals, targets.whitener
         roots = np.ones(output.size)
         if self.likelihood == "poisson":
-            residuals[:rows], roots[:rows] = _poisson_residuals(output[:rows], targets.values[:rows])
+            residuals[:rows], roots[:rows] = _poisson_residuals(
+                output[:rows], targets.values[:rows], targets.wall
+            )
         else:
             roots[:rows] = np.sqrt(_ROBUST[self.likelihood][1]((residuals[:rows] / self.threshold) ** 2))
             residuals *= roots
         return residuals, roots * targets.whitener
+
+    def is_negative(self, output: Any) -> Any:
+        """Whether it predicts a negative count."""
+        return (output[: self.rows * (self.likelihood == "poisson")] < -_ROUNDING).any()
 
     def fault(self, output: Vector, targets: Targets) -> str | None:
         """Why the cost of this output is not finite, if the cause is particular to the likelihood."""
@@ -96,28 +114,27 @@ class Cost(NamedTuple):
         if self.likelihood == "poisson" and np.isfinite(output).all():
             means, counts = output[: self.rows], targets.values[: self.rows]
             for i in np.flatnonzero(~np.isfinite(deviances(means, counts, np))):
-                least = "must be positive" if counts[i] else "cannot be negative"
-                return f"the prediction for bin {i}, with {counts[i]:g} counts, is {means[i]:g} and {least}"
+                place = f"bin {i}, with {counts[i]:g} counts,"
+                return f"the prediction for {place} is {means[i]:g} and must be positive"
         return None
 
 
 def deviances(means: Any, counts: Any, xp: Any) -> Any:
-    """2 (μ − n + n ln(n/μ)) for each bin (Baker and Cousins 1984). NaN for a negative mean."""
+    """2 (μ − n + n ln(n/μ)) for each bin (Baker and Cousins 1984)."""
     is_filled = counts > 0
     ratio = xp.where(is_filled, means, 1.0) / xp.where(is_filled, counts, 1.0)
-    of_empty = means + xp.where(means < -_ROUNDING, xp.nan, 0.0)
-    return 2 * xp.where(is_filled, counts * (ratio - 1 - xp.log(ratio)), of_empty)
+    return 2 * xp.where(is_filled, counts * (ratio - 1 - xp.log(ratio)), means)
 
 
-def _poisson_residuals(means: Vector, counts: Vector) -> tuple[Vector, Vector]:
+def _poisson_residuals(means: Vector, counts: Vector, wall: float) -> tuple[Vector, Vector]:
     """The residuals and the roots of the weights.
 
     The weights are Fisher's, 1/μ, with two changes. That of an empty bin stays finite as μ goes to zero. And
     a bin with more counts than μ asks for a step of ln(n/μ) in ln μ, not for one of n/μ.
     """
     least = _SMALLEST_MEAN * min(1.0, max(counts.sum(), 1.0) / counts.size)
-    means = np.where(counts > 0, means, np.maximum(means, least))
-    ratio = counts / means
+    variances = np.where(counts > 0, means, np.maximum(means, least))
+    ratio, is_held = counts / variances, (means < -_ROUNDING) & (wall > 0)
     excess = np.maximum(ratio - 1, 1e-8)
-    roots = np.sqrt(excess / np.log1p(excess)) / np.sqrt(means)
-    return (1 - ratio) / roots, roots
+    roots = np.where(is_held, wall, np.sqrt(excess / np.log1p(excess)) / np.sqrt(variances))
+    return (1 - ratio + wall**2 * np.minimum(means, 0)) / roots, roots

@@ -23,6 +23,7 @@ from .parameters import Parameters
 
 _CHUNK = 32  # derivatives carried through the model at a time, which bounds the memory
 _LARGE = 1000  # operations, whose Jacobian takes seconds to compile
+_PASSES = 10  # that a while loop is taken to make
 _TAKES = "one argument, an object like start that holds all the parameters"
 _MISMATCHES = ("to unpack", "string indexing", "0-d array", "not subscriptable", "indices must be integers")
 _MISMATCHES += ("'dict' object has no attribute", "Tracer has no attribute")
@@ -79,6 +80,11 @@ class Model:
     def is_large(self) -> bool:
         """Whether its derivatives take long to compile, as those of a solver do."""
         return jaxprs.has_more_operations(self._trace, _LARGE)
+
+    @functools.cached_property
+    def is_solver(self) -> bool:
+        """Whether it is large, or would be with its loops written out."""
+        return self.is_large or _operations(self._trace) > _LARGE
 
     def traced(self, x: Float[Array, " n"], arrays: Any) -> Float[Array, " m"]:
         """The output, for use in compiled code. It reuses the trace that was made at the start."""
@@ -148,6 +154,14 @@ class Model:
         raise InputError(f"The model is invalid at the start: {problem}. Start from other values.")
 
 
+def _operations(trace: Any) -> int:
+    total = 0
+    for equation in trace.eqns:
+        passes = equation.params.get("length", _PASSES if equation.primitive.name == "while" else 1)
+        total += 1 + sum(passes * _operations(inner) for inner in jaxprs.inner_traces(equation))
+    return total
+
+
 def require_function(name: str, function: Any) -> None:
     """Refuse a model that does not take just the parameters, before any other argument is looked at."""
     require_arguments(name, function, 1, _TAKES)
@@ -156,7 +170,7 @@ def require_function(name: str, function: Any) -> None:
 def one_number(name: str, value: Any) -> Float[Array, " 1"]:
     """What the function `name` returned, if that is a scalar."""
     if not eqx.is_array_like(value) or jnp.size(value) != 1 or jnp.iscomplexobj(value):
-        raise InputError(f"{name} must return one number, which is real, not {value!r}: add up its terms.")
+        raise InputError(f"{name} must return one number, a real scalar, not {value!r}: add up its terms.")
     return jnp.reshape(value * 1.0, 1)
 
 

@@ -154,7 +154,7 @@ class Likelihood(AbstractObjective):
         may hold to first order only.
         """
         x = self.model.parameters.initial
-        if self.model.is_large or x.size > FEW:
+        if self.model.is_solver or x.size > FEW:
             return None
         try:
             program = self.model.transformed(
@@ -164,6 +164,12 @@ class Likelihood(AbstractObjective):
         except (TypeError, ValueError, NotImplementedError):
             return None
         return program
+
+    def with_wall(self, share: float) -> Self:
+        """The same with this share of the wall against negative counts. Errors ignore it, like bounds."""
+        other = copy.copy(self)
+        other._set_targets(self.targets._replace(wall=share * self.targets.wall))
+        return other
 
     def _set_targets(self, targets: Targets) -> None:
         self.targets, self.arguments = targets, (self.model.arrays, jax.device_put(targets))
@@ -242,8 +248,8 @@ class ChiSquare(Likelihood):
             value, noise = float(residuals @ residuals), 0.0
             size = whiten(self._magnitudes, np.maximum(np.abs(prediction), np.abs(self.targets.values)))
         else:
-            value = max(float(self.cost(prediction, self.targets, np)), 0.0)
-            size, noise = whitener * np.abs(prediction), self.precision * value
+            value = float(self.cost(prediction, self.targets, np))
+            size, noise = whitener * np.abs(prediction), self.precision * abs(value)
         error = self.precision * size
         noise += float(error @ (2 * np.abs(residuals) + error))
         whitened = None if jacobian is None else whiten(whitener, jacobian)

@@ -156,7 +156,7 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         raise InputError(f"{name} must be an array of concrete numbers.") from error
     if array.dtype.kind not in "biufc":
         raise InputError(f"{name} must hold numbers, not {value!r}.")
-    array = array.astype(complex if array.dtype.kind == "c" else float)
+    array = array.astype(complex if array.dtype.kind == "c" else float, order="C")
     return np.where(np.ma.getmaskarray(value), np.nan, array) if np.ma.isMaskedArray(value) else array
 
 

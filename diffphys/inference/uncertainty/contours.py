@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 # Steps are in a plane in which the contour of a Gaussian is the unit circle.
 _LONGEST, _SHORTEST = 0.15, 5e-4
-_TURN = 0.2  # rad: the most between two steps, unless they are the shortest
+_TURN = 0.2  # rad: the most between two steps, except at a corner
+_SAG = 0.1  # turn times step, in thicknesses of the region: eight times what a chord may cut off
 _MOST_STEPS = 3000
 _WINDOW = 15.0  # widths of the fit: where an open region is cut off
 
@@ -103,9 +104,7 @@ def contour(surface: Surface, pair: list[int], rise: float, correlation: float) 
         best=surface.best.x[pair],
         rise=rise,
         is_open="open" in ends,
-        status=jax.device_put(
-            (Status.OK if is_closed and "lost" not in ends else Status.NOT_CONVERGED).value
-        ),
+        status=jax.device_put((Status.OK if is_closed else Status.NOT_CONVERGED).value),
     )
 
 
@@ -126,58 +125,79 @@ class _Walk:
         )
         lean = np.clip(correlation, -0.9999, 0.9999)
         self.axes = self.halves[:, None] * [[1, 0], [lean, np.sqrt(1 - lean**2)]]
-        self.near = self.latest = extremes[0][1]
+        self.near = self.latest = surface.best
+        middle = [(a.x[i] + b.x[i]) / 2 for i, (a, b) in zip(pair, extremes, strict=True)]
+        self.ray = np.linalg.solve(self.axes, np.where(middle >= self.centre, 1, -1) * self.halves)
+        self.steepness = 1.0  # of `_excess` at the latest point: the inverse of the region's thickness
 
     def around(self) -> tuple[Matrix, bool]:
         """The points, and whether they are the whole contour."""
-        start = here = np.linalg.solve(self.axes, self.near.x[self.pair] - self.centre)
-        found, heading, turned, step, is_whole = [start], np.pi / 2, 0.0, _LONGEST, True
+        path, step, is_whole, is_closed = self._start()[None], _LONGEST, True, False
         for _ in range(_MOST_STEPS):
-            if abs(turned) > np.pi and np.linalg.norm(here - start) <= 1.01 * step:
-                found.append(start)
+            here, heading = path[-1, :2], path[-1, 2]
+            # The walk is done where it has turned once round, and comes upon an earlier point.
+            is_met = (np.hypot(*(path[:, :2] - here).T) <= 1.01 * step) & (heading - path[:, 2] > 1.5 * np.pi)
+            if is_closed := bool(is_met.any()):
+                path = np.vstack([path[is_met.argmax() :], path[is_met.argmax()]])
                 break
-            is_shortest = step <= _SHORTEST
-            turn, is_edge = self._turn(here, heading, step, is_shortest)
-            if turn is None and is_shortest:
-                break
-            if turn is None or (abs(turn) > _TURN and not is_shortest):
-                step /= 2
-                continue
+            turn, is_edge = self._turn(here, heading, step, 2 * _TURN)
+            if turn is None or abs(turn) > _TURN:
+                if (step := step / 2) > _SHORTEST:
+                    continue
+                for step in _SHORTEST * 2.0 ** np.arange(6):  # a corner, or a tip too sharp to follow
+                    turn, is_edge = self._turn(here, heading, step, 0.999 * np.pi)
+                    if turn is not None:
+                        break
+                if turn is None:
+                    break
             # Along an edge of the model, other values of the other parameters might lead further.
             is_whole &= not is_edge or len(self.surface.names) == 2
-            heading, turned, self.near = heading + turn, turned + turn, self.latest
-            found.append(here := here + step * _direction(heading))
-            step = min(
-                step * min(2, 0.8 * _TURN / max(abs(turn), 1e-3)), _LONGEST * max(1, np.linalg.norm(here) / 2)
+            path, self.near = (
+                np.vstack([path, [*(here + step * _direction(heading + turn)), heading + turn]]),
+                self.latest,
             )
-            step = max(step, _SHORTEST)
-        is_closed = len(found) > 1 and found[-1] is start
-        return np.clip(self.centre + np.array(found) @ self.axes.T, *self.box), is_closed and is_whole
+            bend = max(abs(turn), 1e-6)
+            growth = min(2, 0.8 * _TURN / bend, np.sqrt(_SAG / (bend * step * max(self.steepness, 1e-9))))
+            step = np.clip(step * growth, _SHORTEST, _LONGEST * max(1, np.linalg.norm(here) / 2))
+        return np.clip(self.centre + path[:, :2] @ self.axes.T, *self.box), is_closed and is_whole
+
+    def _start(self) -> Vector:
+        """A point and its heading, on a diagonal towards the wider sides. An extreme could be a sharp tip."""
+        way = self.ray / np.linalg.norm(self.ray)
+        normal = way
+
+        def excess(length: Vector, _: Any) -> tuple[Vector, Vector]:
+            nonlocal normal
+            value, gradient = self._excess(length[0] * way)
+            normal = way if np.isnan(value) else gradient
+            return np.array([value]), np.array([gradient @ way])
+
+        length, _ = crossings(excess, np.full(1, 0.25), np.zeros(1), np.full(1, 1e3), 1e-4, is_bracket=False)
+        self.near = self.latest
+        return np.append(length[0] * way, np.arctan2(normal[1], normal[0]) + np.pi / 2)
 
     def _extreme(self, side: Side, axis: int, end: int) -> Local:
         """The outermost point of the region. An open one is cut off there."""
-        if side.end not in ("open", "lost"):
+        if side.end != "open":
             return side.last
         index, reach = self.pair[axis], _WINDOW * self.surface.widths[self.pair[axis]]
         last = [point for point in side.points if abs(point.x[index] - self.centre[axis]) <= reach][-1]
         self.box[end, axis] = last.x[index]
         return last
 
-    def _turn(
-        self, here: Vector, heading: float, step: float, is_shortest: bool
-    ) -> tuple[float | None, bool]:
+    def _turn(self, here: Vector, heading: float, step: float, widest: float) -> tuple[float | None, bool]:
         """The change of heading that leads to the contour, and whether that is an edge of the model there."""
-        widest = 0.995 * np.pi if is_shortest else 2 * _TURN
         seen: list[float] = []
 
         def excess(angle: Vector, _: Any) -> tuple[Vector, Vector]:
             way = heading + np.pi - angle[0]  # so that the function rises, to the right
             value, gradient = self._excess(here + step * _direction(way))
-            unit = min(1.0, 5 * step * float(np.linalg.norm(gradient)))
+            self.steepness = float(np.linalg.norm(gradient))
+            unit = 5 * step * min(1.0, self.steepness)
             seen.append(value)
             return np.array([value]) / unit, np.array([step * gradient @ _direction(way - np.pi / 2)]) / unit
 
-        ends, steps = np.pi + np.array([[0.0], [-widest], [widest]]), 24 if is_shortest else 12
+        ends, steps = np.pi + np.array([[0.0], [-widest], [widest]]), 24 if widest > 1 else 12
         angle, is_found = crossings(excess, ends[0], ends[1], ends[2], 1e-3, most_steps=steps)
         is_edge = not is_found[0] and any(np.isnan(seen)) and any(value < 0 for value in seen)
         return float(np.pi - angle[0]) if is_found[0] or is_edge else None, is_edge

@@ -43,7 +43,7 @@ def crossings(
         is_closed[active] |= ~is_low
         newton = here - value / slope
         is_usable = (slope > 0) & (newton > low) & (newton < high)
-        is_met = is_found[active] = np.abs(value) < tolerance
+        is_met = is_found[active] = (np.abs(value) < tolerance) & (slope > 0)
         below[active[is_met]] = np.where(is_usable, newton, here)[is_met]
         outwards = np.minimum(np.where(is_usable, newton, high), _GROWTH * here)
         t[active] = np.where(is_closed[active], np.where(is_usable, newton, (low + high) / 2), outwards)

@@ -12,7 +12,7 @@ _MEANS = np.geomspace(1e-9, 300, 1500)  # that are tabulated. Beyond them a seri
 
 
 def poisson_p_value(deviance: float, means: Vector, jacobian: Matrix) -> float:
-    """From a χ² with the mean and the variance that the deviance has, given the fit (McCullagh 1986).
+    """From a χ² with the mean and the variance that the deviance has, given the fitted parameters.
 
     Args:
         deviance: That of the counts, with the squares of any constraints.

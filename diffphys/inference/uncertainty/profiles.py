@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-FARTHEST = 1e9  # widths of the fit: a profile that has not risen by then is open
 MOST_SIGMAS = 1e3
 _MOST_STEPS, _FINEST = 150, 1e-6
+_NEAR = 0.01  # sigmas: from a point so near to a crossing, with its slope, that is known to about 1e-5
+_SLACK = 5.0  # times the bend in a step that the sampler allows, which needs a spline along the valley
 _LEVEL = 0.02  # of what is left to rise: a rise over the outer half of the way that counts as none
 _REMOTE = 30.0  # widths: beyond this a level profile is open, even if the model then fails
 _ENDINGS = {
@@ -220,7 +221,9 @@ def trace(surface: Surface, index: int, sign: int, sigmas: float, values: Vector
     def as_section(distance: float, point: Local) -> Section:
         root = surface.sigmas(point)[0]
         height = -5 * min(root, 5) - 25 * np.log(max(root, 5) / 5)  # steps of half a sigma, then of a tenth
-        return Section(distance, point.x[others] - distance * trend, surface.factor(point, others), height)
+        return Section(
+            distance, point.x[others] - distance * trend, _SLACK * surface.factor(point, others), height
+        )
 
     def section(distance: float, centre: Vector, last: Section) -> Section | None:
         near, value = met[last.distance], stops.get(distance, origin + distance * width)
@@ -234,14 +237,23 @@ def trace(surface: Surface, index: int, sign: int, sigmas: float, values: Vector
 
     def is_done(found: list[Section]) -> bool:
         distance, point = found[-1].distance, met[found[-1].distance]
-        is_far = values is None and abs(distance) > FARTHEST
+        is_far = values is None and abs(distance) * width > surface.span[index]
+        is_far |= (
+            surface.objective.model.is_solver and gives_up(found) and _is_fading(points_of(found), index)
+        )
         return (
             is_far or distance == list(stops)[-1] or (point is not None and surface.sigmas(point)[0] > sigmas)
         )
 
-    steps = _MOST_STEPS + 2 * len(stops)
-    found, is_complete = follow(section, as_section(0.0, best), sign, is_done, steps, _FINEST, list(stops))
-    points = [point for each in found if (point := met[each.distance]) is not None]
+    def points_of(found: list[Section]) -> list[Local]:
+        return [point for each in found if (point := met[each.distance]) is not None]
+
+    def gives_up(found: list[Section]) -> bool:
+        return abs(found[-1].distance) > _REMOTE and _is_level(points_of(found), index, sigmas)
+
+    first, steps = as_section(0.0, best), _MOST_STEPS + 2 * len(stops)
+    found, is_complete = follow(section, first, sign, is_done, steps, _FINEST, list(stops), gives_up)
+    points = points_of(found)
     refused, at = next(reversed(met.items())), found[-1].distance
     if (
         not is_complete
@@ -283,31 +295,43 @@ def _crossing(surface: Surface, index: int, points: list[Local], sigmas: float) 
         return np.array([root - sigmas]), slopes[[index]] * length
 
     first = np.array([(sigmas - roots[k - 1]) / (roots[k] - roots[k - 1])])
-    if sigmas - roots[k - 1] > 1e-3 < roots[k] - sigmas:
-        crossings(excess, first, np.zeros(1), np.ones(1), 1e-3, most_steps=12)
+    if min(sigmas - roots[k - 1], roots[k] - sigmas) > _NEAR:
+        crossings(excess, first, np.zeros(1), np.ones(1), _NEAR, most_steps=12)
         return latest
     return points[k - 1] if first[0] < 0.5 else points[k]
 
 
+def _latest_rises(points: list[Local], index: int) -> Vector:
+    """The sizes of the rise over the second quarter of the way, and over its second half."""
+    distances = np.array([abs(point.x[index] - points[0].x[index]) for point in points])
+    return np.abs(
+        np.diff(np.interp(distances[-1] / np.array([4, 2, 1]), distances, [p.cost for p in points]))
+    )
+
+
+def _is_level(points: list[Local], index: int, sigmas: float) -> bool:
+    """Whether the profile has stopped rising, short of its depth."""
+    left = sigmas**2 - (points[-1].cost - points[0].cost)
+    return len(points) > 1 and left < np.inf and _latest_rises(points, index)[1] < _LEVEL * left
+
+
+def _is_fading(points: list[Local], index: int) -> bool:
+    """Whether it tends to a limit, so that the runs of a solver need not go on."""
+    earlier, latest = _latest_rises(points, index)
+    return latest < 0.8 * earlier
+
+
 def _ending(surface: Surface, index: int, points: list[Local], sigmas: float) -> str:
     """Why a profile stopped before it had risen."""
-    last, was_invalid = points[-1], surface.was_invalid
-    offsets = np.array([point.x[index] - points[0].x[index] for point in points])
-    distances, rises = (
-        np.abs(offsets) / surface.widths[index],
-        [point.cost - points[0].cost for point in points],
-    )
-    rest = abs(rises[-1] - np.interp(distances[-1] / 2, distances, rises))
-    is_level = rest < _LEVEL * (sigmas**2 - rises[-1]) and (distances[-1] > _REMOTE or rises[-1] < 1e-5)
-    if is_level and sigmas < np.inf and len(points) > 1 and (distances[-1] > _REMOTE or not was_invalid):
+    last, was_invalid, width = points[-1], surface.was_invalid, surface.widths[index]
+    offset, is_flat = last.x[index] - points[0].x[index], last.cost - points[0].cost < 1e-5
+    if _is_level(points, index, sigmas) and (abs(offset) > _REMOTE * width or (is_flat and not was_invalid)):
         return "open"
     if not was_invalid:
         return "lost"
     # An edge that depends on the other parameters could be followed further, but no descent can do that.
     others, beyond = np.arange(last.x.size) != index, last.x.copy()
-    beyond[index] += (
-        np.sign(offsets[-1] or -last.gradient[index]) * 1e-4 * max(1, distances[-1]) * surface.widths[index]
-    )
+    beyond[index] += np.sign(offset or -last.gradient[index]) * 1e-4 * max(width, abs(offset))
     shifts = np.zeros((others.sum(), last.x.size))
     shifts[:, others] = np.clip(
         surface.factor(last, others).T, -surface.widths[others], surface.widths[others]

@@ -11,16 +11,18 @@ from ...core import InputError, SolverError
 from ...core.trees import Matrix, Vector
 from ..optimizers.descent import FLATTEST, Local, descend, likelihood_about
 from ..optimizers.linearization import convex, scaled_eigh
-from ..optimizers.scaling import sizes
+from ..optimizers.scaling import magnitudes
+from ..problem.likelihoods import WALL_STAGES
 from ..problem.objective import Likelihood
 
 Result = TypeVar("Result")
 
 _SETTLED, _STALLED = 1e-6, 1e-3  # what a further step would gain: where they end, and where they may fail
-_LOWER = 2e-3  # a fall of the cost below that of the fit, which makes a better minimum
-_STEPS, _NEWTON_STEPS = 15, 40
+LOWER = 2e-3  # a fall of the cost below that of the fit, which makes a better minimum
+_STEPS, _NEWTON_STEPS, _COSTLY_STEPS = 15, 40, 8  # the last with a Hessian from differences
 _MOST_MOVES = 8
-_WIDEST, _FLAT = 30.0, 1e6  # times a parameter's size or error: its first steps, and a flat direction
+WIDEST = 30.0  # times a parameter's size: its first steps
+FARTHEST = 1e7  # times its size or its error: a profile that has not risen by then is open
 
 
 class _FoundLower(Exception):
@@ -33,6 +35,7 @@ class Surface:
     Attributes:
         best: The lowest point so far.
         widths: The length of a first step in each parameter.
+        span: How far each is followed, which is also the width of a flat direction.
         was_invalid: Whether the last call of `held` found the model not finite.
     """
 
@@ -42,9 +45,9 @@ class Surface:
             objective.bounds,
             objective.model.parameters.names,
         )
-        size = sizes(np.maximum(np.abs(values), np.abs(objective.model.parameters.initial)))
-        self.widths = np.where((errors > 0) & (errors < np.inf), np.minimum(errors, _WIDEST * size), size)
-        self.span = _FLAT * np.maximum(size, np.where(np.isfinite(errors), errors, 0))
+        size = magnitudes(objective, values)
+        self.widths = np.where((errors > 0) & (errors < np.inf), np.minimum(errors, WIDEST * size), size)
+        self.span = FARTHEST * np.maximum(size, np.where(np.isfinite(errors), errors, 0))
         self.was_invalid = False
         self._expand = functools.partial(likelihood_about, objective)
         with np.errstate(all="ignore"):
@@ -66,7 +69,7 @@ class Surface:
             if self.best is not first:
                 text = f"The fit is not at the lowest minimum. The result is about {self._described(first)}."
                 warnings.warn(
-                    f"{text} Fit again from there, or with starts=20.", RuntimeWarning, stacklevel=4
+                    f"{text} Fit again from there, or with starts=20.", RuntimeWarning, stacklevel=7
                 )
             return result
         raise SolverError(
@@ -79,10 +82,10 @@ class Surface:
         self.was_invalid = first is None
         if first is None:
             return None
-        local, gain = self._lowest(first, np.isin(np.arange(first.x.size), indices))
-        if local.cost < self.best.cost - _LOWER - self.objective.precision * abs(self.best.cost):
+        local, gain = self._lowest(first, held := np.isin(np.arange(first.x.size), indices))
+        if local.cost < self.best.cost - LOWER - self.objective.precision * abs(self.best.cost):
             raise _FoundLower(local)
-        return local if gain < _STALLED else None
+        return self._refined(local, held) if gain < _STALLED else None
 
     def moved(self, local: Local, indices: Sequence[int], values: Vector) -> list[Vector]:
         """Guesses with new values of the held parameters: along the valley's tangent, and straight across."""
@@ -105,14 +108,32 @@ class Surface:
         root = float(np.sqrt(max(local.cost - self.best.cost, 0.0)))
         return root, local.gradient / (2 * max(root, 1e-8))
 
+    def _refined(self, local: Local, held: np.ndarray) -> Local:
+        """After one more step of Newton's, by the expansion alone. In a thin valley the slope needs it."""
+        others, step = ~held & ~self.bounds.touched(local.x), np.zeros(held.size)
+        factor = self.factor(local, others)
+        step[others] = -factor @ (local.gradient[others] @ factor) / 2
+        if not np.array_equal(x := local.x + step, self.bounds.clip(x)):
+            return local
+        gradient = local.gradient + 2 * local.curvature @ step
+        return local._replace(x=x, cost=local.cost + local.gradient @ step / 2, gradient=gradient)
+
     def _lowest(self, local: Local, held: np.ndarray) -> tuple[Local, float]:
-        local, gain = descend(self._expand, local, self.bounds, self.span, _SETTLED, _STEPS, held=held)
+        local, gain = self._descend(self.objective, local, held)
+        for share in WALL_STAGES if gain > _SETTLED and self.objective.targets.wall else ():
+            softer = self.objective.with_wall(share)
+            local, gain = self._descend(softer, likelihood_about(softer, local.x) or local, held)
+        return local, gain
+
+    def _descend(self, objective: Likelihood, local: Local, held: np.ndarray) -> tuple[Local, float]:
+        expand = functools.partial(likelihood_about, objective)
+        local, gain = descend(expand, local, self.bounds, self.span, _SETTLED, _STEPS, held=held)
         # The true curvature also shows a saddle. A solver's costs many runs, so Gauss and Newton's may serve.
-        if gain < _SETTLED and local.residuals.size and not self.objective.exact_hessian:
+        if gain < _SETTLED and local.residuals.size and not objective.exact_hessian:
             return local, gain
-        expand = functools.partial(self._expand, exact=True)
-        first = expand(local.x) or local
-        return descend(expand, first, self.bounds, self.span, _SETTLED, _NEWTON_STEPS, held=held)
+        expand = functools.partial(expand, exact=True)
+        steps = _NEWTON_STEPS if objective.exact_hessian else _COSTLY_STEPS
+        return descend(expand, expand(local.x) or local, self.bounds, self.span, _SETTLED, steps, held=held)
 
     def _described(self, first: Local) -> str:
         place = ", ".join(f"{name} = {x:.7g}" for name, x in zip(self.names[:12], self.best.x, strict=False))

@@ -32,6 +32,7 @@ def follow(
     most_steps: int,
     finest: float = 1e-3,
     stops: Sequence[float] = (),
+    gives_up: Callable[[list[Section]], bool] = lambda _: False,
 ) -> tuple[list[Section], bool]:
     """Sections to one side, and whether they are complete.
 
@@ -46,6 +47,7 @@ def follow(
         most_steps: With those that are taken back.
         finest: The shortest step, relative to the distance.
         stops: Distances that no step passes without a section, from the nearest outwards.
+        gives_up: Whether to end at these sections, when the next is not found.
     """
     found, step = [first], 0.5 * sign
     for _ in range(most_steps):
@@ -59,7 +61,7 @@ def follow(
             change = max(np.cbrt(bend / 3), abs(new.height - last.height) / 3)
         if new is None or change > 1:
             step = (distance - last.distance) / 2
-            if abs(step) < finest * max(1, abs(last.distance)):
+            if abs(step) < finest * max(1, abs(last.distance)) or (new is None and gives_up(found)):
                 break
             continue
         found.append(new)
