@@ -21,7 +21,9 @@ _PLOT_SIZE = 10, 5
 _COLUMNS = ("name", "s", "betx", "bety", "alfx", "alfy", "mux", "muy")
 _COLUMNS += ("x", "px", "y", "py", "dx", "dpx", "dy", "dpy")
 
-Lattice = Annotated[Path | None, Argument(help="A MAD-X file. Without one, the built-in ring.")]
+Lattice = Annotated[
+    Path | None, Argument(help="A file of MAD-X, pyAT, Xsuite or elegant. Without one, the built-in ring.")
+]
 Sequence = Annotated[str | None, Option(help="The line or sequence, if the file has several.")]
 Settings = Annotated[
     list[str] | None,
@@ -140,10 +142,13 @@ def _load(
 ) -> tracking.Ring:
     """The ring of a command, whose `outputs` are checked on the way."""
     if lattice is None and sequence:
-        raise InputError("--sequence needs a MAD-X file.")
+        raise InputError("--sequence needs a lattice file.")
     values = parse_settings(settings or [])
     with reading_inputs([lattice], *outputs):
-        ring = tracking.example_ring() if lattice is None else tracking.read_madx(lattice, sequence)
+        try:
+            ring = tracking.example_ring() if lattice is None else tracking.read_lattice(lattice, sequence)
+        except ImportError as missing:
+            raise InputError(f"{lattice}: {missing}") from None
     return ring.set(values)
 
 

@@ -135,15 +135,12 @@ def test_what_is_outside_the_ring_or_neutral_is_accepted(read):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        *(
-            (f"{name}, sequence=s;", f"{name.upper()} would change")
-            for name in ("seqedit", "makethin", "match")
-        ),
-        ("ealign, dx=1;", "EALIGN would change"),
+        *((f"{name}, sequence=s;", f"{name.upper()} would change") for name in ("makethin", "match")),
+        ("ealign, dx=1;", "EALIGN needs a USE"),
         ("twiss, tapering;", "TAPERING"),
         ("x = ranf();", "random"),
         ("q, k1 := 2 * table(summ, q1);", "results"),
-        ("savebeta, label=a, place=q; x = a->betx;", "result of MAD-X's TWISS"),
+        ("savebeta, label=a, place=q; q, k1=a->betx;", "result of MAD-X's TWISS"),
         ("x = asinh(1);", "no function 'asinh'"),
         ("x = 2 * -3;", r"2\*\(-3\)"),
         *((f"x = {text};", "needs parentheses") for text in ("2^-1", "a--b", "2*(a+-b)", "--a")),
@@ -152,7 +149,7 @@ def test_what_is_outside_the_ring_or_neutral_is_accepted(read):
         ("const real x = 1;", "ignores an assignment after 'const real'"),
         ('u: sequence, l=1, refer="entry"; endsequence;', "write refer=entry"),
         ("q, dx=1e-3;", "q->dx would change the motion"),
-        ("x=0; q, dy:=x;", "q->dy would change the motion"),
+        ("x=1; q, dy:=x;", "q->dy would change the motion"),
         ("q, knl={0, 0, 1};", r"q->knl\[2\] would change"),
         ("q: sbend, l=1, kill_ent_fringe;", "kill_ent_fringe"),
         ("q: rbend, l=1, k1s=.1;", "q->k1s would change"),
@@ -164,9 +161,7 @@ def test_what_is_outside_the_ring_or_neutral_is_accepted(read):
         ("q, k2=1;", "no attribute 'k2'"),
         ("q, k1=sqrt(-1);", "q->k1 is nan"),
         ("q, k1=1e999;", "q->k1 is inf"),
-        ("qq, k1=1;", "not a command or an element"),
-        ("qq->k1=1;", "no element 'qq'"),
-        ("beam, bv=-1;", "bv=-1"),
+        ("beam, bv=2;", "bv is 1 or -1"),
         ("beam, particle=proton, energy=.1;", "must exceed its mass"),
         ("beam, beta=1;", "must exceed its mass"),
         ("option, thin_cf;", "thin_cf"),
@@ -277,9 +272,7 @@ def test_a_failed_write_leaves_nothing_behind(read, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "ring.madx"]
 
 
-@pytest.mark.parametrize(
-    "command", ["ealign, dx=1e-4", "efcomp, dkn={0, 0.002}", "seterr", "correct", "taper", "twiss, tapering"]
-)
+@pytest.mark.parametrize("command", ["seterr", "correct", "taper", "twiss, tapering"])
 def test_no_refusal_advises_a_save_that_would_drop_the_change(command, read):
     with pytest.raises(InputError, match=r"ring\.set") as refusal:
         read(f"{command};")
@@ -287,7 +280,7 @@ def test_no_refusal_advises_a_save_that_would_drop_the_change(command, read):
 
 
 def test_advice_keeps_all_of_the_ring(read):
-    with pytest.raises(InputError, match=r"save, .*, beam;.*rbarc=false"):
+    with pytest.raises(InputError, match=r"cpymad.*tracking\.from_madx"):
         read("makethin;")
     with pytest.raises(InputError, match=r'ring\.set\({"q->dx": 0\.00123456789}\)'):
         read(f"{PARTS} q, dx=1.23456789e-3; {LINE}")

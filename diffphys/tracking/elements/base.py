@@ -16,11 +16,13 @@ from ...core.tracing.internals import Tracer
 from ..maps.alignment import ALIGNMENT
 from ..maps.state import Real, State
 from ..maps.steps import Stage
-from .catalogue import ARRAYS, KEPT, TEXT, WALL_ATTRIBUTES, Role, stem
+from .catalogue import ARRAYS, KEPT, OFF, TEXT, WALL_ATTRIBUTES, Role, stem
 from .group import Arc, Group, PoleFace
 
 KINDS: dict[str, type["Element"]] = {}
 """The built-in kinds, by their names in MAD-X."""
+
+NEEDS_ENERGY = 'needs the energy of the beam: give the ring a Beam with one, or set "beam->energy"'
 
 
 def as_scalar(name: str, value: Any, finite: bool = True) -> Any:
@@ -97,6 +99,8 @@ class Element:
     is_cavity: ClassVar[bool] = False
     is_kicker: ClassVar[bool] = False
     is_monitor: ClassVar[bool] = False
+    is_in_madx: ClassVar[bool] = True  # of a built-in kind
+    reads_beam: ClassVar[bool] = False  # its group has the `BEAM_COLUMNS`
     planes: ClassVar[str] = "xy"  # that a kicker or a monitor serves
     main_order: ClassVar[int | None] = None  # of a thick magnet's field: 0 for a dipole
 
@@ -144,6 +148,14 @@ class Element:
     def pieces(cls, group: Group) -> Any:
         """The least number of pieces for each element at its present strength: see `Group.pieces`."""
         return 1
+
+    @classmethod
+    def faults(cls, group: Group) -> dict[str, Any]:
+        """Masks of the elements whose values make no sense, each under what to say after the element's name.
+
+        They are computed for NumPy's arrays and for JAX's, so they take only operators and `abs`.
+        """
+        return {}
 
     @classmethod
     def reference_angles(cls, group: Group) -> tuple[Real, Real] | None:
@@ -228,7 +240,8 @@ class Element:
     @classmethod
     def declared(cls, attributes: Iterable[str]) -> frozenset[str]:
         """The columns that may be non-zero for a family with these attributes."""
-        return frozenset({"l", *filter(None, map(cls.column, attributes))})
+        acting = (attribute for attribute in attributes if not attribute.startswith(OFF))
+        return frozenset({"l", *filter(None, map(cls.column, acting))})
 
 
 def _named(cls: type, field: str) -> dict[str, str]:
@@ -255,6 +268,6 @@ def _require_complete(cls: type[Element]) -> None:
             f"{cls.__name__} does not say what {'its ' + unread[0] if unread else 'it'} does to a particle: "
             "give it a classmethod steps(cls, group) that returns a list of tracking.Step."
         )
-    for method in ("steps", "pieces", "reference_angles", "radiation_sources"):
+    for method in ("steps", "pieces", "faults", "reference_angles", "radiation_sources"):
         if inspect.isfunction(inspect.getattr_static(cls, method)):
             raise InputError(f"{cls.__name__}.{method} serves many elements at once: make it a @classmethod.")

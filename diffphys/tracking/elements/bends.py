@@ -35,7 +35,7 @@ class Bend(Element, madx=""):
     """What sector and rectangular bends share. The ring gives both the length and the faces of a sector."""
 
     units = {"l": "m", "angle": "rad", "k1": "m^-2", "k0": "m^-1", "k2": "m^-3", "e1": "rad", "e2": "rad"}
-    units |= {"fint": "1", "fintx": "1", "hgap": "m", "tilt": "rad"}
+    units |= {"fint": "1", "fintx": "1", "hgap": "m", "tilt": "rad"} | fields.FRINGES
     optional, errors = tuple(units)[3:], MAGNET_ERRORS
     defaults = {"fintx": -1.0}  # which stands for fint
     is_bend, main_order = True, 0
@@ -67,6 +67,8 @@ class Bend(Element, madx=""):
         field = fields.with_field_errors(group, design, is_thick=True)
         body = _body(group, h, field)
         entrance, exit = _face(group, field, "e1", "fint", +1), _face(group, field, "e2", "fintx", -1)
+        rising, falling = fields.gradient_fringes(group, field[1, False])
+        entrance, exit = entrance + rising, falling + exit
         if len(body) == 1:
             return [[*entrance, *body[0], *exit]]
         return [entrance, *body[:-1], [*body[-1], *exit]]
@@ -93,7 +95,8 @@ class SBend(Bend, madx="sbend"):
 
     `k1` (1/m²) and `k2` (1/m³) are its gradients, and `k0` (1/m) its field where that is not `angle / l`.
     `e1` and `e2` (rad) turn the faces, `hgap` (m) is the half gap, `fint` the fringe integral, `fintx` that
-    of the exit if it differs, and `tilt` (rad) rolls the bending plane.
+    of the exit if it differs, and `tilt` (rad) rolls the bending plane. `entrance_fringe` and `exit_fringe`
+    are as for a `Quadrupole`.
     """
 
 

@@ -7,6 +7,7 @@ import enum
 
 from ..maps.alignment import ALIGNMENT
 
+SPEED_OF_LIGHT = 299792458.0
 MAGNET_ERRORS = (*ALIGNMENT, "dk", "dknl", "dksl")
 KEPT = (
     *("kmax", "kmin", "calib", "polarity", "mech_sep", "v_pos", "slot_id", "assembly_id", "aper_tilt"),
@@ -24,10 +25,15 @@ COLUMNS = (
     *("ks", "tilt", "hkick", "vkick", "lrad", "volt", "lag", "freq", "harmon"),
     *(*ALIGNMENT, "dk"),
 )
+# Those that it has if a kind `reads_beam`: q/(p0 c) in 1/GV, β0 and 1/γ0². Without an energy: 0, 1 and 0.
+BEAM_COLUMNS = ("beam.charge_per_pc", "beam.beta", "beam.per_gamma_squared")
+# The prefix under which a family keeps the expression of something that is not modelled, and so must stay 0.
+OFF = "off."
 # Array attributes and their greatest lengths.
 ARRAYS = {
     **dict.fromkeys(("knl", "ksl", "dknl", "dksl", "npeak", "ntune", "nlag", "add_angle", "current"), 64),
     **dict.fromkeys(("aperture", "aper_offset", "aper_tol", "aper_vx", "aper_vy", "pdamp"), 1000),
+    **dict.fromkeys(("patch_ang", "patch_trans", "ilnorm"), 64),
 }
 
 

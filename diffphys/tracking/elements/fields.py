@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from ...core.arrays import xp
 from ..maps import energy
+from ..maps.fringes import quadrupole_fringe
 from ..maps.kicks import MultipoleKick
 from ..maps.slicing import Slices
 from ..maps.state import Real
@@ -16,6 +17,7 @@ Field = Mapping[tuple[int, bool], Real]
 """Strengths by (order, skew)."""
 
 PHASE_PER_PIECE = 1.5  # rad
+FRINGES = {"entrance_fringe": "1", "exit_fringe": "1"}  # 1 switches on the nonlinear edge of a gradient
 
 
 def coefficients(field: Field) -> list[Real]:
@@ -59,6 +61,16 @@ def sliced_kicks(group: Group, strengths: Field, slices: Slices, share: float = 
         return Step(kick, *terms, *([] if lever is None else [group.length(lever / share)]))
 
     return list(map(one, slices.weights, slices.levers or [None] * len(slices.weights)))
+
+
+def gradient_fringes(group: Group, k1: Real) -> tuple[Stage, Stage]:
+    """The steps at the entrance and at the exit of a gradient, where the elements ask for them."""
+
+    def edge(name: str, sign: int) -> Stage:
+        acts = name in group and group.scheme.model != "matrix"
+        return [Step(quadrupole_fringe, sign * group[name] * k1)] if acts else []
+
+    return edge("entrance_fringe", +1), edge("exit_fringe", -1)
 
 
 def sliced_radiation(group: Group, field: Field, weights: list[float], h: Real | None = None) -> list[Stage]:

@@ -65,10 +65,13 @@ class Octupole(StraightMagnet, madx="octupole"):
 
 
 class Quadrupole(StraightMagnet, madx="quadrupole"):
-    """A quadrupole: `l` (m), normal and skew `k1`, `k1s` (1/m²), and `tilt` (rad). `k1` > 0 focuses x."""
+    """A quadrupole: `l` (m), normal and skew `k1`, `k1s` (1/m²), and `tilt` (rad). `k1` > 0 focuses x.
 
-    units = {"l": "m", "k1": "m^-2", "k1s": "m^-2", "tilt": "rad"}
-    optional, main_order = ("k1s", "tilt"), 1
+    `entrance_fringe=1` and `exit_fringe=1` add the nonlinear hard edges of `k1`.
+    """
+
+    units = {"l": "m", "k1": "m^-2", "k1s": "m^-2", "tilt": "rad"} | fields.FRINGES
+    optional, main_order = tuple(units)[2:], 1
 
     @classmethod
     def pieces(cls, group: Group) -> Any:
@@ -76,7 +79,13 @@ class Quadrupole(StraightMagnet, madx="quadrupole"):
 
     @classmethod
     def steps(cls, group: Group) -> list[Stage]:
-        scheme, field = group.scheme, cls.field(group)
+        field = cls.field(group)
+        entrance, exit = fields.gradient_fringes(group, field[1, False])
+        return [stage for stage in (entrance, *cls._body(group, field), exit) if stage]
+
+    @staticmethod
+    def _body(group: Group, field: fields.Field) -> list[Stage]:
+        scheme = group.scheme
         rest = {term: k for term, k in field.items() if term[0] != 1}
         kicked = scheme.exact or scheme.radiation or bool(rest)
         sliced = scheme.exact or (kicked and scheme.slicing == "gauss")

@@ -11,9 +11,9 @@ from ...core import InputError, is_traced
 from ...core.arrays import in_numpy, without_compiling
 from ...core.quantities import quantity
 from ..elements.base import as_name, as_scalar
+from ..elements.catalogue import SPEED_OF_LIGHT
 from .expressions import Expression
 
-SPEED_OF_LIGHT = 299792458.0
 # Masses in GeV, as in MAD-X 5.09 (CODATA 2018).
 ELECTRON_MASS, MUON_MASS, PROTON_MASS = 0.00051099895, 0.1056583755, 0.93827208816
 PARTICLES = {

@@ -217,6 +217,16 @@ def rotate(lattice: Lattice, start: int) -> Lattice:
     return builder.finish()
 
 
+def section(lattice: Lattice, first: int, last: int) -> Lattice:
+    """The elements from `first` to `last`, both included, and across the end if `last` comes earlier."""
+    steps = list(_steps(lattice, {}))
+    start, stop = 2 * first + 1, 2 * last + 2
+    builder = _Builder(lattice)
+    kept = steps[start:stop] if first <= last else steps[start:] + steps[:stop]
+    builder.extend(lattice, kept)
+    return builder.finish()
+
+
 def repeat(lattice: Lattice, count: int) -> Lattice:
     """The lattice `count` times in a row."""
     require_size(count * len(lattice.names))

@@ -18,8 +18,9 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ..elements import Element
-from ..elements.catalogue import COLUMNS
+from ..elements.catalogue import BEAM_COLUMNS, COLUMNS
 from ..elements.group import digest_of_steps
+from .beam import CHARGE, ENERGY, MASS
 from .definitions import Lattice, require_size
 from .expressions import Expression, arc_length, constant, in_dependency_order, is_number, substitute
 from .graph import GraphBuilder
@@ -86,6 +87,7 @@ class Layout:
         self.is_rbend = self.where(lambda kind: kind.is_rectangular)
         self.is_bend = self.where(lambda kind: kind.is_bend)
         self.is_cavity = self.where(lambda kind: kind.is_cavity)
+        self.reads_beam = self.where(lambda kind: kind.reads_beam)
         self.pieces = np.ones(len(self.names), dtype=int)
         for array in (self.has_gap, self.pieces):
             array.flags.writeable = False
@@ -164,7 +166,8 @@ class Layout:
             self._columns[target] = (present, cells.astype(np.int32))
         orders = range(1 + max((int(key[3:]) for key in offsets if key[:3] in ("knl", "ksl")), default=-1))
         lists = (f"{array}{n}" for array in ("knl", "ksl") for n in orders)
-        self.column_names = tuple(dict.fromkeys((*COLUMNS, *lists, *offsets)))
+        of_beam = BEAM_COLUMNS if self.reads_beam.any() else ()
+        self.column_names = tuple(dict.fromkeys((*COLUMNS, *lists, *offsets, *of_beam)))
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -205,6 +208,16 @@ class Layout:
         members = defaultdict(list)
         for index, key in enumerate(alike):
             members[key].append(index)
+        return {key: np.array(indices) for key, indices in members.items()}
+
+    @functools.cached_property
+    def fallible(self) -> dict[tuple[type[Element], frozenset[str]], Int[np.ndarray, " members"]]:
+        """The elements whose class defines `faults`, by class and `declared`."""
+        members = defaultdict(list)
+        for index in np.flatnonzero(
+            self.where(lambda kind: kind.faults.__func__ is not Element.faults.__func__)
+        ):
+            members[self.classes[index], self.declared[index]].append(index)
         return {key: np.array(indices) for key, indices in members.items()}
 
     def members(self, name: str) -> Int[np.ndarray, " members"]:
@@ -253,6 +266,9 @@ class Layout:
             return xp.where(present, value, absent)
 
         columns = {name: gather(name) for name in self.column_names}
+        if self.reads_beam.any():
+            beam = zip(BEAM_COLUMNS, self._beam(xp, numbers), strict=True)
+            columns |= {name: xp.where(self.reads_beam, value, 0.0) for name, value in beam}
         fintx = gather("fintx", -1.0)
         columns["fintx"] = xp.where(self.is_bend, xp.where(fintx < 0, columns["fint"], fintx), 0.0)
         if self.is_rbend.any():
@@ -275,6 +291,14 @@ class Layout:
                 columns["l"] = xp.where(fills, spaces[count + 1 :], columns["l"])
         return columns
 
+    def _beam(self, xp: Any, numbers: Numbers) -> tuple[Any, Any, Any]:
+        """The values of the `BEAM_COLUMNS`."""
+        if ENERGY not in self.slots:
+            return 0.0, 1.0, 0.0
+        energy, mass, charge = (numbers.values[self.slots[key].index] for key in (ENERGY, MASS, CHARGE))
+        pc = xp.sqrt((energy - mass) * (energy + mass))
+        return charge / pc, pc / energy, (mass / energy) ** 2
+
     def affected(
         self, nodes: Iterable[int], elements: Iterable[tuple[int, str]]
     ) -> tuple[Bool[np.ndarray, " n"], Bool[np.ndarray, " n+1"]]:
@@ -284,6 +308,8 @@ class Layout:
         cells[[self.cell(index, attribute) for index, attribute in elements]] = True
         changed = {name: present & cells[where] for name, (present, where) in self._columns.items()}
         none = np.zeros(len(self), bool)
+        of_beam = reached[[self.slots[key].node for key in (ENERGY, MASS, CHARGE) if key in self.slots]]
+        changed["beam"] = self.reads_beam & of_beam.any()
         lengths = changed.get("l", none) | (changed.get("angle", none) & self.is_rbend)
         spaces = self._is_space & reached[self._space_node]
         spaces[self._term_space[lengths[self._term_element]]] = True

@@ -4,7 +4,7 @@ The user's own elements must also be symplectic, which their Jacobians at a few 
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ...core import InputError
+from ..elements.catalogue import OFF
 from ..elements.fields import PHASE_PER_PIECE
 from ..elements.group import Group, trial_steps
 from ..maps.own import OwnMap, Tables, apply
@@ -36,9 +37,20 @@ def _kinks(layout: Layout, columns: dict[str, Any]) -> Any:
     return layout.is_bend & (columns["l"] == 0) & (columns["angle"] != 0)
 
 
+def _own_faults(layout: Layout, columns: dict[str, Any]) -> Iterator[tuple[str, np.ndarray, Any]]:
+    """What single elements can get wrong: the words for it, the elements in question, and a mask of them."""
+    for name in (name for name in layout.column_names if name.startswith(OFF)):
+        words = f"would have a {name.removeprefix(OFF)} that is not 0, which is not modelled: leave it off"
+        yield words, np.arange(len(layout)), columns[name] != 0
+    for (kind, declared), members in layout.fallible.items():
+        for words, mask in kind.faults(Group(kind, columns, members, declared)).items():
+            yield words, members, mask
+
+
 def is_valid(xp: Any, layout: Layout, columns: dict[str, Any]) -> Any:
-    """Whether all attributes are finite, no elements overlap and no bend turns without a length."""
+    """Whether all attributes are finite, no elements overlap, and none has values that it cannot have."""
     faults = [*_overlaps(layout, columns), _kinks(layout, columns)]
+    faults += [mask for _, _, mask in _own_faults(layout, columns)]
     arrays = [np.concatenate([np.ravel(x) for x in columns.values()])] if xp is np else columns.values()
     faults += [~xp.isfinite(array) for array in arrays]
     return ~xp.any(xp.stack([fault.any() for fault in faults]))
@@ -65,6 +77,9 @@ def check(layout: Layout, columns: dict[str, np.ndarray]) -> None:
             raise InputError(f"{first} and {second} would overlap by {-columns[name][i]:.6g} m.")
     for i in np.flatnonzero(_kinks(layout, columns)).tolist():
         raise InputError(f"The bend {_label(layout, i)} has an angle but no length: use a multipole.")
+    for words, members, mask in _own_faults(layout, columns):
+        for i in members[np.asarray(mask)].tolist():
+            raise InputError(f"{_label(layout, i)} {words}.")
 
 
 def pieces(layout: Layout, columns: dict[str, np.ndarray]) -> Int[np.ndarray, " n"]:
@@ -72,7 +87,8 @@ def pieces(layout: Layout, columns: dict[str, np.ndarray]) -> Int[np.ndarray, " 
     counts = np.ones(len(layout))
     with np.errstate(all="ignore"), jax.ensure_compile_time_eval():
         for kind, members in layout.by_class.items():
-            counts[members] = np.ceil(kind.pieces(Group(kind, columns, members)))
+            declared = frozenset().union(*{layout.declared[i] for i in members.tolist()})
+            counts[members] = np.ceil(kind.pieces(Group(kind, columns, members, declared)))
     for i in np.flatnonzero(~(counts <= _MOST_PIECES)).tolist():
         raise InputError(
             f"{_label(layout, i)} would advance the phase by {PHASE_PER_PIECE * counts[i]:.3g} rad: "

@@ -101,6 +101,17 @@ class Chain(eqx.Module):
         """The steps before which optics are reported: at the start, then after each element."""
         return xp.concatenate([np.array([0]), self.exits[:-1], np.array([len(self.order)])])
 
+    def design_orbit(self) -> Float[Array, "steps+1 4"]:
+        """The reference orbit before each step and after the last: zero, except inside a pole face."""
+        turning = [
+            code for code, (map, _) in enumerate(self.maps) if map in (exact.face_rotation, exact.wedge)
+        ]
+        orbit = xp.zeros((len(self.order) + 1, 4))
+        if not turning:
+            return orbit
+        sines = xp.where(xp.isin(self.codes, xp.array(turning))[:, None], self.parameters[:, 1], 0.0)
+        return set_at(orbit, (slice(1, None), 1), xp.cumsum(sines.ravel()[self.order]))
+
     def roll(self) -> Float[Array, " steps+1"]:
         """The angle of the rolls about the beam that a later one undoes, before each step and after the last.
 

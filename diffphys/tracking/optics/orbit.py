@@ -49,7 +49,7 @@ def closed_orbit(
         design_matrix = xp.where(iteration == 0, transfer[-1], design_matrix)
         return iteration + 1, ClosedOrbit(orbit + step, xp.abs(step).max(), design_matrix)
 
-    guess = ClosedOrbit(xp.zeros((len(chain.order) + 1, 4)), xp.asarray(xp.inf), xp.eye(4))
+    guess = ClosedOrbit(chain.design_orbit(), xp.asarray(xp.inf), xp.eye(4))
     return while_loop(unfinished, newton, (xp.asarray(0), guess))[1]
 
 

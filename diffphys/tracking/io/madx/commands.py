@@ -5,7 +5,7 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-# They print, plot or compute without changing the ring.
+# They print, plot or compute without changing the ring. SELECT and EOPTION also serve other commands.
 SKIPPED = _words(
     """aperture assign coguess coption create deselect distribution dumpsequ dynap emit endtrack eoption
     eprint esave etable fill help ibs observe plot print printf readmytable readtable resplot ripple run
@@ -18,22 +18,14 @@ SKIPPED = _words(
 )
 # They act on the computer. They are skipped with a warning, since a later CALL may expect their effect.
 NEVER_RUN = ("system", "removefile", "renamefile", "copyfile")
-_SET_ERRORS = (
-    "Take it out, and give the ring its errors in Python: with ring.set_values, tracking.with_errors or "
-    'ring.set({"qf[2]->dx": 1e-4, "qf[2]->dknl[1]": 2e-3}).'
-)
-_SET_KICKS = "Take it out, and use tracking.correct_orbit, or give the kicks with ring.set_values."
-_SAVE = (
-    'Run the script in MAD-X, end it with save, sequence=..., file="...", beam; and read that file. SAVE '
-    "drops options, errors and orbit corrections: if the script has option, rbarc=false; put that at the top "
-    "of the file, and set the others on the ring in Python."
-)
+IN_MADX = "Run the script in cpymad, and pass its Madx to tracking.from_madx."
 _REMEDIES = {
-    _SAVE: """add2expr constraint couple cycle endedit endmatch extract fill_knob fix flatten global gweight
-    install jacobian level lmdif makethin match migrad move reflect remove replace rmatrix seqedit setvars
-    setvars_const setvars_knob setvars_lin siman simplex sxfread tmatrix use_macro vary weight""",
-    _SET_ERRORS: "ealign efcomp seterr",
-    _SET_KICKS: "correct getdisp getkick getorbit putdisp putkick putorbit readcorr setcorr",
+    IN_MADX: """add2expr constraint couple endmatch fill_knob fix global gweight jacobian level lmdif makethin
+    match migrad rmatrix setvars setvars_const setvars_knob setvars_lin siman simplex sxfread tmatrix
+    use_macro vary weight""",
+    f"{IN_MADX} Or take it out, and give the ring its errors with ring.set_values.": "seterr",
+    f"{IN_MADX} Or take it out, and use tracking.correct_orbit or ring.set_values.": """correct getdisp
+    getkick getorbit putdisp putkick putorbit readcorr setcorr""",
     "Take it out, and scale the strengths with ring.set_values.": "taper",
     "Take it out, and give each CALL its path.": "chdir",
     "It reaches only PTC's copy of the ring. Take it out, and make the change with ring.set.": """
@@ -42,11 +34,21 @@ _REMEDIES = {
 }
 # They change the ring or its variables. Each has what to do instead.
 REFUSED = {command: remedy for remedy, commands in _REMEDIES.items() for command in _words(commands)}
-# They may be defined, and are refused if the ring contains one.
-OTHER_CLASSES = _words(
-    """beambeam beta0 changeref changerefp0 crabcavity elseparator hacdipole matrix nllens rfmultipole
-    sixmarker thinwire translation twcavity vacdipole wire xrotation yrotation"""
-)
+# Classes that are not modelled, with the attributes that switch them on. While those are 0 they are drifts.
+SWITCHES = {
+    "beambeam": ("charge",),
+    "rfmultipole": ("volt", "knl", "ksl"),
+    "nllens": ("knll",),
+    "wire": ("current",),
+    "thinwire": ("ilnorm",),
+    "changeref": ("patch_ang", "patch_trans"),
+    "changerefp0": ("p0",),
+    "translation": ("x", "px", "y", "py", "t", "pt"),
+    "sixmarker": (),
+    **dict.fromkeys(("hacdipole", "vacdipole", "twcavity"), ("volt",)),
+    **dict.fromkeys(("xrotation", "yrotation"), ("angle",)),
+}
+OTHER_CLASSES = (*SWITCHES, "beta0")
 # Options that change the maps, with the only value that is implemented.
 FIXED_OPTIONS = {"update_from_parent": False, "thin_foc": True, "thin_cf": False, "cfsbend": True}
 BEAM_FLAGS = ("bunched", "radiate")
@@ -56,6 +58,7 @@ BEAM_NUMBERS = _words(
 )
 # The remaining words that cannot name an element.
 OTHER_KEYWORDS = _words(
-    """antiproton beam call const delete electron else elseif endsequence exec exit if int ion line macro
-    negmuon option positron posmuon proton quit real resbeam return sequence shared stop use while"""
+    """antiproton beam call const cycle delete ealign efcomp electron else elseif endedit endsequence exec
+    exit extract flatten if install int ion line macro move negmuon option positron posmuon proton quit real
+    reflect remove replace resbeam return seqedit sequence shared stop use while"""
 )

@@ -8,16 +8,16 @@ from typing import Any
 
 from ....core import InputError
 from ....core.text import suggestion
-from ...elements import KINDS
 from ...elements.catalogue import ARRAYS, Role
 from ...lattice.beam import CHARGE, DERIVED, ELECTRON_MASS, ENERGY, MASS, PARTICLES, total_energy
 from ...lattice.expressions import ZERO, Expression, is_number, references
 from . import grammar
-from .attributes import canonical, roles
+from .attributes import CLASSES, canonical, roles
 from .beams import rescaled_emittances, stale_numbers
-from .commands import BEAM_FLAGS, BEAM_NUMBERS, OTHER_CLASSES
+from .commands import BEAM_FLAGS, BEAM_NUMBERS, OTHER_CLASSES, OTHER_KEYWORDS, SKIPPED, SWITCHES
 from .grammar import CONSTANTS, Attribute
 from .scope import (
+    MOST_LISTED,
     MOST_PLACEMENTS,
     BeamRecord,
     ElementRecord,
@@ -27,10 +27,11 @@ from .scope import (
     Scope,
     SequenceRecord,
 )
-from .source import NAME, excerpt, unquoted
+from .source import NAME, NotComputed, excerpt, unquoted
 
 _FLAGS = {"true": 1.0, "false": 0.0, ".true.": 1.0, ".false.": 0.0}
-_LOGICAL = {"kill_ent_fringe", "kill_exi_fringe", "true_rbend", "time_var", *BEAM_FLAGS}
+_LOGICAL = {"kill_ent_fringe", "kill_exi_fringe", "time_var", *BEAM_FLAGS}
+_DESCRIPTIVE = (Role.IGNORED, Role.KEPT, Role.TEXT)
 _REFER = {"entry": 0.5, "centre": 0.0, "center": 0.0, "exit": -0.5}
 _EXIST = re.compile(rf"(?<![a-z0-9_.$])exist\s*+\(\s*+({NAME})\s*+\)")
 # A loop that moves along a sequence is making progress, and earns the work for its next round.
@@ -115,7 +116,14 @@ class Definer:
                 f"MAD-X ignores an assignment after '{' '.join(prefixes)}': "
                 "use const, real, int, real const or int const."
             )
-        expression = self.expression(text, deferred and "const" not in prefixes)
+        try:
+            expression = self.expression(text, deferred and "const" not in prefixes)
+        except NotComputed as fault:  # which does no harm if it is only printed
+            self.scope.variables.pop(name, None)
+            is_new = str(fault) not in self.scope.not_computed.values()
+            origin = f"It comes through {name} ({self.journal.place})."
+            self.scope.not_computed[name] = f"{fault} {origin}" if is_new else str(fault)
+            return
         if "int" in prefixes and references(expression):
             expression = (*expression, *expression, "frac()", "-")
         elif "int" in prefixes and math.isfinite(expression[0]):
@@ -128,12 +136,12 @@ class Definer:
         kind = element.kind
         numbers: dict[str, Expression] = {}
         text, kicks = dict(element.text), element.kicks
-        if kind not in KINDS and kind != "beta0":  # it cannot be in the ring, but others may be placed by it
-            attributes = [attribute for attribute in attributes if attribute.name in ("l", "at")]
+        if kind in SWITCHES:  # the other settings of something that is switched off do not matter
+            attributes = [attribute for attribute in attributes if attribute.name in roles(kind)]
         for attribute in attributes:
             name = canonical(kind, attribute.name)
             role = Role.KEPT
-            if kind in KINDS:
+            if kind != "beta0":
                 reject_unknown(f"A {kind}", name, roles(kind))
                 role = roles(kind)[name]
             if role is Role.TEXT:
@@ -175,9 +183,15 @@ class Definer:
 
     def update(self, name: str, attributes: list[Attribute]) -> None:
         """`name, attribute=...`."""
-        if name not in self.scope.elements:
-            raise InputError(f"There is no element {excerpt(name)}.{suggestion(name, self.scope.elements)}")
-        self.scope.elements[name] = self._with_attributes(self.scope.elements[name], attributes)
+        if name in self.scope.elements:
+            self.scope.elements[name] = self._with_attributes(self.scope.elements[name], attributes)
+            return
+        # An aperture file may name thousands, and only the first warnings are shown.
+        is_shown = len(self.journal.warnings) < MOST_LISTED
+        hint = suggestion(name, [*SKIPPED, *OTHER_KEYWORDS, *self.scope.elements]) if is_shown else ""
+        self.journal.warn(
+            f"{excerpt(name)} is not a command or an element, and is ignored, as in MAD-X.{hint}"
+        )
 
     def assign_attribute(self, name: str, attribute: Attribute) -> None:
         """`name->attribute = ...`, with which MAD-X sets only single numbers, and those at once."""
@@ -195,19 +209,19 @@ class Definer:
     def element(self, name: str, parent: str, attributes: list[Attribute]) -> None:
         """`name: parent, ...`, which also places the element if a sequence is open."""
         elements, place = self.scope.elements, self.journal.place
-        if parent not in elements and parent not in KINDS and parent not in OTHER_CLASSES:
-            hint = suggestion(parent, [*KINDS, *elements])
+        if parent not in elements and parent not in CLASSES and parent not in OTHER_CLASSES:
+            hint = suggestion(parent, [*CLASSES, *elements])
             if parent in self.scope.beamlines:
                 hint = " A line or a sequence cannot be given a second name."
             raise InputError(f"{name} has the unknown class {excerpt(parent)}.{hint}")
-        if name == "beam" or (name in KINDS and name != parent):
+        if name == "beam" or (name in CLASSES and name != parent):
             raise InputError(f"{name} is a keyword of MAD-X and cannot name an element.")
         if self.open_sequence and name in self._defined_in_sequence:
             raise InputError(
                 f"{name} is defined twice in this sequence: place it again by '{name}, at=...;'."
             )
         if name == parent or (self.open_sequence and name in elements):
-            if name != parent or any(a.name not in ("at", "from") for a in attributes):
+            if not self._repeats(name, parent, attributes):
                 self.journal.warn(f"{name} exists, so this definition of it is ignored, as in MAD-X.")
             if self.open_sequence:
                 self._place(name, attributes)
@@ -216,16 +230,30 @@ class Definer:
             new = old._replace(place=place, own=frozenset(), identity=object(), parent=(parent, old.identity))
         else:
             new = ElementRecord(parent, place, {}, {}, {}, identity=object())
-        elements[name] = new = self._with_attributes(new, attributes)
+        try:
+            elements[name] = new = self._with_attributes(new, attributes)
+        except NotComputed:
+            if new.kind != "beta0":
+                raise
+            self.scope.results.add(name)
         if first := self._first_values(name, new):
             elements[name] = new._replace(at_definition=first)
         if self.open_sequence:
             self._defined_in_sequence.add(name)
             self._place(name, attributes, new.attributes["at"] if "at" in new.own else None)
 
+    def _repeats(self, name: str, parent: str, attributes: list[Attribute]) -> bool:
+        """Whether a definition says nothing new of the motion, as when two beams share an element."""
+        if (old := self.scope.element(name)) is None or old.kind == "beta0":
+            return False
+        if parent not in (name, old.parent[0] if old.parent else old.kind):
+            return False
+        acting = [x for x in attributes if roles(old.kind).get(x.name) not in _DESCRIPTIVE]
+        return not acting or self._with_attributes(old, acting).attributes == old.attributes
+
     def place(self, name: str, attributes: list[Attribute]) -> None:
         """`name, at=...` inside a sequence."""
-        if name in KINDS and name not in self.scope.elements:
+        if name in CLASSES and name not in self.scope.elements:
             self.journal.warn(f"A {name} without a name is not placed, as in MAD-X.")
             return
         is_sequence = isinstance(self.scope.beamlines.get(name), SequenceRecord)

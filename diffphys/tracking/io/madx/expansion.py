@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ....core import InputError
 from ....core.text import suggestion
-from ...elements import KINDS
 from ...lattice.definitions import GAP_TOLERANCE, MOST_ELEMENTS, Space
 from ...lattice.expressions import Expression, is_number
+from .attributes import CLASSES
 from .grammar import Member
-from .scope import MOST_NESTING, MOST_PLACEMENTS, LineRecord, Scope, SequenceRecord
+from .scope import MOST_NESTING, MOST_PLACEMENTS, LineRecord, Placement, Scope, SequenceRecord
 from .source import Place, error, excerpt
 
 
@@ -35,6 +35,11 @@ def expand(scope: Scope, name: str, known: dict[str, float]) -> Expansion:
     if isinstance(record, SequenceRecord):
         return _Sequences(scope, known).expand(name, record)
     return Expansion(_Lines(scope).member(Member(name), {}, record.place, 0), {}, {})
+
+
+def centres(scope: Scope, name: str, record: SequenceRecord, flat: bool) -> list[Placement]:
+    """The placements of a sequence, or if `flat` those of all its elements, each at its centre."""
+    return _Sequences(scope, {}).centres(name, record, flat)
 
 
 def contents(record: LineRecord | SequenceRecord) -> Iterator[str]:
@@ -179,7 +184,7 @@ class _Sequences:
             if sub := self._subsequence(placed):
                 self._lay_out_subsequence(placed, sub, centre, record.refer)
             elif element := self._scope.element(placed):
-                thin = element.kind in KINDS and KINDS[element.kind].is_thin
+                thin = element.kind in CLASSES and CLASSES[element.kind].is_thin
                 if record.refer and not thin:
                     centre.lengths.append((len(self._names), record.refer))
                 self._add(placed, centre, 0.0 if thin else self._value((f"{placed}->l",), element.place))
@@ -258,12 +263,24 @@ class _Sequences:
         self._scope.journal.spend(0.2 * max(0, steps - 4) + 0.02 * len(live))
         return (fixed + shift, *live), lengths
 
-    def expand(self, name: str, record: SequenceRecord) -> Expansion:
-        self._scope.journal.budget += 2 * self._size(name, record, ())
+    def _begin(self, name: str, record: SequenceRecord) -> tuple[_Point, _Point, dict[str, list[_Point]]]:
         start = _Point(record.place, None)
         start.depth = 0
         end = _Point(record.place, start, (record.length, 1.0))
-        self._lay_out(name, record, start, end)
+        return start, end, self._lay_out(name, record, start, end)
+
+    def centres(self, name: str, record: SequenceRecord, flat: bool) -> list[Placement]:
+        self._scope.journal.spend(self._size(name, record, ()) / 10)
+        own = {key: iter(points) for key, points in self._begin(name, record)[2].items()}
+        outermost = ((x.name, next(own[x.name])) for x in record.placements)
+        points = list(zip(self._names, self._centres, strict=True) if flat else outermost)
+        for _, point in points:
+            self._locate(point)
+        return [Placement(point.place, placed, (point.position,), None) for placed, point in points]
+
+    def expand(self, name: str, record: SequenceRecord) -> Expansion:
+        self._scope.journal.budget += 2 * self._size(name, record, ())
+        start, end, _ = self._begin(name, record)
         count = len(self._names)
         # The two ends go last, so that the start has the index -1.
         self._add("the end of the sequence", end, 0.0)

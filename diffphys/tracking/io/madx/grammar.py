@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from ....core import InputError
 from ...lattice.beam import ELECTRON_MASS, MUON_MASS, PROTON_MASS, SPEED_OF_LIGHT
 from ...lattice.expressions import OPERATIONS, Expression
-from .source import NAME, STRING, excerpt
+from .commands import IN_MADX
+from .source import NAME, STRING, NotComputed, excerpt
 
 CONSTANTS = {
     "pi": math.pi,
@@ -33,6 +34,10 @@ CONSTANTS = {
 MOST_PARENTHESES = 1000
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[ed][+-]?[0-9]+)?"
+# SAVE breaks long lines before the sign of an exponent.
+_BROKEN_NUMBER = re.compile(r"((?<![a-z0-9_.$'])[0-9.]++[ed])[ \t]*+\n\s*+(?=[+-])")
+# MAD-X passes over these between the members of a line, and needs no comma there.
+_BETWEEN_MEMBERS = re.compile(r"[+&]|(?<=[a-z0-9_.$')])(?:\s++(?=[a-z0-9_])|\s*+(?=-))")
 _GRAMMAR = rf"""
 ?sum: product | "+" product | "-" product -> negate | sum PLUS product -> binary | sum MINUS product -> binary
 ?product: power | product TIMES power -> binary | product OVER power -> binary
@@ -43,7 +48,7 @@ _GRAMMAR = rf"""
 condition: "(" test ")" | "(" test (AND test)+ ")" | "(" test (OR test)+ ")"
 test: sum COMPARISON sum
 
-members: "(" member ("," member?)* ")"
+members: "(" ","* member ("," member?)* ")"
 ?member: repeated | "-" repeated -> reflect
 ?repeated: part | NUMBER "*" part -> times
 ?part: NAME -> use | NAME members -> use | members -> group
@@ -56,7 +61,7 @@ TIMES: "*"
 OVER: "/"
 RAISED: "^"
 COMPARISON: "==" | "<>" | "<=" | ">=" | "<" | ">"
-NAME: /[a-z_][a-z0-9_.$]*/
+NAME: /[a-z_][a-z0-9_.$']*/
 NUMBER: /{_NUMBER}/
 %ignore /\s+/
 """
@@ -66,10 +71,6 @@ _PLAIN_MEMBERS = re.compile(rf"\(\s*+{NAME}(?:\s*+,\s*+{NAME})*+\s*+\)")
 _CALL = re.compile(rf"(?<![a-z0-9_.$])({NAME})\s*+\(")
 _FIELD = re.compile(rf"(?:[^,({{\"']++|\([^()]*+\)|\{{[^{{}}]*+\}}|{STRING}|[({{\"'])++")
 _ATTRIBUTE = re.compile(rf"(-?)\s*+({NAME})\s*+(?:(:?)\s*+=\s*+(.+))?", re.DOTALL)
-_RANDOM = "draws random numbers. Draw errors with tracking.with_errors"
-_RESULTS = "reads the results of MAD-X's own commands. Write the number in its place"
-_NOT_IMPLEMENTED = dict.fromkeys(("ranf", "gauss", "tgauss"), _RANDOM)
-_NOT_IMPLEMENTED |= dict.fromkeys(("table", "tabindex", "tabstring"), _RESULTS)
 
 
 class Member(NamedTuple):
@@ -167,6 +168,7 @@ def _parse(text: str, start: str, what: str, most_parentheses: int = MOST_PARENT
         depths = itertools.accumulate(1 if bracket == "(" else -1 for bracket in re.findall(r"[()]", text))
         if max(depths) > most_parentheses:
             raise InputError(f"Parentheses are nested more than {most_parentheses} deep.")
+    text = _BETWEEN_MEMBERS.sub(",", text) if start == "members" else _BROKEN_NUMBER.sub(r"\1", text)
     try:
         return _parser().parse(text, start=start)
     except lark.UnexpectedInput as fault:
@@ -191,8 +193,12 @@ def _advice(text: str, start: str) -> str:
 
 def _check_functions(text: str) -> None:
     for name in _CALL.findall(text):
-        if name in _NOT_IMPLEMENTED:
-            raise InputError(f"{name}() is not supported: it {_NOT_IMPLEMENTED[name]}.")
+        if name in ("ranf", "gauss", "tgauss"):
+            raise InputError(
+                f"{name}() is not supported: it draws random numbers. {IN_MADX} Or use tracking.with_errors."
+            )
+        if name in ("table", "tabindex", "tabstring"):
+            raise NotComputed(f"{name}() reads the results of MAD-X's own commands. {IN_MADX}")
         if f"{name}()" not in OPERATIONS:
             raise InputError(f"MAD-X has no function {excerpt(name)}.")
 

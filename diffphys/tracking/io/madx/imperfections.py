@@ -1,8 +1,9 @@
-"""A ring's errors as the EALIGN and EFCOMP commands that follow its USE."""
+"""EALIGN and EFCOMP: the errors that they give a ring, and a ring's errors as those commands."""
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,9 +11,117 @@ from ....core import InputError
 from ...elements import Element, Multipole
 from ...elements.catalogue import Role, stem
 from ...lattice.definitions import FILL, Definition, Lattice
+from ...lattice.expressions import Expression
 from ...maps.alignment import ALIGNMENT
+from .attributes import BENDS, HELD_AS
+from .definitions import Definer, reject_unknown
+from .expansion import expand
+from .grammar import Attribute
+from .selection import Label, labels, selected
 
 _MOST_ORDERS = 21  # that EFCOMP takes
+_READINGS = ("mrex", "mrey", "mredx", "mredy", "mscalx", "mscaly", "arex", "arey")
+_NOT_MODELLED = ("hyster", "rfm_freq", "rfm_harmon", "rfm_lag", "dpn", "dps")
+_ATTRIBUTES = {
+    "ealign": (*ALIGNMENT, *_READINGS),
+    "efcomp": ("order", "radius", "dkn", "dks", "dknr", "dksr", "hcoeffn", "hcoeffs", *_NOT_MODELLED),
+}
+
+
+class ErrorTable:
+    """The errors of the elements of one sequence, with MAD-X's signs, under the names of a ring's errors."""
+
+    def __init__(self, definer: Definer, sequence: str) -> None:
+        self._definer, self._scope, self._sequence = definer, definer.scope, sequence
+        self._names = expand(self._scope, sequence, {}).names
+        self._labels = labels(self._names)
+        self._index = {label: i for i, label in enumerate(self._labels)}
+        self.values: dict[Label, dict[str, float]] = collections.defaultdict(dict)
+
+    def assign(self, command: str, given: Mapping[str, Attribute], selects: list[str], add: bool) -> None:
+        """Carry out an EALIGN or an EFCOMP for the elements that `selects` choose."""
+        numbers: dict[str, list[float]] = {}
+        for key, (_, text, _) in given.items():
+            reject_unknown(command.upper(), key, _ATTRIBUTES[command])
+            entries = filter(
+                None, map(str.strip, (text or "0").removeprefix("{").removesuffix("}").split(","))
+            )
+            numbers[key] = [self._definer.expression(entry, deferred=False)[0] for entry in entries] or [0.0]
+            if len(numbers[key]) > _MOST_ORDERS and not key.startswith("hcoeff"):
+                raise InputError(f"{key} has more than {_MOST_ORDERS} entries.")
+            if key in _NOT_MODELLED and any(numbers[key]):
+                raise InputError(f"EFCOMP's {key} would change the motion and is not supported.")
+        order, radius = numbers.get("order", [-1])[0], abs(numbers.get("radius", [0.0])[0])
+        if not (-1 <= order < _MOST_ORDERS and radius < 1e3):
+            raise InputError(f"EFCOMP's order is below {_MOST_ORDERS}, and its radius is in m.")
+        if {"dknr", "dksr"} & numbers.keys() and (order < 0 or radius < 1e-6):
+            raise InputError("A relative error of EFCOMP needs an order and a radius.")
+        warn_of_readings(self._definer, {key: values[0] for key, values in numbers.items()})
+        shifts = {key: numbers.get(key, [0.0])[0] for key in ALIGNMENT}
+        indices = selected(self._scope, selects, self._sequence, self._names, self._index.get)
+        self._scope.journal.spend(len(indices) * sum(map(len, numbers.values())) / 20)
+        for index in indices:
+            own = self.values[self._labels[index]]
+            new = shifts.items() if command == "ealign" else self._field_errors(self._names[index], numbers)
+            for key, value in new:
+                own[key] = value + add * own.get(key, 0.0)
+
+    def _field_errors(self, name: str, numbers: Mapping[str, list[float]]) -> Iterator[tuple[str, float]]:
+        order, radius = int(numbers.get("order", [-1])[0]), numbers.get("radius", [0.0])[0]
+        for key in (key for key in ("dkn", "dks", "dknr", "dksr") if key in numbers):
+            is_relative = key.endswith("r")
+            main = self._main_field(name, order, radius < 0) if is_relative else 1.0
+            for n, value in enumerate(numbers[key]):
+                if is_relative:
+                    value *= main * abs(radius) ** (order - n) * math.factorial(n) / math.factorial(order)
+                yield f"{key[:3]}l[{n}]", value
+
+    def _main_field(self, name: str, order: int, skew: bool) -> float:
+        """The integrated strength to which relative errors refer. Only a multipole's depends on the order."""
+
+        def value(attribute: str) -> float:
+            return self._scope.value((f"{name}->{attribute}",))
+
+        kind = element.kind if (element := self._scope.element(name)) else "drift"
+        if kind == "multipole":
+            return value(f"{'ksl' if skew else 'knl'}[{order}]")
+        if kind in BENDS:
+            return value("k0") * value("l") or value("angle")
+        main = HELD_AS[kind].main_order if kind in HELD_AS else None
+        return value(f"k{main}") * value("l") if main else 0.0
+
+
+def warn_of_readings(definer: Definer, alignment: Mapping[str, float]) -> None:
+    """Warn of those of EALIGN's errors that do not act on the beam."""
+    if given := [key for key in _READINGS if alignment.get(key)]:
+        definer.journal.warn(
+            f"{', '.join(given)} of EALIGN is left out: it moves readings or apertures, and not the beam."
+        )
+
+
+def with_assigned_errors(
+    lattice: Lattice, errors: Mapping[Label, Mapping[str, float]], value_of: Callable[[Expression], float]
+) -> Lattice:
+    """The lattice with the `values` of an `ErrorTable`, on the elements on which MAD-X lets them act."""
+    singles: dict[tuple[int, str], float] = {}
+    for index, label in enumerate(labels(lattice.names) if errors else ()):
+        kind = lattice.definitions[label[0]].kind
+        for key, value in errors.get(label, {}).items():
+            if not value:
+                continue
+            if not math.isfinite(value):
+                raise InputError(f"The error {key} of {label[0]} is {value}.")
+            if kind.is_kicker and key.startswith("dk"):  # MAD-X adds the dipole errors to the kicks
+                singles |= {(index, key): -value if key == "dknl[0]" else value} if "[0]" in key else {}
+            elif kind.is_parameter(key := kind.aliases.get(key, key)):
+                is_shared = key in lattice.definitions[label[0]].attributes
+                singles[index, key] = value + (
+                    value_of(lattice.expression(label[0], key)) if is_shared else 0
+                )
+            elif kind.kind == "srotation" and key in ALIGNMENT:
+                raise InputError(f"The {key} of the srotation {label[0]} is not supported.")
+    declared = lattice.declare(dict.fromkeys(f"{lattice.names[index]}->{key}" for index, key in singles))
+    return dataclasses.replace(declared, singles={**lattice.singles, **singles})
 
 
 def without_errors(lattice: Lattice) -> Lattice:

@@ -15,7 +15,9 @@ from ....core.text import suggestion
 from . import commands, grammar
 from .definitions import Definer, flag, reject_unknown, word
 from .grammar import Attribute
+from .imperfections import ErrorTable
 from .scope import MOST_NESTING, WORK, Journal, Scope
+from .sequence_editor import EDITS, SequenceEditor, extract
 from .source import (
     NAME,
     STRING,
@@ -41,7 +43,7 @@ _PREFIXES = r"((?:(?:const|real|int|shared)\s++)*)"
 _ASSIGNMENT = re.compile(rf"{_PREFIXES}({NAME})\s*+(?:->\s*+({NAME})\s*+)?(:?)\s*+=\s*+(.*)", re.DOTALL)
 _LINE = re.compile(rf"{_PREFIXES}({NAME})\s*+(?:\(([^()]*+)\)\s*+)?:\s*+line\s*+,?\s*+:?=\s*+(.*)", re.DOTALL)
 _COMMAND = re.compile(rf"{_PREFIXES}(?:({NAME})\s*+:\s*+)?({NAME})(?![^\s,\"'])(.*)", re.DOTALL)
-_MACRO = re.compile(rf"({NAME})\s*+(?:\(([^()]*+)\)\s*+)?:\s*+macro\s*+:?=")
+_MACRO = re.compile(rf"({NAME})\s*+(?:\(([^()]*+)\)\s*+)?:\s*+macro(?:\s*+:?=)?")
 _CONTROL = re.compile(r"(if|else\s*if|else|while)\s*(.*)", re.DOTALL)
 _EXEC = re.compile(rf"[\s,]*+({NAME})\s*+(?:\((.*)\))?", re.DOTALL)
 _CALL = re.compile(
@@ -54,6 +56,8 @@ _MACRO_ARGUMENT = re.compile(
 )
 # Inside a skipped command: a line that begins like a statement, after one that does not end in a comma.
 _SWALLOWED = re.compile(rf"[^\s,=(][^\S\n]*+\n\s*+{NAME}\s*+(?:[:=,]|->)")
+_SELECT_FLAG = re.compile(r"""flag\s*+=\s*+["']?(error|seqedit)\b""", re.IGNORECASE)
+_CLEAR = re.compile(r"[,\s]clear\b(?!\s*+=\s*+false)")
 _BETWEEN_OPTIONS = re.compile(r"(?<=[a-z0-9_])[ \t]++(?=-?[a-z])")
 _COMPARISONS = {
     "==": operator.eq,
@@ -85,6 +89,8 @@ class Interpreter:
         scope: Everything defined so far.
         uses: For each line or sequence, the place of its last USE and the scope at that moment.
         unchanged: Those of them after whose last USE nothing was defined.
+        ranges: The range of that USE, if it has one.
+        errors: The errors that each has been given since.
     """
 
     def __init__(self) -> None:
@@ -92,7 +98,12 @@ class Interpreter:
         self.scope = Scope(self.journal)
         self.uses: dict[str, tuple[Place, Scope]] = {}
         self.unchanged: set[str] = set()
+        self.ranges: dict[str, str] = {}
+        self.errors: dict[str, ErrorTable] = {}
         self._definer = Definer(self.scope)
+        self._editor: SequenceEditor | None = None
+        self._selects: dict[str, list[str]] = {"error": [], "seqedit": []}
+        self._adds_errors = False
         self._macros: dict[str, _Macro] = {}
         self._texts: dict[Path, str] = {}
         self._files: list[Path] = []
@@ -104,6 +115,8 @@ class Interpreter:
             self._run_file(path)
         if sequence := self._definer.open_sequence:
             raise error(sequence[1].place, f"The sequence {sequence[0]} has no ENDSEQUENCE.")
+        if self._editor:
+            raise error(self._editor.place, "This SEQEDIT has no ENDEDIT.")
 
     def _run_file(self, path: Path) -> None:
         if not os.path.isfile(path):
@@ -242,13 +255,8 @@ class Interpreter:
             definer.element(label, keyword, attributes)
         elif definer.open_sequence:
             definer.place(keyword, attributes)
-        elif is_defined:
-            definer.update(keyword, attributes)
         else:
-            known = [*commands.SKIPPED, "beam", "call", "exec", "option", "use", *scope.elements]
-            raise InputError(
-                f"{excerpt(keyword)} is not a command or an element.{suggestion(keyword, known)}"
-            )
+            definer.update(keyword, attributes)
         return True
 
     def _execute(self, label: str | None, keyword: str, rest: str, original: str) -> bool:
@@ -267,9 +275,15 @@ class Interpreter:
             self._exec(rest)
         elif keyword == "beam":
             self._definer.beam(grammar.parse_attributes(rest))
+        elif keyword in ("seqedit", "endedit", "extract", *EDITS):
+            self._edit(keyword, _given(rest))
+        elif keyword in ("ealign", "efcomp"):
+            self._error_table(keyword).assign(
+                keyword, _given(rest), self._selects["error"], self._adds_errors
+            )
         elif keyword in ("use", "option", "resbeam", "delete"):
             rest = _BETWEEN_OPTIONS.sub(",", rest) if keyword == "option" else rest
-            given = {attribute.name: attribute for attribute in grammar.parse_attributes(rest)}
+            given = _given(rest)
             sequence = word(given["sequence"]).lower() if "sequence" in given else ""
             if keyword == "use":
                 self._use(given)
@@ -291,9 +305,44 @@ class Interpreter:
             raise InputError(
                 f"TAPERING would change the ring and is not supported. {commands.REFUSED['taper']}"
             )
+        elif keyword == "select" and (purpose := _SELECT_FLAG.search(rest)):
+            selects = self._selects[purpose[1].lower()]
+            if _CLEAR.search(bare):
+                selects.clear()
+            else:
+                selects.append(rest)
+        elif keyword == "eoption" and "add" in (given := _given(rest)):
+            self._adds_errors = flag(given["add"])
         elif keyword == "savebeta":
             labels = re.findall(rf"label\s*=\s*[\"']?({NAME})", rest.lower())
             self.scope.results.update(labels, filter(None, [label]))
+
+    def _edit(self, keyword: str, given: dict[str, Attribute]) -> None:
+        editor = self._editor
+        if keyword == "extract":
+            extract(self.scope, given)
+        elif keyword == "seqedit":
+            if editor or list(given) != ["sequence"]:
+                raise InputError("SEQEDIT needs sequence= and nothing else, and an ENDEDIT before the next.")
+            name = word(given["sequence"]).lower()
+            self._editor = SequenceEditor(self._definer, name, self._selects["seqedit"])
+        elif editor is None:
+            raise InputError(f"{keyword.upper()} has no SEQEDIT before it.")
+        elif keyword == "endedit":
+            self.scope.beamlines[editor.name], self._editor = editor.record(), None
+            if editor.name in self.uses:
+                self._expand_anew(editor.name)
+        else:
+            editor.edit(keyword, given)
+
+    def _error_table(self, keyword: str) -> ErrorTable:
+        if (name := self.scope.used) is None or name not in self.scope.beamlines:
+            raise InputError(f"{keyword.upper()} needs a USE before it.")
+        if name not in self.errors:
+            place = self.journal.place
+            self.errors[name] = ErrorTable(self._definer, name)
+            self.journal.place = place
+        return self.errors[name]
 
     def _option(self, given: dict[str, Attribute]) -> None:
         for name, attribute in given.items():
@@ -310,13 +359,20 @@ class Interpreter:
         target = given.get("sequence") or given.get("period")
         if target is None:
             raise InputError("USE needs sequence= or period=.")
-        if "range" in given and word(given["range"]).lower() not in ("#s/#e", "full"):
-            raise InputError("USE of a part of a sequence (range=) is not supported: define it as a line.")
         name = word(target).lower()
         if name not in self.scope.beamlines:
             hint = suggestion(name, self.scope.beamlines)
             raise InputError(f"There is no line or sequence {excerpt(name)}.{hint}")
         self.scope.used = name
+        self._expand_anew(name)
+        if "range" in given:
+            self.ranges[name] = word(given["range"])
+
+    def _expand_anew(self, name: str) -> None:
+        """What USE and ENDEDIT do to a sequence."""
+        self.ranges.pop(name, None)
+        if self.errors.pop(name, None):
+            self.journal.warn(f"This drops the errors that {name} was given, as in MAD-X.")
         self.uses[name] = (self.journal.place, self.scope.snapshot(is_extra=name not in self.uses))
         self.unchanged.add(name)
 
@@ -361,6 +417,10 @@ class Interpreter:
             self.journal.spend(len(text) / 500)
         self.journal.spend(2 + len(text) / 100)
         self._run(statements(text, place))
+
+
+def _given(text: str) -> dict[str, Attribute]:
+    return {attribute.name: attribute for attribute in grammar.parse_attributes(text)}
 
 
 def _arguments(text: str | None) -> list[str]:

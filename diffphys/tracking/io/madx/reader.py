@@ -1,5 +1,6 @@
 """From a MAD-X file to a ring."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -8,21 +9,27 @@ from collections.abc import Iterable
 from ....core import InputError
 from ....core.io.files import FilePath, as_path
 from ....core.text import suggestion
-from ...elements import KINDS, Marker
-from ...elements.catalogue import Role, stem
+from ...elements import Marker
+from ...elements.catalogue import OFF, Role, stem
+from ...lattice import editing
 from ...lattice.beam import CHARGE, DERIVED, ENERGY, MASS, check_beam
 from ...lattice.definitions import FILL, Definition, Lattice, Space, unused_name
 from ...lattice.expressions import ZERO, Expression, is_number, references, substitute
 from ...lattice.ring import Ring, from_lattice
-from .attributes import canonical, default, is_madx_parameter, roles
+from .attributes import HELD_AS, canonical, default, is_madx_parameter, roles
+from .beams import reversed_fields
+from .commands import SWITCHES
 from .expansion import Expansion, contents, expand
+from .imperfections import with_assigned_errors
 from .interpreter import Interpreter
-from .scope import BOTH_KICKS, ElementRecord, Journal, LineRecord, Scope
-from .source import LocatedError, error
+from .scope import BOTH_KICKS, MOST_LISTED, ElementRecord, Journal, LineRecord, Scope
+from .selection import ends, labels
+from .source import LocatedError, NotComputed, error
 
-_MOST_LISTED = 12
 _OWN = "Read the ring with a plain element there, and ring.replace that by your own tracking.Element."
 _MULTIPOLE = "Take it out, and put that field into a thin multipole beside the element."
+# MAD-X weighs a thin dipole's angle and its field otherwise, which shows if they differ by more than this.
+THIN_DIPOLE_TOLERANCE = 1e-3
 
 
 def read_madx(path: FilePath, sequence: str | None = None) -> Ring:
@@ -42,38 +49,39 @@ def read_madx(path: FilePath, sequence: str | None = None) -> Ring:
     script = Interpreter()
     try:
         script.run(as_path(path))
-        ring = _ring(script, _choose(script.scope, sequence, path))
     except LocatedError as fault:
         raise InputError(str(fault)) from None
-    _report(script.journal, path)
-    return ring
+    return ring_of(script, _choose(script.scope, sequence, path), path)
 
 
-def _ring(script: Interpreter, name: str) -> Ring:
+def ring_of(script: Interpreter, name: str, source: object) -> Ring:
+    """One line or sequence of a script that has run. Gives the warnings that its `source` has earned."""
     try:
         lattice = _lattice(script, name)
         script.journal.place = script.scope.beamlines[name].place
-        return from_lattice(lattice)
-    except LocatedError:
-        raise
+        ring = from_lattice(lattice)
+    except LocatedError as fault:
+        raise InputError(str(fault)) from None
     except InputError as fault:
-        raise error(script.journal.place, fault) from None
+        raise InputError(f"{script.journal.place}: {fault}") from None
+    _report(script.journal, source)
+    return ring
 
 
 def _listed(names: Iterable[str]) -> str:
     names = list(names)
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
+    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(names[:MOST_LISTED]) + more
 
 
 def _report(journal: Journal, path: object) -> None:
     notes = [f"{place}: {message}" for message, place in journal.warnings.items()]
-    if len(notes) > _MOST_LISTED:
-        notes[_MOST_LISTED:] = [f"{path}: there are {len(notes) - _MOST_LISTED} more warnings."]
+    if len(notes) > MOST_LISTED:
+        notes[MOST_LISTED:] = [f"{path}: there are {len(notes) - MOST_LISTED} more warnings."]
     if undefined := _listed(journal.undefined):
         notes.append(f"{path}: undefined where they are used, and so 0 as in MAD-X: {undefined}.")
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
 
 
 def _choose(scope: Scope, wanted: str | None, path: object) -> str:
@@ -110,7 +118,35 @@ def _lattice(script: Interpreter, name: str) -> Lattice:
             f"The elements or lengths of {name} change after this USE. The ring is the final one, "
             "which MAD-X has only after another USE."
         )
+    journal.place = place
+    if name in script.errors:
+        lattice = with_assigned_errors(lattice, script.errors[name].values, scope.value)
+    if scope.beam(name).numbers.get("beam->bv", 1.0) != 1.0:
+        lattice = _backwards(lattice, scope, collector.known)
+    if name in script.ranges:
+        index = {label: i for i, label in enumerate(labels(lattice.names))}
+        if not (span := ends(script.ranges[name], name, len(index), index.get)):
+            raise error(place, f"{name} has no range {script.ranges[name]}.")
+        lattice = lattice if span == (0, len(index) - 1) else editing.section(lattice, *span)
     return lattice
+
+
+def _backwards(lattice: Lattice, scope: Scope, known: dict[str, float]) -> Lattice:
+    """The lattice for a beam whose bv is not 1."""
+    beam, journal = scope.beam(lattice.name), scope.journal
+    journal.place = beam.place or journal.place
+    if beam.numbers["beam->bv"] != -1:
+        raise InputError(f"The beam's bv is 1 or -1, not {beam.numbers['beam->bv']:g}.")
+    bends = [name for name, family in lattice.definitions.items() if family.kind.is_bend]
+    with_k0 = {name for name in bends if scope.value((f"{name}->k0",), known)}
+    for name in dict.fromkeys(lattice.names):
+        lacks_k0 = lattice.definitions[name].kind.is_rectangular and name not in with_k0
+        if lacks_k0 and scope.value((f"{name}->angle",), known):
+            journal.warn(
+                f"{name} stays rectangular. With bv=-1, MAD-X turns the faces of an rbend without k0 the "
+                "wrong way: give it k0, and the two agree."
+            )
+    return reversed_fields(lattice, with_k0)
 
 
 def _same_geometry(then: Scope, now: Scope, name: str, expansion: Expansion) -> bool:
@@ -156,17 +192,19 @@ class _Collector:
                 self._compare_with_definition(key, self._element(key), key in expansion.nested)
                 self._add_family(key)
         # The other variables are kept too, but what they lack or divide by is no concern of this ring.
+        needs_energy = ENERGY in self.known or self._has_voltage(expansion.names)
         undefined, notes = dict(journal.undefined), dict(journal.warnings)
-        needs_energy = ENERGY in self.known
         for key, expression in scope.variables.items():
             journal.place = scope.places[key]
-            scope.value(expression, self.known)
-            self._variables[key] = expression
+            with contextlib.suppress(NotComputed):
+                scope.value(expression, self.known)
+                self._variables[key] = expression
+        computed = dict(self._variables)
         fills, gaps = (
             {i: Space(self._link(x.base), x.lengths) for i, x in t.items()}
             for t in (expansion.fills, expansion.gaps)
         )
-        self._variables |= {key: self._link(value) for key, value in scope.variables.items()}
+        self._variables |= {key: self._link(value) for key, value in computed.items()}
         self._link_families()
         journal.undefined, journal.warnings = undefined, notes
         beam = scope.beam(name)
@@ -181,12 +219,25 @@ class _Collector:
         assert element
         return element
 
+    def _has_voltage(self, names: list[str]) -> bool:
+        """Whether a separator or a crab cavity is on. If so, reading the energy warns of its default."""
+        devices = [name for name in dict.fromkeys(names) if self._definitions[name].kind.reads_beam]
+        is_on = any(
+            self._scope.value((f"{name}->{key}",)) for name in devices for key in ("ex", "ey", "volt")
+        )
+        return is_on and bool(self._scope.value((ENERGY,), self.known))
+
     def _check(self, name: str, element: ElementRecord) -> None:
         """Refuse an element of the ring whose motion is not implemented, or whose numbers are not finite."""
         kind = element.kind
-        if kind not in KINDS:
+        if kind not in HELD_AS or (kind == "beambeam" and "charge" not in element.attributes):
             raise error(
                 element.place, f"{name} is in the ring, but the class {kind} is not supported. {_OWN}"
+            )
+        self._journal.place = element.place
+        if kind in SWITCHES and kind not in ("wire", "twcavity") and self._scope.length(name, self.known):
+            self._journal.warn(
+                f"{name} is a drift of its length, which MAD-X's TWISS leaves out of a {kind}."
             )
         self._journal.place = element.places.get("kick", element.place)
         if element.kicks.compete and not self._scope.value(element.kicks.kick, self.known):
@@ -199,8 +250,14 @@ class _Collector:
             if not math.isfinite(value):
                 raise InputError(f"{name}->{key} is {value}.")
             refused = roles(kind)[stem(key)] in (Role.UNSUPPORTED, Role.ERROR)
-            if not refused or expression == (default(kind, key),):
+            neutral = 0.0 if kind in SWITCHES else default(kind, key)
+            if not refused or (value == neutral and (is_number(expression) or not neutral)):
                 continue
+            if kind in SWITCHES:
+                raise InputError(
+                    f"{name} is in the ring, but the class {kind} is not supported unless its {key} is 0. "
+                    f"{_OWN}"
+                )
             if roles(kind)[stem(key)] is Role.ERROR:
                 raise InputError(
                     f"{name}->{key} would change the motion and is not supported in a definition. "
@@ -209,9 +266,10 @@ class _Collector:
             if (kind, key) != ("multipole", "angle"):
                 raise InputError(
                     f"{name}->{key} would change the motion and is not supported for a {kind}, "
-                    f"except as the constant {default(kind, key):g}. {_MULTIPOLE if '[' in key else _OWN}"
+                    f"except as {neutral:g}. {_MULTIPOLE if '[' in key else _OWN}"
                 )
-            if not math.isclose(value, self._scope.value(element.attributes.get("knl[0]", ZERO), self.known)):
+            dipole = self._scope.value(element.attributes.get("knl[0]", ZERO), self.known)
+            if not math.isclose(value, dipole, rel_tol=THIN_DIPOLE_TOLERANCE):
                 raise InputError(f"{name}->angle differs from its knl[0], which is not supported.")
 
     def _compare_with_definition(self, name: str, element: ElementRecord, is_nested: bool) -> None:
@@ -234,16 +292,32 @@ class _Collector:
             parent_name, identity = element.parent or ("", None)
             parent = self._scope.elements.get(parent_name)
             parent = parent if parent and parent.identity is identity else None
-            kind, attributes = KINDS[element.kind], {}
+            kind, attributes = HELD_AS[element.kind], {}
             required = [key for key in kind.units if key not in kind.optional]
             for key in dict.fromkeys([*required, *element.attributes]):
                 if is_madx_parameter(element.kind, key):
                     value = element.attributes.get(key)
                     shared = parent and key not in element.own and parent.attributes.get(key) is value
                     attributes[key] = None if shared else value or ZERO
+            attributes |= self._switches(element)
+            if parent and "dknl[0]" in self._switches(parent) and "knl[0]" in attributes:
+                attributes["knl[0]"] = attributes["knl[0]"] or element.attributes["knl[0]"]
             chain.append((name, Definition(kind, attributes, element.text, parent_name if parent else None)))
             name = chain[-1][1].parent
         self._definitions.update(reversed(chain))
+
+    def _switches(self, element: ElementRecord) -> dict[str, Expression]:
+        """The expressions that must stay 0, and the error of a thin dipole whose angle is not its field."""
+        kind, found = element.kind, {}
+        for key, expression in element.attributes.items():
+            if not is_number(expression) and roles(kind)[stem(key)] in (Role.UNSUPPORTED, Role.ERROR):
+                found[OFF + key] = expression
+        angle, dipole = (element.attributes.get(key, ZERO) for key in ("angle", "knl[0]"))
+        if kind == "multipole" and (angle == dipole or self._scope.value(angle, self.known)):
+            found.pop(f"{OFF}angle", None)
+            if self._scope.value((*dipole, *angle, "-"), self.known):
+                found |= {"knl[0]": angle, "dknl[0]": (*dipole, *angle, "-")}
+        return found
 
     def _link_families(self) -> None:
         """Link the expressions of all families and helper variables, which may bring in more of both."""
@@ -280,7 +354,7 @@ class _Collector:
             beam, key = scope.beam(name.partition("%")[2] or scope.used), f"beam->{attribute}"
             has_energy = ENERGY in beam.numbers or ENERGY in self.known
             is_held = key in beam.numbers or (has_energy and key in (ENERGY, *DERIVED))
-            if is_held and beam == scope.beam(scope.used):
+            if is_held and key != "beam->bv" and beam == scope.beam(scope.used):
                 return key
         elif (element := scope.element(name)) and is_madx_parameter(
             element.kind, key := canonical(element.kind, attribute)
@@ -298,10 +372,7 @@ class _Collector:
     def _beam_variables(self, needs_energy: bool) -> dict[str, Expression]:
         numbers = dict(self._scope.beam(self._scope.used).numbers)
         variables = self._variables
-        if numbers.pop("beam->bv", 1.0) != 1.0:
-            raise InputError("A beam with bv=-1, which runs backwards, is not supported.")
-        if "beam->bv" in self._resolved.values():
-            numbers["beam->bv"] = 1.0
+        numbers.pop("beam->bv", None)
         if ENERGY not in numbers and needs_energy:
             numbers[ENERGY] = 1.0
         elif ENERGY not in numbers and (frozen := {ENERGY, *DERIVED} & set(self._resolved.values())):

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ....core import InputError
-from ...elements import KINDS
 from ...lattice.beam import CHARGE, DERIVED, ELECTRON_MASS, ENERGY, MASS
 from ...lattice.definitions import MOST_ELEMENTS
 from ...lattice.expressions import (
@@ -18,11 +17,13 @@ from ...lattice.expressions import (
     references,
     substitute,
 )
-from .attributes import canonical, default
+from .attributes import CLASSES, canonical, default
 from .beams import OF_THE_RING
+from .commands import IN_MADX
 from .grammar import Member
-from .source import Place
+from .source import NotComputed, Place
 
+MOST_LISTED = 12  # of warnings, and of names in one
 MOST_NESTING = 100
 MOST_PLACEMENTS = MOST_ELEMENTS // 2  # there may be a drift after each
 WORK = 250_000.0  # about two seconds
@@ -137,6 +138,7 @@ class Scope:
     beamlines: dict[str, LineRecord | SequenceRecord] = dataclasses.field(default_factory=dict)
     beams: dict[str, BeamRecord] = dataclasses.field(default_factory=dict)
     results: set[str] = dataclasses.field(default_factory=set)
+    not_computed: dict[str, str] = dataclasses.field(default_factory=dict)  # variables, with the reason
     used: str | None = None
     rbarc: bool = True
 
@@ -154,7 +156,15 @@ class Scope:
         """A defined element, or a base class used as one."""
         if name in self.elements:
             return self.elements[name]
-        return ElementRecord(name, self.journal.place, {}, {}, {}) if name in KINDS else None
+        return ElementRecord(name, self.journal.place, {}, {}, {}) if name in CLASSES else None
+
+    def length(self, name: str, known: dict[str, float] | None = None) -> float:
+        """The length that an element or a sequence takes in a sequence."""
+        if (element := self.element(name)) is None:
+            record = self.beamlines.get(name)
+            return self.value(record.length, known) if isinstance(record, SequenceRecord) else 0.0
+        is_thin = element.kind in CLASSES and CLASSES[element.kind].is_thin
+        return 0.0 if is_thin else self.value((f"{name}->l",), known)
 
     def beam(self, sequence: str | None) -> BeamRecord:
         """The beam of a sequence: its own, or else the general one."""
@@ -164,11 +174,13 @@ class Scope:
         """The expression behind a variable or `element->attribute`. What is undefined is zero, and noted."""
         if reference in self.variables:
             return self.variables[reference]
+        if reference in self.not_computed:
+            raise NotComputed(self.not_computed[reference])
         name, _, attribute = reference.partition("->")
         if attribute and name.partition("%")[0] == "beam":
             return self._beam_definition(name, f"beam->{attribute}")
         if attribute and name in self.results:
-            raise InputError(f"{reference} is a result of MAD-X's TWISS, which is not run.")
+            raise NotComputed(f"{reference} is a result of MAD-X's TWISS, which is not run. {IN_MADX}")
         if not attribute or (element := self.element(name)) is None:
             self.journal.undefined[reference] = None
             return ZERO

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ....core import InputError
 from ....core.io.files import TYPESET
 
-NAME = r"[a-z_][a-z0-9_.$]*+"
-STRING = r""""[^"\n]*+"|'[^'\n]*+'"""
+NAME = r"[a-z_][a-z0-9_.$']*+"
+STRING = r""""[^"\n]*+"|'(?<![A-Za-z0-9_.$']')[^'\n]*+'"""  # an apostrophe after a name is part of it
 _STRING_OR_COMMENT = re.compile(rf"({STRING})|(?:!|//)[^\n]*+|/\*.*?(\*/|\Z)", re.DOTALL)
 _TYPESET_STRING = re.compile(
     rf"({STRING})|[\u201c\u201e\u2018][^\u201c\u201d\u2019\n]{{0,1000}}+[\u201c\u201d\u2019]"
@@ -18,24 +18,29 @@ _STRINGS = re.compile(f"({STRING})")
 _BLANK = re.compile(r"[\s;\x1a]*+")
 _PLAIN = re.compile(rf"""(?:[^;"']++|{STRING}|["'])*+""")
 _BLOCK_HEAD = re.compile(
-    rf"(?:(?:if|else\s*if|while)\s*\([^{{;]*+|else\s*|{NAME}\s*+(?:\([^();]*+\)\s*)?:\s*macro\s*:?=\s*)\{{",
+    rf"(?:(?:if|else\s*if|while)\s*\([^{{;]*+|else\s*|{NAME}\s*+(?:\([^();]*+\)\s*)?:\s*macro\s*(?::?=\s*)?)\{{",
     re.IGNORECASE,
 )
+_CONTINUATION = re.compile(r"&(?<!&&)(?=[ \t]*+\n)")  # of MAD-8
 _BRACE = re.compile(rf"{STRING}|[{{}}]")
 
 
 class Place(NamedTuple):
-    """A line of a file."""
+    """A line of a file. Line 0 stands for a source that has no lines."""
 
     file: str
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}"
+        return f"{self.file}, line {self.line}" if self.line else self.file
 
 
 class LocatedError(InputError):
     """An error whose message starts with its file and line."""
+
+
+class NotComputed(InputError):
+    """A value that only MAD-X's own commands give. It is an error once the ring or a condition needs it."""
 
 
 def error(place: Place, message: object) -> LocatedError:
@@ -88,7 +93,7 @@ def plain_script(text: str) -> str:
     """A file without comments and Markdown's fences, with typeset signs made plain outside strings."""
     if not text.isascii():
         text = _TYPESET_STRING.sub(lambda match: match[1] or f'"{match[0][1:-1]}"', text)
-    text = _STRING_OR_COMMENT.sub(_blanked, _FENCE.sub("", text))
+    text = _CONTINUATION.sub("", _STRING_OR_COMMENT.sub(_blanked, _FENCE.sub("", text)))
     if text.isascii():
         return text
     return "".join(part if i % 2 else part.translate(TYPESET) for i, part in enumerate(_STRINGS.split(text)))

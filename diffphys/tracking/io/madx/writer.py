@@ -1,26 +1,30 @@
 """From a ring to a MAD-X file."""
 
+import dataclasses
 import math
 import os
 import textwrap
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ....core import InputError, is_traced
 from ....core.io.files import FileFormat, FilePath, replacing
-from ...elements import KINDS, Element
-from ...elements.catalogue import ARRAYS, stem
+from ...elements import Element
+from ...elements.catalogue import ARRAYS, OFF, stem
+from ...elements.fields import FRINGES
 from ...lattice.beam import DERIVED, PARTICLES
 from ...lattice.definitions import FILL, GAP_TOLERANCE, Definition, Lattice, Space, unused_name
 from ...lattice.expressions import ZERO, Expression, is_number, references
 from ...lattice.ring import Ring, to_lattice
 from . import commands
+from .attributes import CLASSES, roles
 from .imperfections import error_commands, without_errors
 from .printing import LinearForm, expression_text
 
 _KEYWORDS = {
-    *KINDS,
+    *CLASSES,
     *commands.SKIPPED,
     *commands.NEVER_RUN,
     *commands.REFUSED,
@@ -52,17 +56,42 @@ def write_madx(ring: Ring, path: FilePath, *, overwrite: bool = False) -> None:
         raise InputError("write_madx takes a ring and then the name of a file.")
     if is_traced(ring):
         raise InputError("A ring cannot be written inside jit, vmap or grad.")
-    for name, kind in zip(ring.names, ring.layout.classes, strict=True):
-        if not kind.is_builtin:
+    columns = {name: np.asarray(column) for name, column in ring.attributes().items()}
+    is_wiggling = np.zeros(len(ring)) + abs(columns.get("by", 0)) + abs(columns.get("bx", 0))
+    for name, kind, wiggles in zip(ring.names, ring.layout.classes, is_wiggling, strict=True):
+        if not kind.is_builtin or wiggles:
             raise InputError(
                 f"MAD-X has no element like {name}, a {kind.__name__}. Use dp.save, or take it out with "
                 "ring.remove or ring.replace."
             )
-    columns = {name: np.asarray(column) for name, column in ring.attributes().items()}
-    statements = _Script(without_errors(to_lattice(ring)), columns).statements(ring.layout.classes)
+    if fringed := [ring.names[i] for key in FRINGES for i in np.flatnonzero(columns.get(key, []))]:
+        warnings.warn(
+            f"MAD-X has no nonlinear fringe of a gradient: those of {fringed[0]} and its like are left out.",
+            stacklevel=2,
+        )
+    lattice = _in_madx_terms(without_errors(to_lattice(ring)))
+    statements = _Script(lattice, columns).statements(ring.layout.classes)
     text = "".join(f"{_wrapped(statement)};\n" for statement in statements)
     with replacing(path, MADX_FORMAT, overwrite) as temporary:
         temporary.write_text(f"{_TITLE}\n{text}", encoding="utf-8")
+
+
+def _in_madx_terms(lattice: Lattice) -> Lattice:
+    """With only the classes and attributes that MAD-X has. What must stay 0 gets its own name back."""
+
+    def family(old: Definition) -> Definition:
+        kind = old.kind if old.kind.is_in_madx else CLASSES["placeholder"]
+        attributes = {key.removeprefix(OFF): value for key, value in old.attributes.items()}
+        known = {
+            key: x for key, x in attributes.items() if stem(key) in roles(kind.kind) and key not in FRINGES
+        }
+        return old._replace(kind=kind, attributes=known)
+
+    definitions = {name: family(old) for name, old in lattice.definitions.items()}
+    singles = {
+        at: x for at, x in lattice.singles.items() if at[1] in definitions[lattice.names[at[0]]].attributes
+    }
+    return dataclasses.replace(lattice, definitions=definitions, singles=singles)
 
 
 def _wrapped(statement: str) -> str:
