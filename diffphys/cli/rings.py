@@ -12,6 +12,7 @@ from ..core import InputError, SolverError, require_count, text
 from ..core.io.compression import plain_name
 from ..core.io.files import as_path
 from ..inference import fit
+from ..tracking.io.formats import read_lattice
 from ..tracking.io.madx.writer import MADX_FORMAT
 from ..tracking.io.tfs import TFS_FORMAT
 from .outputs import Output, csv_format, plot_output, reading_inputs, save_csv, save_plot
@@ -146,7 +147,7 @@ def _load(
     values = parse_settings(settings or [])
     with reading_inputs([lattice], *outputs):
         try:
-            ring = tracking.example_ring() if lattice is None else tracking.read_lattice(lattice, sequence)
+            ring = tracking.example_ring() if lattice is None else read_lattice(lattice, sequence)
         except ImportError as missing:
             raise InputError(f"{lattice}: {missing}") from None
     return ring.set(values)

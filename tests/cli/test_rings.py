@@ -52,6 +52,15 @@ def test_a_missed_match_fails_and_writes_nothing(run, tmp_path):
     assert result.exit_code == 1 and "not reached" in result.output and not (tmp_path / "new.madx").exists()
 
 
+def test_commands_take_the_files_of_other_codes(run, fodo, monkeypatch):
+    pytest.importorskip("at")
+    tracking.to_at(fodo.set({"beam->energy": 3.0})).save("fodo.mat")
+    assert numbers("tune", run("twiss fodo.mat")) == numbers("tune", run("twiss fodo.madx"))
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    result = run("twiss fodo.mat")
+    assert result.exit_code and 'pip install "diffphys[at]"' in result.output
+
+
 def test_aperture(run):
     result = run(
         "aperture fodo.madx --model matrix --points 3 --extent 1e-3 1e-3 --turns 5 --delta 0 --delta -0.01"

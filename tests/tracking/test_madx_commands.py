@@ -9,15 +9,17 @@ import pytest
 import diffphys as dp
 from diffphys import tracking
 from diffphys.core import InputError
+from diffphys.tracking.io.madx import commands
+from diffphys.tracking.io.madx.attributes import CLASSES, HELD_AS, roles
 
 cpymad = pytest.importorskip("cpymad.madx")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture(scope="module")
-def run_madx():
+def run_madx(tmp_path_factory):
     """Runs a script in a fresh MAD-X."""
-    processes = [cpymad.Madx(stdout=False)]
+    processes, path = [cpymad.Madx(stdout=False)], tmp_path_factory.mktemp("madx") / "job.madx"
 
     def run(text):
         if not processes[-1]:  # a fatal error has ended it
@@ -25,7 +27,8 @@ def run_madx():
         madx = processes[-1]
         madx._libmadx.finish()
         madx._libmadx.start()
-        madx.input(f"eoption, add=false; {text}")  # which outlasts a restart
+        path.write_text(f"eoption, add=false;\n{text}\n")  # that option outlasts a restart
+        madx.call(str(path))
         return madx
 
     yield run
@@ -82,7 +85,7 @@ LAYOUTS = [
     "install, element=n, at=1; endedit;",
     SEQUENCE.format("centre").replace("s:", "r:") + "extract, sequence=r, from=m, to=n, newname=s;",
     "c: line=(q, d); s: line=(q d & m + 2*n - c);",
-    "d, l=1.5e\n-01; s: line=(d, & ! more\n p);",
+    "d, l=1.5e\n-01; p, l=1.2 \n 5 + 2e-\n1; s: line=(d, & ! more\n p);",
     "a' = 2;\n s: line=(d, q);",
     "set(x): macro { d, l=x; } exec, set(3); s: line=(d, q);",
     "b: rbend, l=1, angle=.1, true_rbend, fringe=3, f1=.1; s: line=(b, q);",
@@ -310,6 +313,15 @@ def test_which_live_sequence_is_taken(run_madx):
         tracking.from_madx(run_madx(f"{FODO} x: beambeam; {USE}"))
     with pytest.raises(InputError, match="running cpymad"):
         tracking.from_madx("ring.madx")
+
+
+def test_every_word_of_madx_has_a_role(run_madx):
+    """Otherwise a command would pass for a misprint, and `from_madx` would drop an attribute."""
+    madx = run_madx("")
+    known = {*commands.SKIPPED, *commands.NEVER_RUN, *commands.REFUSED, *commands.OTHER_KEYWORDS}
+    assert set(madx.command) - known - {*HELD_AS, *commands.OTHER_CLASSES} == set()
+    for name in CLASSES:
+        assert set(madx.elements[name].cmdpar) - {*roles(name), *CLASSES[name].aliases} == set(), name
 
 
 # From MAD-X 5.09.03.

@@ -285,7 +285,7 @@ def test_the_kernel_tracks_the_devices_and_their_gradients_are_right(kernel, one
     particles = tracking.Particles(**dict(zip(("x", "px", "y", "py", "delta"), START[:5, None], strict=True)))
     start, names = np.r_[START[:5], 0.0], ["w->by", "e->ey", "c->volt", "beam->energy"]
     tracks = tracking.Tracker(cavities=True, backend="kernel", slices=4)(ring, particles)
-    assert float(tracks.final.py[0]) == pytest.approx(
+    assert float(tracks.particles.py[0]) == pytest.approx(
         one_pass(ring, start, "exact", cavities=True)[3], rel=1e-9
     )
 
@@ -293,7 +293,7 @@ def test_the_kernel_tracks_the_devices_and_their_gradients_are_right(kernel, one
         return ring.set({name: ring[name] + step for name in names})
 
     tracker = tracking.Tracker(cavities=True, backend="xla", slices=4)
-    slope = jax.jacfwd(lambda step: tracker(changed(step), particles).final.py[0])(0.0)
+    slope = jax.jacfwd(lambda step: tracker(changed(step), particles).particles.py[0])(0.0)
     sides = [one_pass(changed(step), start, "exact", cavities=True)[3] for step in (-1e-5, 1e-5)]
     assert slope == pytest.approx((sides[1] - sides[0]) / 2e-5, rel=1e-6)
 
@@ -347,8 +347,8 @@ def test_a_kick_map_of_pyat_tracks_alike_and_ends_at_its_edge(tmp_path):
         x=START[0], px=START[1], y=np.array([START[2], 6e-3]), py=START[3], delta=START[4]
     )
     final = tracking.Tracker("expanded")(ring, particles)
-    assert final.survived.tolist() == [True, False]
-    ours = [getattr(final.final, key)[0] for key in ("x", "px", "y", "py")]
+    assert final.alive.tolist() == [True, False]
+    ours = [getattr(final.particles, key)[0] for key in ("x", "px", "y", "py")]
     np.testing.assert_allclose(ours, through_at(lattice)[:4], atol=5e-7, rtol=0)  # of a kick of 6e-5
 
 

@@ -1,4 +1,4 @@
-"""An insertion device given by tables of its kicks (Elleaume 1992)."""
+"""An insertion device given by tables of its kicks."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""Wigglers and undulators, by their Hamiltonian averaged over a period (Smith 1986).
+"""Wigglers and undulators, by their Hamiltonian averaged over a period.
 
 A field By = B cos(kx x) cosh(ky y) cos(kz s), with ky² = kx² + kz², has the vector potential A sin(kz s) in
 units of p0/q. Its average acts as the potential A²/(4P), to a relative error of (λ/ρ)².

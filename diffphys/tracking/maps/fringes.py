@@ -5,7 +5,7 @@ from .state import Momentum, Real, State
 
 
 def quadrupole_fringe(z: State, m: Momentum, k1: Real) -> State:
-    """The hard edge at which the gradient rises by `k1` (Forest and Milutinovic 1988).
+    """The hard edge at which the gradient rises by `k1`.
 
     The positions move in third order. The momenta follow by the inverse Jacobian, which makes it symplectic.
     """

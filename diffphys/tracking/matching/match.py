@@ -208,7 +208,7 @@ def match(
 def _half_traces(ring: Ring, delta: Float[Array, ""], scheme: Scheme) -> Float[Array, "2"]:
     """Of the two planes, about the axis. Their arcsinh grows only as fast as the strengths."""
     chain, _ = build_chain(lower(ring, scheme), scheme, ring.layout.has_gap, delta)
-    turn = accumulate(linearise(chain, xp.zeros((len(chain.order), 4)), delta).matrices)[-1]
+    turn = accumulate(linearise(chain, chain.design_orbit()[:-1], delta).matrices)[-1]
     return xp.arcsinh(xp.diag(turn).reshape(2, 2).mean(1))
 
 

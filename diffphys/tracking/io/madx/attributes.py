@@ -29,7 +29,7 @@ _IGNORED = {
     ("dipedge",): "entrance",
     ("collimator",): "closed_orbit xma yma l_int l_phy",
     ("solenoid",): "rot_start f1 f2 fint fintx hgap",
-    ("rfcavity", "crabcavity"): "no_cavity_totalpath nbin binmax n_bessel",
+    ("rfcavity", "crabcavity"): "no_cavity_totalpath nbin binmax n_bessel lfile tfile",
 }
 _UNSUPPORTED = {
     _ALL: "dx dy ds dtheta dphi dpsi",

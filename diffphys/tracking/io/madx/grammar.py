@@ -34,8 +34,8 @@ CONSTANTS = {
 MOST_PARENTHESES = 1000
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[ed][+-]?[0-9]+)?"
-# SAVE breaks long lines before the sign of an exponent.
-_BROKEN_NUMBER = re.compile(r"((?<![a-z0-9_.$'])[0-9.]++[ed])[ \t]*+\n\s*+(?=[+-])")
+# MAD-X joins the lines of a file with nothing between them, and SAVE breaks them inside numbers.
+_LINE_BREAK = re.compile(r"(?<![ \t])[ \t]*+\n\s*+")
 # MAD-X passes over these between the members of a line, and needs no comma there.
 _BETWEEN_MEMBERS = re.compile(r"[+&]|(?<=[a-z0-9_.$')])(?:\s++(?=[a-z0-9_])|\s*+(?=-))")
 _GRAMMAR = rf"""
@@ -168,12 +168,12 @@ def _parse(text: str, start: str, what: str, most_parentheses: int = MOST_PARENT
         depths = itertools.accumulate(1 if bracket == "(" else -1 for bracket in re.findall(r"[()]", text))
         if max(depths) > most_parentheses:
             raise InputError(f"Parentheses are nested more than {most_parentheses} deep.")
-    text = _BETWEEN_MEMBERS.sub(",", text) if start == "members" else _BROKEN_NUMBER.sub(r"\1", text)
+    plain = _BETWEEN_MEMBERS.sub(",", text) if start == "members" else _LINE_BREAK.sub("", text)
     try:
-        return _parser().parse(text, start=start)
+        return _parser().parse(plain, start=start)
     except lark.UnexpectedInput as fault:
         at_end = getattr(getattr(fault, "token", None), "type", "") == "$END"
-        where = "it ends too early" if at_end else f"unexpected {excerpt(text[fault.pos_in_stream :])}"
+        where = "it ends too early" if at_end else f"unexpected {excerpt(plain[fault.pos_in_stream :])}"
         raise InputError(f"Cannot read {what} {excerpt(text)}: {where}.{_advice(text, start)}") from None
 
 
@@ -192,7 +192,7 @@ def _advice(text: str, start: str) -> str:
 
 
 def _check_functions(text: str) -> None:
-    for name in _CALL.findall(text):
+    for name in _CALL.findall(_LINE_BREAK.sub("", text)):
         if name in ("ranf", "gauss", "tgauss"):
             raise InputError(
                 f"{name}() is not supported: it draws random numbers. {IN_MADX} Or use tracking.with_errors."

@@ -63,9 +63,10 @@ def load_elegant(path: Path, line: str | None) -> Any:
                     f"pyAT cannot read the line {label}: {', '.join(causes[:3]) or f'it lacks {missing}'}."
                 )
         line = line or lines[-1]
-        descriptions = {description.name: description for description in _members(parser[line], set())}
-        for description in descriptions.values():
+        descriptions = {}
+        for description in _members(parser[line], set()):  # a reflected element is a copy of the same name
             _mend(description)
+            descriptions[description.name] = description
         lattice = parser.lattice(use=line.upper())
     for element in lattice:
         given = descriptions[element.FamName]

@@ -53,8 +53,8 @@ ALIGNMENT_FIELDS = {
 }
 ALIGNMENT_FIELDS |= {"dpsi": "rot_s_rad_no_frame", "tilt": "rot_s_rad"}
 # Choices of Xsuite's own integration and radiation, and what follows from other fields.
-_SETTINGS = """model integrator num_multipole_kicks num_kicks order inv_factorial_order radiation_flag h r21 r43
-    side main_is_skew main_order rot_shift_anchor k0_from_h edge_entry_model edge_exit_model
+_SETTINGS = """model integrator num_multipole_kicks num_kicks order inv_factorial_order radiation_flag h
+    r21 r43 side main_is_skew main_order rot_shift_anchor k0_from_h edge_entry_model edge_exit_model
     rbend_compensate_sagitta""".split()  # noqa: SIM905
 # Classes that are not modelled, with the fields that switch them on.
 _SWITCHES = {

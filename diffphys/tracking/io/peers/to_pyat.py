@@ -51,7 +51,7 @@ class _Maker:
         self._at, self._ring, self._exact = at, ring, exact
         self.energy, self._beta = 1e9 * float(ring["beam->energy"]), float(ring["beam->beta"])
         self._charge, self._rigidity = abs(float(ring.beam.charge)), float(ring["beam->brho"])
-        self._revolution = self._beta * SPEED_OF_LIGHT / float(ring.length)
+        self._revolution = self._beta * SPEED_OF_LIGHT / (float(ring.length) or math.inf)
 
     def __call__(self, row: Row) -> list[Any]:
         body = self._body(row)
