@@ -272,6 +272,14 @@ DEVICES = [
 ]
 
 
+def test_the_devices_are_saved(tmp_path):
+    table = tracking.KickMap.from_kicks("k", X, Y, halbach_kicks(), l=2.0)
+    dp.save(tmp_path / "devices.nc", [*DEVICES, table])
+    for saved, loaded in zip([*DEVICES, table], dp.load(tmp_path / "devices.nc"), strict=True):
+        assert type(loaded) is type(saved)
+        np.testing.assert_equal(jax.tree.map(np.asarray, loaded.attributes), saved.attributes)
+
+
 def test_the_devices_are_symplectic_in_six_dimensions(one_pass):
     ring = tracking.Ring(DEVICES, beam=tracking.Beam("proton", 1.5))
     images = [one_pass(ring, START + 1e-30j * unit, "exact", cavities=True) for unit in np.eye(6)]

@@ -24,10 +24,10 @@ from .group import Arc, Group, PoleFace, ray_momentum
 PHASE_PER_PIECE = 0.5  # rad
 LENGTH_PER_PIECE = 2.5  # m; the field varies within millimetres, which a steep track crosses in that length
 
-_ALONG = np.polynomial.legendre.leggauss(4)
+_ALONG: Any = np.polynomial.legendre.leggauss(4)
 _QUARTER = np.polynomial.legendre.leggauss(6)  # |B|³ is smooth only within a quarter of a period
 _PHASES = ((np.arange(4)[:, None] + (_QUARTER[0] + 1) / 2) * np.pi / 2).ravel()
-_SHARES = np.tile(_QUARTER[1] / 8, 4)
+_SHARES: Any = np.tile(_QUARTER[1] / 8, 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,5 +145,5 @@ def periodic_arc(group: Group, rays: State, scale: Real | float, kx: Real, ky: R
     cos, sine = np.cos(_PHASES)[:, None, None], np.sin(_PHASES)[:, None, None]
     x, px = x - hx * reach**2 * cos, px + hx * reach * sine
     y, py = y - hy * reach**2 * sine, py - hy * reach * cos
-    shares = np.outer(np.tile(_ALONG[1] / 2, group.pieces), _SHARES)[..., None, None]
+    shares: Any = np.outer(np.tile(_ALONG[1] / 2, group.pieces), _SHARES)[..., None, None]
     return Arc(State(x, px, y, py), shares * length, hx * cos, hy * sine, zero)

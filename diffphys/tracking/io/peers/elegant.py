@@ -62,12 +62,12 @@ def load_elegant(path: Path, line: str | None) -> Any:
                 raise InputError(
                     f"pyAT cannot read the line {label}: {', '.join(causes[:3]) or f'it lacks {missing}'}."
                 )
-        line = line or lines[-1]
+        chosen: str = line or lines[-1]
         descriptions = {}
-        for description in _members(parser[line], set()):  # a reflected element is a copy of the same name
+        for description in _members(parser[chosen], set()):  # a reflected element is a copy of the same name
             _mend(description)
             descriptions[description.name] = description
-        lattice = parser.lattice(use=line.upper())
+        lattice = parser.lattice(use=chosen.upper())
     for element in lattice:
         given = descriptions[element.FamName]
         kind, (x, y) = type(given).__name__, (given.get(f"{u}_max") or 1e3 for u in "xy")

@@ -29,6 +29,7 @@ from ...lattice.beam import Beam
 from ...lattice.ring import Ring
 from ..madx.reader import THIN_DIPOLE_TOLERANCE
 from .assembly import (
+    WEAK_GRADIENT,
     Formula,
     Part,
     assemble,
@@ -108,7 +109,8 @@ class _Fields:
 
     def __init__(self, name: str, element: Any, knobs: Knobs) -> None:
         self.name, self.element, self.kind = name, element, type(element).__name__
-        self._knobs, self._read = knobs, set(_SETTINGS)
+        self._knobs = knobs
+        self._read: set[str] = set(_SETTINGS)
 
     def __call__(self, key: str) -> Any:
         self._read.add(key)
@@ -239,24 +241,15 @@ def _body(get: _Fields) -> Part:
 def _straight_magnet(get: _Fields, order: int) -> Part:
     length, normal, skew = get("length"), get(f"k{order}"), get(f"k{order}s")
     knl, ksl = _lists(get, (skew if get.element.main_is_skew else normal) * length)
-    own = [[k if n == order else 0.0 for n in range(4)] for k in (normal, skew)]
-    if math.hypot(number(knl[1]), number(ksl[1])) * abs(number(length)) > 1e-3:
-        # A strong gradient among the errors must be resolved as one.
-        strengths = [
-            [_sum(k[n] if n < 4 else 0.0, x and x / number(length)) for n, x in enumerate(kl)]
-            for k, kl in zip(own, (knl, ksl), strict=True)
-        ]
-        part = straight_magnet(get.name, length, *strengths, order)
-    elif not number(length):
+    if not number(length) and any(knl + ksl):
         get.skip("edge_entry_active", "edge_exit_active")
-        return (
-            _thin(get.name, knl, ksl, 0.0, 0.0)
-            if any(knl + ksl)
-            else straight_magnet(get.name, length, *own, order)
-        )
-    else:
-        part = straight_magnet(get.name, length, *own, order)
-        part.attributes.update(entries("dknl", knl) | entries("dksl", ksl))
+        return _thin(get.name, knl, ksl, 0.0, 0.0)
+    kn, ks = ([k if n == order else 0.0 for n in range(len(kl))] for k, kl in ((normal, knl), (skew, ksl)))
+    if order > 1 and math.hypot(number(knl[1]), number(ksl[1])) * abs(number(length)) > WEAK_GRADIENT:
+        kn, ks = (list(map(_sum, k, _per_length(kl, length))) for k, kl in ((kn, knl), (ks, ksl)))
+        return straight_magnet(get.name, length, kn, ks, 1)
+    part = straight_magnet(get.name, length, kn, ks, order)
+    part.attributes.update(entries("dknl", knl) | entries("dksl", ksl))
     if order == 1 and not number(skew):
         edges = {"entrance_fringe": get("edge_entry_active"), "exit_fringe": get("edge_exit_active")}
         part.attributes.update({key: 1.0 for key, is_active in edges.items() if is_active})
@@ -284,9 +277,11 @@ def _multipole(get: _Fields) -> Part:
         return _thin(get.name, knl, ksl, angle, length)
     if angle:
         raise refusal(get.name, "both a thickness and an hxl")
-    return straight_magnet(
-        get.name, length, *([k and k / number(length) for k in x] for x in (knl, ksl)), None
-    )
+    return straight_magnet(get.name, length, _per_length(knl, length), _per_length(ksl, length), None)
+
+
+def _per_length(integrated: list[Any], length: Any) -> list[Any]:
+    return [k and k / number(length) for k in integrated]
 
 
 def _bend(get: _Fields) -> Part:

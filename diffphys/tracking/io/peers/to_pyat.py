@@ -178,7 +178,7 @@ class _Maker:
         v, potential = row.values, np.asarray(self._ring[f"{row.name}->potential"])
         grid, strength = [v[f"own.{key}"] for key in GRID], v["own.scale"] / self._rigidity
         cells = [KICK_MAP_REFINEMENT * (size - DEGREE) for size in potential.shape[1:]]
-        x, y = np.linspace(*grid[:2], cells[0] + 1), np.linspace(*grid[2:], cells[1] + 1)
+        x, y = (np.linspace(grid[2 * i], grid[2 * i + 1], cells[i] + 1) for i in (0, 1))
         second, first = kicks_on(potential, grid, x, y)
         tables = map(np.asfortranarray, (*second * strength**2, *first * strength))
         slices = 4 * FEWEST_STEPS
