@@ -48,6 +48,14 @@ def test_a_table_without_a_crust_is_warned_of(run, tmp_path, option, warns):
     assert "mass must be above 0" in output and ("warning: core.dat has no crust" in output) == warns
 
 
+def test_a_table_without_units_is_read_with_the_options_that_its_refusal_names(run, tmp_path):
+    e = np.geomspace(1e-6, 1500, 40)
+    np.savetxt(tmp_path / "bare.dat", np.c_[e, 3e-4 * e**2])
+    options = "--pressure 1,MeV/fm3 --energy-density 0,MeV/fm3"
+    assert options in " ".join(run("bare.dat").output.split())
+    assert "mass must be above 0" in run(f"bare.dat {options} --mass -1").output  # so the table was read
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -56,6 +64,9 @@ def test_a_table_without_a_crust_is_warned_of(run, tmp_path, option, warns):
         ("polytrope:100,1", "gamma must be above 1"),
         ("piecewise:34.384,3.005,2.988,2.851 --mass 2.1", "above the maximum, 2.048"),
         ("sly --crust none", "--crust is for a table"),
+        ("sly --pressure 1,Pa", "are for a table"),
+        ("spectral:1,0.1", "takes 4 numbers"),
+        ("selfbound:-240,1", "surface_energy_density must be above 0"),
         ("sly --plot stars.txt", "--plot must end in"),
         ("table.dat --table table.dat", "is the input file"),
     ],

@@ -1,5 +1,7 @@
 """Spectral, sound-speed, hybrid and self-bound matter and crusts, against definitions and references."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,6 +62,9 @@ def test_reference_spectral_stars_and_their_causal_end():
     assert_allclose(stiff.sound_speed_sq(last.central_density * np.ones(12)), 1, rtol=1e-6)
     with pytest.raises(dp.SolverError, match="stable, causal"):
         gravity.star_of_mass(stiff, (last.mass + free.mass) / 2, causal=True)
+    both = jax.tree.map(lambda *leaves: np.stack(leaves), last, free)
+    assert both.causal.tolist() == [True, False] and repr(both).endswith("1 acausal")
+    assert dataclasses.replace(both, eos=stiff).causal.tolist() == [True, False]
     soft = gravity.SpectralEOS(SPECTRAL[2][0])
     assert gravity.heaviest_star(soft, causal=True).mass == pytest.approx(SPECTRAL[2][1][0], rel=2e-5)
 

@@ -56,6 +56,8 @@ def assert_rows(eos):
             (INDEX, N, E / GRAM, P / DYN),
         ),
         ("# rho [g/cm^3] P/c^2 [g/cm^3] epsilon/c^2 [g/cm^3]", (RHO / GRAM, P / GRAM, E / GRAM)),
+        ("# n_B [1/fm^3] eps[g/cm^3] P[dyn/cm^2] log-enthalpy H [1]", (INDEX, N, E / GRAM, P / DYN, OTHER)),
+        ("# e [MeV/fm3] P [MeV/fm3] speed of sound", (E / MEV, P / MEV, OTHER)),
         ("# rho (MeV/fm3) P (MeV/fm3)", (E / MEV, P / MEV)),
         ("# e [km^-2]\tP [km^-2]", (E * units.KM**2, P * units.KM**2)),
         ("# e [1/fm^4] P [fm^-4]", (E / MEV / 197.3269804, P / MEV / 197.3269804)),

@@ -55,7 +55,7 @@ def along(family, masses):
 def test_both_twins_are_stars_of_the_solver(family):
     (_, cusp), (lightest_twin, heaviest), absent = np.asarray(family.mass_ranges)
     assert lightest_twin < cusp and absent[0] == absent[1] and family.peaked
-    stars = gravity.TOV()(hybrid(TWINS), np.append(1.6e-9 ** (1 / 3), np.geomspace(1.95e-3, 6e-3, 200)))
+    stars = gravity.TOV()(hybrid(TWINS), np.append(1.6e-9 ** (1 / 3), np.geomspace(1.8e-3, 6e-3, 200)))
     mass = np.asarray(stars.mass)
     assert_allclose([cusp, lightest_twin, heaviest], [mass[0], mass[1:150].min(), mass[1:].max()], rtol=1e-4)
     stable = (np.diff(mass, prepend=0) > 0) & (mass > lightest_twin + 0.01) & (mass < heaviest - 0.01)
@@ -127,6 +127,25 @@ def test_the_stars_of_a_fast_pulsar_are_those_of_the_rotating_solver():
         )
         assert_allclose(frozen.family(matter, 716).radius_km(stars.mass), stars.radius_km, rtol=rtol)
         assert (stars.radius_km > 1.01 * frozen.family(matter).radius_km(stars.mass))[:5].all()
+
+
+@slow
+def test_chains_recover_the_matter_of_simulated_samples():
+    """The radius of a bag star of 1.4 M☉ is 10.7639 km at 240 MeV/fm³. The reference is a sum over a grid."""
+    samples = np.random.default_rng(5).normal([1.4, 10.7639], [0.03, 0.1], (2000, 2)).T
+    data = [gravity.MassRadius(*samples), gravity.HeavyPulsar(1.8, 0.05)]
+    likelihood = gravity.Likelihood(data, acausal="keep", branches=1, stars=18, steps=28)
+
+    def log_likelihood(p):
+        return likelihood(gravity.SelfBound(p["mev"] * gravity.units.MEV_PER_FM3))
+
+    options = {"chains": 2, "warmup": 50, "draws": 600, "follow_valleys": False}
+    posterior = dp.sample_likelihood(log_likelihood, {"mev": 220.0}, bounds={"mev": (180, 300)}, **options)
+    grid = np.linspace(200, 280, 41)
+    weights = np.exp([log_likelihood({"mev": mev}) for mev in grid])
+    mean, error = np.average(grid, weights=weights), np.sqrt(np.cov(grid, aweights=weights, ddof=0))
+    assert abs(mean - 240) < 0.3 * error
+    assert_allclose([posterior.params["mev"], posterior.errors["mev"]], [mean, error], atol=0.2 * error)
 
 
 def test_saved(family, likelihood, tmp_path):

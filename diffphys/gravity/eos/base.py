@@ -149,7 +149,7 @@ class ClosedFormEOS(AbstractEOS):
     @property
     def joints(self) -> Float[Array, " joints"]:
         """The values of H between which the pressure is smooth and slowly varying."""
-        return self.barotrope().knots
+        return _knots(self)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -194,6 +194,7 @@ def _definition(eos: AbstractEOS) -> tuple[Any, Array, Any]:
 
 
 _probe = jax.jit(lambda eos: jnp.ones(()) * eos.pressure_at(jnp.ones(())))
+_knots = jax.jit(lambda eos: eos.barotrope().knots)
 _is_valid = jax.jit(lambda eos: eos.barotrope().valid)
 _range = jax.jit(lambda eos: physical_range(*_definition(eos)))
 
@@ -228,7 +229,11 @@ def is_causal(eos: AbstractEOS, deepest: Array) -> Bool[Array, "..."]:
 @any_table_length
 @jax.jit
 def _is_causal(eos: AbstractEOS, deepest: Array) -> Array:
-    return jnp.vectorize(eos.barotrope().is_causal)(deepest)
+    matter = eos.barotrope()
+    if not deepest.ndim:
+        return matter.is_causal(deepest)
+    searched = matter._replace(search_range=(0.0, jnp.nanmax(jnp.append(deepest, 1e-300))))
+    return deepest <= searched.causal_limit() * (1 + 2e-9)
 
 
 def require_eos(eos: Any, for_stars: bool = False) -> None:

@@ -65,7 +65,7 @@ def spun_family(family: Branches, response: SpinResponse, frequency_hz: float, l
     )
     mass, radius = jnp.stack([family.mass, family.radius]) * (1 + jnp.minimum(chi, 1.1 * FASTEST) * gains.T)
 
-    slow = chi < FASTEST
+    slow = lax.cummax(lax.stop_gradient(chi), reverse=True) < FASTEST  # these and all denser stars
     i = jnp.maximum(jnp.argmax(slow), 1)
     crossing = mass[i] + (mass[i - 1] - mass[i]) * (FASTEST - chi[i]) / (chi[i - 1] - chi[i])
     least = jnp.where(slow[0] | (crossing < lightest), lightest, crossing)
@@ -76,7 +76,12 @@ def spun_family(family: Branches, response: SpinResponse, frequency_hz: float, l
     failed = family.ok & ~jnp.isfinite(lax.stop_gradient(response.coefficients)).all()
     status = jnp.where(failed, Status.NOT_CONVERGED.value, family.status)
     mass, radius, ranges = nan_where(failed, (mass, radius, ranges))
-    changes = {"mass": mass, "radius": radius, "love_number": jnp.zeros_like(mass), "mass_ranges": ranges}
+    changes = {
+        "mass": mass,
+        "radius": radius,
+        "love_number": jnp.full_like(mass, np.nan),
+        "mass_ranges": ranges,
+    }
     return dataclasses.replace(family, **changes, branch=branch, status=status)
 
 

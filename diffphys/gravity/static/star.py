@@ -149,7 +149,11 @@ class Star(AbstractStar):
         return ax
 
     def _acausal_count(self) -> str:
-        return f", {count} acausal" if (count := np.sum(~np.asarray(self.causal))) else ", all causal"
+        try:
+            count = np.sum(~np.asarray(self.causal))
+        except ValueError:  # a user's matter need not work as a batch outside `vmap`
+            return ""
+        return f", {count} acausal" if count else ", all causal"
 
     def __repr__(self) -> str:
         if text := placeholder(self, shows_batches=True):

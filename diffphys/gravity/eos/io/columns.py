@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ....core import InputError
 from ...units import BARYON_PER_FM3, DYN_PER_CM2, G_PER_CM3, PER_M2
-from .headers import UNIT_CHOICES, Label, Unit, labels_of, unit_of
+from .headers import UNIT_CHOICES, Label, Unit, readings_of, unit_of
 from .rows import Row, Table, all_lines, rows_of
 
 Choice = tuple[int | str, str | float] | str | None
@@ -63,18 +64,25 @@ def read_columns(path: Path, pressure: Choice, energy_density: Choice) -> Table:
     lines = all_lines(path)
     rows = _of_one_width(path, rows_of(path, lines))
     header = [line.text for line in lines if line.number < rows[0].line.number]
-    labels = labels_of(header, len(rows[0].cells), _counts(0, rows))
-    named = _named("pressure", labels, rows), _named("energy_density", labels, rows) or _total(labels, rows)
-    p = named[0] if pressure is None else _given("pressure", pressure, labels, path)
-    e = named[1] if energy_density is None else _given("energy_density", energy_density, labels, path)
+    readings = readings_of(header, len(rows[0].cells), _counts(0, rows))
+    # A header divided in the wrong places shifts its labels, and the numbers then do not fit them.
+    fitting = {}
+    for labels in dict.fromkeys(map(tuple, readings)):
+        with contextlib.suppress(InputError):
+            p, e = _named_pair(labels, rows)
+            if p and e and not _doubt(p, e, _baryons(labels), rows):
+                fitting.setdefault((p, e), labels)
+    labels = next(iter(fitting.values()), readings[0])
+    p, e = _named_pair(labels, rows) if len(fitting) < 2 else (None, None)
+    p = p if pressure is None else _given("pressure", pressure, labels, path)
+    e = e if energy_density is None else _given("energy_density", energy_density, labels, path)
 
     if p and e:
         if p.place == e.place:
             raise InputError(
                 f"The pressure and the energy density of {path} cannot both be column {p.place}."
             )
-        baryons = None if energy_density else next(iter(_columns("baryon_density", labels)), None)
-        doubt = _doubt(p, e, baryons, rows)
+        doubt = _doubt(p, e, None if energy_density else _baryons(labels), rows)
     elif pressure is None and energy_density is None and (known := _known_format(labels)):
         _, p, e, baryons = known
         if doubt := _doubt(p, e, baryons, rows):
@@ -116,20 +124,28 @@ def _counts(place: int, rows: list[Row]) -> bool:
     return all(row.cells[place].isdigit() for row in rows)
 
 
-def _columns(kind: str, labels: list[Label]) -> list[Column]:
+def _columns(kind: str, labels: Sequence[Label]) -> list[Column]:
     return [
         Column(place, label.unit) for place, label in enumerate(labels) if label.kind == kind and label.unit
     ]
 
 
-def _named(kind: str, labels: list[Label], rows: list[Row]) -> Column | None:
+def _baryons(labels: Sequence[Label]) -> Column | None:
+    return next(iter(_columns("baryon_density", labels)), None)
+
+
+def _named_pair(labels: Sequence[Label], rows: list[Row]) -> tuple[Column | None, Column | None]:
+    return _named("pressure", labels, rows), _named("energy_density", labels, rows) or _total(labels, rows)
+
+
+def _named(kind: str, labels: Sequence[Label], rows: list[Row]) -> Column | None:
     """The column of this kind. Several must be the same numbers in other units."""
     first, *others = _columns(kind, labels) or [None]
     agree = (first and other and np.allclose(first.of(rows), other.of(rows), 1e-2, 0) for other in others)
     return first if all(agree) else None
 
 
-def _total(labels: list[Label], rows: list[Row]) -> Column | None:
+def _total(labels: Sequence[Label], rows: list[Row]) -> Column | None:
     """A "density" that holds the energy: it outgrows the number of baryons, or has a unit of energy."""
     candidates, baryons = _columns("density", labels), _columns("baryon_density", labels)
     if len(candidates) != 1 or any(label.kind == "energy_density" for label in labels):
@@ -141,7 +157,7 @@ def _total(labels: list[Label], rows: list[Row]) -> Column | None:
     return candidates[0] if ratios.size and ratios.max() > 1.03 * np.median(np.sort(ratios)[:3]) else None
 
 
-def _given(argument: str, choice: Any, labels: list[Label], path: Path) -> Column:
+def _given(argument: str, choice: Any, labels: Sequence[Label], path: Path) -> Column:
     example = f'such as {argument}=(1, "MeV/fm3")'
     if isinstance(choice, str):
         places = [place for place, label in enumerate(labels) if label.kind == argument]
@@ -168,7 +184,7 @@ def _given(argument: str, choice: Any, labels: list[Label], path: Path) -> Colum
     return Column(int(place), unit)
 
 
-def _known_format(labels: list[Label]) -> _Format | None:
+def _known_format(labels: Sequence[Label]) -> _Format | None:
     """That of this many columns, unless the header contradicts it."""
     if not (known := _FORMATS.get(len(labels))):
         return None
@@ -190,7 +206,7 @@ def _doubt(pressure: Column, energy_density: Column, baryons: Column | None, row
     return misfit(p, e)
 
 
-def _what_is_missing(labels: list[Label], p: Column | None, e: Column | None) -> str:
+def _what_is_missing(labels: Sequence[Label], p: Column | None, e: Column | None) -> str:
     if p and (vague := [label.name for label in labels if label.kind == "density" and label.unit]):
         return f"does not say whether {vague[0]!r} is the energy density or only that of the rest mass"
     lacking = " and ".join(
@@ -201,12 +217,12 @@ def _what_is_missing(labels: list[Label], p: Column | None, e: Column | None) ->
 
 def _advice(path: Path, rows: list[Row]) -> str:
     """The call that would read the file, for the columns and units that look most like a neutron star's."""
-    readings = sorted(_readings(rows))
-    _, p, e, p_unit, e_unit = readings[0] if readings else (0, 0, 1, "MeV/fm3", "MeV/fm3")
+    candidates = sorted(_candidates(rows))
+    _, p, e, p_unit, e_unit = candidates[0] if candidates else (0, 0, 1, "MeV/fm3", "MeV/fm3")
     likely = (
         f"If its source confirms that column {p} (from 0) is P in {p_unit} and {e} is e in {e_unit}, call"
     )
-    lead = likely if readings else "Give the columns, from 0, and their units, as in"
+    lead = likely if candidates else "Give the columns, from 0, and their units, as in"
     return (
         f"Units are never guessed. {lead} "
         f'read_eos({str(path)!r}, pressure=({p}, "{p_unit}"), energy_density=({e}, "{e_unit}")), or on the '
@@ -214,7 +230,7 @@ def _advice(path: Path, rows: list[Row]) -> str:
     )
 
 
-def _readings(rows: list[Row]) -> list[tuple[float, int, int, str, str]]:
+def _candidates(rows: list[Row]) -> list[tuple[float, int, int, str, str]]:
     """Each with its distance from P/e = 0.17 at 1e15 g/cm³. Of two densities the larger is the energy's."""
     rising = {}
     for place in range(min(len(rows[0].cells), _MOST_TRIED)):

@@ -1,5 +1,6 @@
 """The names and units of a table's columns, as its header spells them."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -93,8 +94,8 @@ def unit_of(text: str) -> Unit | None:
     return None
 
 
-def labels_of(header: Sequence[str], width: int, counted: bool) -> list[Label]:
-    """The most complete reading of the lines above a table, and of equals the nearest to it.
+def readings_of(header: Sequence[str], width: int, counted: bool) -> list[list[Label]]:
+    """The ways to read the lines above a table: the most complete first, and of equals the nearest to it.
 
     Args:
         header: Those lines, with their comment marks.
@@ -106,6 +107,11 @@ def labels_of(header: Sequence[str], width: int, counted: bool) -> list[Label]:
     splits = [*(cells for line in lines[::-1] for cells in _splits(line)), numbered]
     rows = [cells for cells in splits if len(cells) == width]
     rows += [["", *cells] for cells in splits if counted and len(cells) == width - 1]
+    # Labels of several words, or of a column of remarks, spoil the count but not the places before them.
+    for cells, skipped in itertools.product(splits, range(1 + counted)):
+        known = [""] * skipped + list(itertools.takewhile(lambda cell: _label(cell).kind, cells))
+        if len(known) <= width < skipped + len(cells):
+            rows.append(known + [""] * (width - len(known)))
     of_units = [row for row in rows if any(map(unit_of, row))]
     readings = [list(map(_label, row)) for row in rows if row not in of_units]
     for labels in readings[:]:
@@ -117,7 +123,7 @@ def labels_of(header: Sequence[str], width: int, counted: bool) -> list[Label]:
     def completeness(labels: list[Label]) -> int:
         return sum(bool(label.kind) * (1 + 2 * bool(label.unit)) for label in labels)
 
-    return max(readings, key=completeness, default=[Label()] * width)
+    return sorted([*readings, [Label()] * width], key=completeness, reverse=True)
 
 
 def _plain(text: str) -> str:
@@ -142,15 +148,18 @@ def _splits(line: str) -> Iterator[list[str]]:
     for separator in (r"[,;|]", r"\t", r"\s{2,}(?![\s\[(])|\t+", rf"\s(?={_NUMBERED})", r"\s+"):
         cells = [cell.strip() for cell in re.split(f"(?:{separator}){_UNBRACKETED}", line)]
         yield cells[next((i for i, cell in enumerate(cells) if cell), 0) :]
+    yield _by_words(line)
 
-    # Single blanks divide both the labels and their words. Take the longest run that is one known label.
+
+def _by_words(line: str) -> list[str]:
+    """Single blanks divide both the labels and their words. This takes the longest runs that are labels."""
     words, cells = re.split(rf"\s+{_UNBRACKETED}", line), []
     while words:
         runs = (n for n in range(min(6, len(words)), 1, -1) if _is_whole(" ".join(words[:n])))
         count = next(runs, 1)
         count += count < len(words) and words[count].startswith(("[", "("))
         cells, words = [*cells, " ".join(words[:count])], words[count:]
-    yield cells
+    return cells
 
 
 def _is_whole(text: str) -> bool:
