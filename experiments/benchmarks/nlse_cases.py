@@ -61,3 +61,16 @@ def split_step_runs(points, steps):
         return nlse.SplitStep(dt)(equation, grid, psi0, [steps * dt]).final
 
     return own, peer, lambda: float(abs(cp.asarray(np.asarray(own())) - peer()).max())
+
+
+def supercontinuum():
+    """The fibre, the window and the pulse of Dudley, Genty and Coen (2006), who follow it for 0.15 m."""
+    betas = [-11.83e-3, 8.1038e-5, -9.5205e-8, 2.0737e-10, -5.3943e-13, 1.3486e-15, -2.5495e-18, 3.0524e-21]
+    grid = nlse.Grid([(-6.25, 6.25)], [8192], "periodic")
+    return nlse.Fibre([*betas, -1.714e-24], 0.11, 835), grid, 100 / np.cosh(grid.coordinates[0] / 0.0284)
+
+
+def spectrum_error(field, exact):
+    """The relative 2-norm of the error of the spectral density."""
+    density, reference = (np.abs(np.fft.fft(a)) ** 2 for a in (field, exact))
+    return float(np.linalg.norm(density - reference) / np.linalg.norm(reference))

@@ -1,0 +1,84 @@
+"""A supercontinuum on one CPU core, in processor seconds: python experiments/benchmarks/nlse_fibre_cpu.py
+
+It runs gnlse too, if that is installed.
+"""
+
+import os
+
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # before any library starts its threads
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import importlib.util
+import time
+
+import jax
+import numpy as np
+from measure import print_header, print_machine, print_row
+from nlse_cases import spectrum_error, supercontinuum
+
+from diffphys import nlse
+
+FIBRE, GRID, PULSE = supercontinuum()
+LENGTH = 0.15
+
+
+def timed(function, *arguments):
+    began = time.process_time()
+    result = jax.block_until_ready(function(*arguments))
+    return result, time.process_time() - began
+
+
+def by_gnlse():
+    """At the tolerances at which it converges, and with the exact transform of the Raman response."""
+    import gnlse
+
+    setup, (points,), (spacing,) = gnlse.GNLSESetup(), GRID.points, GRID.spacing
+    setup.resolution, setup.time_window, setup.z_saves = points, spacing * (points - 1), 2
+    setup.wavelength, setup.fiber_length, setup.nonlinearity, setup.pulse_model = 835, LENGTH, 0.11, PULSE
+    setup.dispersion_model = gnlse.DispersionFiberFromTaylor(0, np.array(FIBRE.betas))
+    setup.raman_model, setup.self_steepening, setup.rtol, setup.atol = gnlse.raman_blowwood, True, 1e-7, 1e-9
+    solver = gnlse.GNLSE(setup)
+    omega = np.fft.fftshift(solver.V)
+    solver.RW = (0.0122**-2 + 0.032**-2) / ((1 / 0.032 - 1j * omega) ** 2 + 0.0122**-2) / spacing
+    return solver.run().At[-1]
+
+
+def speeds():
+    problem = FIBRE, GRID, PULSE, [LENGTH]
+    _, first = timed(nlse.RK4IP(), *problem)
+    exact = nlse.RK4IP(rtol=2e-4)(*problem).final
+    steps = nlse.accurate_dt(nlse.RK4IP(rtol=2e-2), *problem)
+    solvers = {
+        "`RK4IP()`": nlse.RK4IP(),
+        "`rtol=2e-2`": nlse.RK4IP(rtol=2e-2),
+        "its steps, from `accurate_dt`": nlse.RK4IP(steps, rtol=np.inf),
+    }
+    nlse.RK4IP(steps, rtol=np.inf)(*problem)
+    print_header("Supercontinuum", "Seconds", "Error of the spectrum", "Error of A", "`run.error`")
+    print_row("`RK4IP()`, first call", first, "", "", "")
+    for name, solver in solvers.items():
+        run, elapsed = timed(solver, *problem)
+        error = np.abs(run.final - exact).max() / np.abs(exact).max()
+        print_row(name, elapsed, spectrum_error(run.final, exact), float(error), float(run.error))
+    return exact
+
+
+def gradient(length=0.02):
+    def loss(fibre, pulse):
+        return (nlse.RK4IP()(fibre, GRID, pulse, [length]).spectrum()[1] ** 2).sum()
+
+    programs = [jax.jit(f).lower(FIBRE, PULSE).compile() for f in (loss, jax.grad(loss, (0, 1)))]
+    forward, reverse = (timed(program, FIBRE, PULSE)[1] for program in programs)
+    print_header("Gradient in the fibre and the pulse", "Seconds", "Forward runs")
+    print_row(f"`RK4IP()`, the first {length} m", reverse, reverse / forward)
+
+
+if __name__ == "__main__":
+    peers = ["gnlse"] * bool(importlib.util.find_spec("gnlse"))
+    print_machine(*peers)
+    exact = speeds()
+    gradient()
+    if peers:
+        field, elapsed = timed(by_gnlse)
+        print_header("The same supercontinuum", "Seconds", "Error of the spectrum")
+        print_row("gnlse, `rtol=1e-7`", elapsed, spectrum_error(field, exact))
