@@ -9,7 +9,9 @@ os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # before any library st
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import importlib.util
+import math
 import time
+import types
 
 import jax
 import numpy as np
@@ -35,7 +37,11 @@ def by_gnlse():
     setup, (points,), (spacing,) = gnlse.GNLSESetup(), GRID.points, GRID.spacing
     setup.resolution, setup.time_window, setup.z_saves = points, spacing * (points - 1), 2
     setup.wavelength, setup.fiber_length, setup.nonlinearity, setup.pulse_model = 835, LENGTH, 0.11, PULSE
-    setup.dispersion_model = gnlse.DispersionFiberFromTaylor(0, np.array(FIBRE.betas))
+    # Its own Taylor series does not run with NumPy 2.
+    beta = np.polynomial.Polynomial(
+        [0, 0, *(b / math.factorial(n) for n, b in enumerate(FIBRE.betas.tolist(), 2))]
+    )
+    setup.dispersion_model = types.SimpleNamespace(D=lambda omega: 1j * beta(omega))
     setup.raman_model, setup.self_steepening, setup.rtol, setup.atol = gnlse.raman_blowwood, True, 1e-7, 1e-9
     solver = gnlse.GNLSE(setup)
     omega = np.fft.fftshift(solver.V)
