@@ -14,7 +14,7 @@ from ..core.quantities import quantity, user_field
 from . import units
 from .cell_averages import FlowField, sources_at
 from .eos.base import AbstractEOS, any_table_length
-from .interpolation import in_slabs
+from .interpolation import CUBIC_SLAB_POINTS, in_slabs
 
 
 class Geometry(NamedTuple):
@@ -47,7 +47,7 @@ class AbstractStar(AbstractResult):
         mass: The gravitational (ADM) mass.
         baryon_mass: The rest mass.
         radius: The circumferential radius of the equator.
-        coordinate_radius: Its isotropic radius.
+        coordinate_radius: Its radius in the coordinates, which are isotropic, or quasi-isotropic in rotation.
         moment_of_inertia: J/Ω, in the limit of slow rotation for a static star.
         central_density: Of rest mass.
         central_lapse: N at the centre.
@@ -77,7 +77,7 @@ class AbstractStar(AbstractResult):
 
     @abc.abstractmethod
     def flow_field(self) -> FlowField:
-        """The enthalpy, the volume element and the motion as a function of isotropic x, y and z."""
+        """The enthalpy, the volume element and the motion as a function of x, y and z."""
 
     @abc.abstractmethod
     def metric_field(self) -> MetricField:
@@ -108,7 +108,7 @@ class AbstractStar(AbstractResult):
         """The rest-mass density.
 
         Args:
-            x, y, z: Isotropic coordinates, which broadcast.
+            x, y, z: Coordinates, which broadcast.
         """
         return _density(self, *self._checked(x=x, y=y, z=z))
 
@@ -116,7 +116,7 @@ class AbstractStar(AbstractResult):
         """The matter that `CFC` takes, as a normal observer sees it.
 
         Args:
-            x, y, z: Isotropic coordinates, which broadcast.
+            x, y, z: Coordinates, which broadcast.
 
         Returns:
             φ⁶ times the energy density E, the stress S, and the three Sᵢ of momentum or None if at rest.
@@ -126,8 +126,11 @@ class AbstractStar(AbstractResult):
     def metric(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> tuple[Array, Array, Array]:
         """The conformal factor, the lapse and the rate ω of frame dragging. The shift is −ω(−y, x, 0).
 
+        A rotating star is not quite conformally flat. Its φ⁶ is the volume element, and `initial_data` has
+        the whole metric.
+
         Args:
-            x, y, z: Isotropic coordinates, which broadcast.
+            x, y, z: Coordinates, which broadcast.
         """
         return _metric(self, *self._checked(x=x, y=y, z=z))
 
@@ -159,5 +162,5 @@ def _density(star: AbstractStar, *point: Array) -> Array:
 
 @any_table_length
 @jax.jit
-def _metric(star: AbstractStar, *point: Array) -> tuple[Array, Array, Array]:
-    return in_slabs(star.metric_field(), *point)
+def _metric(star: AbstractStar, x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
+    return in_slabs(star.metric_field(), x, y, z, CUBIC_SLAB_POINTS)

@@ -15,13 +15,14 @@ from ..core.arrays import xp
 Values = TypeVar("Values")
 
 _SLAB_POINTS = 2**20
+CUBIC_SLAB_POINTS = 2**17  # for `bicubic`, which holds sixteen values of each field for a point
 
 
-def in_slabs(field: Callable[[Array, Array, Array], Values], x: Array, y: Array, z: Array) -> Values:
+def in_slabs(field: Callable[[Array, Array, Array], Values], x: Array, y: Array, z: Array, points: int = _SLAB_POINTS) -> Values:
     """`field(x, y, z)`, a slab of the first axis at a time, which bounds the memory of reverse mode too."""
     field = jax.checkpoint(field)  # pyright: ignore[reportPrivateImportUsage]
     shape = np.broadcast_shapes(x.shape, y.shape, z.shape)
-    slabs = min(-(-math.prod(shape) // _SLAB_POINTS), shape[0]) if shape else 1
+    slabs = min(-(-math.prod(shape) // points), shape[0]) if shape else 1
     if slabs <= 1:
         return field(x, y, z)
     rows = np.minimum(np.arange(slabs * -(-shape[0] // slabs)), shape[0] - 1).reshape(slabs, -1)

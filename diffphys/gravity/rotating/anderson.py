@@ -1,17 +1,19 @@
 """Fixed points by Anderson's mixing (Anderson 1965), and their derivatives by the same means."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
 
 from ...core import nan_where
 from ...core.arrays import in_numpy, solve, while_loop, xp
 
 Vector = Float[Array, " n"]
+Given, Results = TypeVar("Given"), TypeVar("Results")
 
 _MEMORY = 8
 _TINY = np.finfo(float).tiny
@@ -98,18 +100,34 @@ def _solve_definite(matrix: Array, right: Array) -> Array:
     return lax.fori_loop(0, len(matrix), eliminate, jnp.column_stack([matrix, right]))[:, -1]
 
 
-def implicit(update: Callable[[Vector], Vector], found: Vector, rtol: Array) -> Vector:
-    """`found`, with the derivatives of the fixed point. They are NaN if their own iteration fails."""
+def implicit(
+    step: Callable[[Vector, Given], tuple[Vector, Results]], found: Vector, given: Given, rtol: Array
+) -> tuple[Vector, Results]:
+    """`found` and its results, with the derivatives of the fixed point. They are NaN if their iteration fails.
+
+    What is given and what results are unknowns too, so that the derivative of `step` is compiled only once.
+    """
+    inputs, as_given = ravel_pytree(given)
+    outputs, as_results = ravel_pytree(step(found, lax.stop_gradient(given))[1])
+    ends = found.size, found.size + inputs.size
+
+    def miss(unknowns: Vector) -> Vector:
+        x, held, _ = jnp.split(unknowns, ends)
+        image, results = step(x, as_given(held))
+        return unknowns - jnp.concatenate([image, inputs, ravel_pytree(results)[0]])
 
     def solve(matrix: Callable[[Vector], Vector], right: Vector) -> Vector:
         size = jnp.abs(right).max()
         unit = right / jnp.where(size == 0, 1, size)
-        point = iterate(lambda x: x - matrix(x) + unit, unit, lambda _: rtol, _LINEAR_ITERATIONS)
+        point = iterate(
+            lambda x: x - matrix(x) + unit, unit, lambda _: rtol, _LINEAR_ITERATIONS, watched=ends[0]
+        )
         return nan_where(~(point.residual <= _LINEAR_LIMIT), point.x * size)
 
-    return lax.custom_root(
-        lambda x: x - update(x),
-        found,
+    unknowns = lax.custom_root(
+        miss,
+        jnp.concatenate([found, lax.stop_gradient(inputs), outputs]),
         lambda _, x: x,
         lambda matrix, right: lax.custom_linear_solve(matrix, right, solve, transpose_solve=solve),
     )
+    return unknowns[: ends[0]], as_results(unknowns[ends[1] :])

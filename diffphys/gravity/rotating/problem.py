@@ -25,6 +25,7 @@ CENTRES = "central_density", "central_log_enthalpy"
 SPINS = "axis_ratio", "omega", "angular_momentum", "mass_shedding"
 
 _FIRST_CENTRE = 0.1  # Hc at which searches start, which is that of a light neutron star
+_LIGHTEST = 1e-9  # Hc at which they end, far below that of any white dwarf
 _LAST_BRANCH = 0.8  # Hc beyond which no second branch of stable stars starts
 
 
@@ -40,7 +41,10 @@ class Settings(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """`given` has the solver's arguments by name: two of a centre, a mass and a spin, and perhaps `j_law`."""
+    """`given` has the solver's arguments by name: two of a centre, a mass and a spin, and perhaps `j_law`.
+
+    A search over the centre ends at the Hc of a `ceiling` among them.
+    """
 
     eos: AbstractEOS
     given: dict[str, Array]
@@ -76,13 +80,15 @@ class Found(NamedTuple):
         equilibrium: Its unknowns.
         central: Its Hc, if that was searched for.
         sensitivity: By how much a search for a mass magnifies the error of that mass.
-        peak: The heaviest maximum that a search over the centre has met.
+        last: The last trial of a search over the centre.
+        peak: The heaviest maximum that it has met.
     """
 
     equilibrium: Equilibrium
     central: Array | None
     sensitivity: Array
-    peak: searches.Trial | None
+    last: searches.Trial | None = None
+    peak: searches.Trial | None = None
 
 
 def _compiled_if_traced(function: Any) -> Any:
@@ -96,14 +102,19 @@ def _compiled_if_traced(function: Any) -> Any:
     return call
 
 
+def _stride(log_central: Array) -> Array:
+    """Shorter for compact stars, of which each is a poorer guess for the next."""
+    return xp.minimum(0.35, 0.14 * xp.exp(-log_central))
+
+
 @_compiled_if_traced
 def find(problem: Problem, *, settings: Settings) -> Found:
     """With a spin alone, the search is for the heaviest star."""
     spin, has_centre = problem.among(SPINS), bool(problem.among(CENTRES))
     first = problem.model(settings, None if has_centre else xp.asarray(_FIRST_CENTRE))
     if has_centre and spin:
-        star = spin_up(first, spin, at_rest(first), settings.rtol, settings.max_iterations)
-        return Found(star, None, xp.zeros(()), None)
+        star = spin_up(first, spin, None, settings.rtol, settings.max_iterations)
+        return Found(star, None, xp.zeros(()))
 
     name, mass = next(iter(problem.among(SIZES).items()), ("mass", None))
 
@@ -115,24 +126,25 @@ def find(problem: Problem, *, settings: Settings) -> Found:
         return star, Stage.of(model, goals, star.unknowns).log_size(name)
 
     if has_centre:
-        line = searches.Line(solve, 0.15, 0.0, 1 - FLATTEST, -np.inf, 0.2, Status.UNSTABLE)
+        line = searches.Line(solve, 0.15, 0.0, 1 - FLATTEST, -np.inf, lambda _: 0.2, Status.UNSTABLE)
     else:
-        lower, upper = xp.log(first.matter.samples.search_range + 1e-100)
+        lower, upper = xp.log(first.matter.samples.search_range + _LIGHTEST)
+        upper = xp.minimum(upper, xp.log(problem.given.get("ceiling", np.inf)))
         line = searches.Line(
             solve,
             np.log(_FIRST_CENTRE),
             lower + searches.SPAN,
             upper,
             np.log(_LAST_BRANCH),
-            0.35,
+            _stride,
             Status.INVALID_INPUT,
         )
     star, last, peak = searches.search(
         line, None if mass is None else xp.log(mass), at_rest(first), settings.rtol
     )
     if has_centre:
-        return Found(star, None, 1 / (last.slope * last.y), None)
-    return Found(star, xp.exp(last.y), 1 / last.slope, peak)
+        return Found(star, None, 1 / (last.slope * last.y))
+    return Found(star, xp.exp(last.y), 1 / last.slope, last, peak)
 
 
 @_compiled_if_traced
@@ -140,21 +152,25 @@ def _numbers(problem: Problem, found: Found, *, settings: Settings) -> dict[str,
     """The fields of the star, other than its equation of state."""
     model, goals = problem.model(settings, found.central), problem.among(SPINS + SIZES)
     unknowns, residual, iterations, status = found.equilibrium
-    stage = Stage.of(model, goals, unknowns if in_numpy() else with_derivatives(model, goals, unknowns))
-    balance, (wanted, share), theory = stage.balance, stage.wanted(), model.theory
-    totals, r_e, (s, spin_sq, _, dragging_unit) = balance.totals(), balance.coordinate_radius, balance.scales
-    spin_sq = share * spin_sq - stop_gradient(xp.where(wanted == 0, spin_sq, 0))
-    inertia, axis_ratio = s * r_e**3 * totals.inertia, 1 - share * stage.flattening
-    omega = _rate(goals, spin_sq / r_e**2, inertia)
+    fixed = model._replace(matter=stop_gradient(model.matter), shear=stop_gradient(model.shear))
+    stage, theory = Stage.of(fixed, stop_gradient(goals), unknowns), model.theory
+    coefficients, measures = stage.balance.fields.coefficients, stage.measures()
+    error = accuracy.estimate(stage, measures.totals, residual, found.sensitivity)
+    if not in_numpy():
+        coefficients, measures = with_derivatives(model, goals, unknowns)
+    totals, scales, central, flattening, share, rim, rim_slopes, rim_rate = measures
 
-    rim, rim_slopes, _ = model.grid.at_equator(balance.fields.coefficients)
+    s, r_e = scales.strength, xp.sqrt(scales.strength / model.matter.samples.unit)
+    spin_sq = share * scales.spin_sq - stop_gradient(xp.where(stage.wanted()[0] == 0, scales.spin_sq, 0))
+    inertia, axis_ratio = s * r_e**3 * totals.inertia, 1 - share * flattening
+    omega = _rate(goals, spin_sq / r_e**2, inertia)
+    dragging = omega * scales.dragging_unit
     lever, (gravity, widening) = theory.lever(s, rim), theory.gradients(s, rim, rim_slopes)
-    speed = orbital_speed(gravity, 1 + widening, lever * omega * r_e * dragging_unit * rim_slopes[2])
-    centre, flow = balance.fields.values[:, 0, 0], balance.flow
-    coefficients = balance.fields.coefficients[0] * xp.where(np.arange(settings.modes) > 0, share, 1)
-    scales = balance.scales._replace(spin_sq=spin_sq)
+    speed = orbital_speed(gravity, 1 + widening, lever * dragging * r_e * rim_slopes[2])
+    coefficients = coefficients[0] * xp.where(np.arange(settings.modes) > 0, share, 1)
+    centre, scales = coefficients[:, 0, 0], scales._replace(spin_sq=spin_sq)
     if (density := problem.given.get("central_density")) is None:
-        density = problem.samples(stage.central).density
+        density = problem.samples(central).density
     numbers = {
         "mass": s * r_e * totals.mass,
         "baryon_mass": s * r_e * totals.baryon_mass,
@@ -162,8 +178,8 @@ def _numbers(problem: Problem, found: Found, *, settings: Settings) -> dict[str,
         "coordinate_radius": r_e,
         "axis_ratio": goals.get("axis_ratio", axis_ratio - stop_gradient(xp.maximum(axis_ratio - 1, 0))),
         "omega": omega,
-        "equatorial_omega": omega * (flow.slip + flow.dragging)[-1, 0],
-        "kepler_omega": omega * flow.dragging[-1, 0] + speed / (lever * r_e),
+        "equatorial_omega": omega * rim_rate,
+        "kepler_omega": dragging * rim[2] + speed / (lever * r_e),
         "angular_momentum": omega * inertia,
         "moment_of_inertia": inertia,
         "t_over_w": spin_sq * totals.kinetic / totals.binding,
@@ -172,7 +188,6 @@ def _numbers(problem: Problem, found: Found, *, settings: Settings) -> dict[str,
         "central_conformal_factor": xp.sqrt(xp.sqrt(theory.area(s, centre))),
         "spacetime": Spacetime.of(model, coefficients, scales, settings.theory),
     }
-    error = stop_gradient(accuracy.estimate(stage, totals, residual, found.sensitivity))
     for failure in (
         flaw(stage, settings.rtol),
         xp.where(error <= settings.max_error, 0, Status.UNRESOLVED.value),

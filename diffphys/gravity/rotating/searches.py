@@ -30,7 +30,7 @@ class Line(NamedTuple):
         start: The first y to try.
         lower, upper: The limits of y.
         last_branch: The y beyond which no second branch is looked for.
-        stride: The longest step upwards.
+        stride: The longest step upwards from y.
         beyond: The failure if the mass still rises at `upper`.
     """
 
@@ -39,7 +39,7 @@ class Line(NamedTuple):
     lower: ArrayLike
     upper: ArrayLike
     last_branch: float
-    stride: float
+    stride: Callable[[Array], ArrayLike]
     beyond: Status
 
 
@@ -71,11 +71,13 @@ class _State(NamedTuple):
 def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outcome:
     """The first star of this ln M at which the mass rises or, without a goal, the heaviest maximum."""
 
+    target = np.inf if goal is None else goal
+
     def step(state: _State) -> _State:
         (before, last, peak), y = state.outcome, state.y
-        moved = xp.abs(y - last.y)
+        moved, stride = xp.abs(y - last.y), line.stride(y)
         tolerance = xp.clip(1e-4 * moved**3, rtol, max(rtol, _LOOSEST))
-        same_slope = moved < 1e-2 * last.slope
+        same_slope = (xp.abs(last.log_mass - target) < 1e-2 * last.slope**2) & (moved < 1e-2 * last.slope)
 
         def solve(near: Equilibrium, y: Array) -> tuple[Equilibrium, Array]:
             star, log_mass = line.solve(y, near.unknowns, tolerance)
@@ -83,7 +85,7 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
 
         star, (behind, log_mass) = scan(solve, before, xp.stack([y - xp.where(same_slope, 0, SPAN), y]))
         here = Trial(y, log_mass, xp.where(same_slope, last.slope, (log_mass - behind) / SPAN))
-        excess, rising = log_mass - (np.inf if goal is None else goal), here.slope > _LEVEL
+        excess, rising = log_mass - target, here.slope > _LEVEL
         descending = state.descending & ~rising
         below = descending | (rising & (excess < 0))
         low, high = xp.where(below, y, state.low), xp.where(below, state.high, y)
@@ -93,15 +95,20 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
         to_goal = xp.where(rising, y - excess / here.slope, np.inf)
         to_peak = y - here.slope * (y - last.y) / (here.slope - last.slope)
         is_nearer = (to_peak >= low) & (to_peak <= high) & (xp.abs(here.slope) < 0.7 * xp.abs(last.slope))
-        middle = xp.where(low > -np.inf, (low + high) / 2, y - 2 * line.stride)
-        to_peak = xp.where(
-            turned, xp.where(is_nearer | (xp.abs(here.slope) < _LEVEL * moved), to_peak, middle), np.inf
-        )
-        proposal = xp.clip(xp.minimum(to_goal, to_peak), y - 4 * line.stride, y + line.stride)
+        middle = xp.where(low > -np.inf, (low + high) / 2, y - 2 * stride)
+        level = (xp.abs(here.slope) < 10 * _LEVEL) & (excess < 0)
+        to_peak = xp.where(turned | level, xp.where(is_nearer, to_peak, xp.where(level, y, middle)), np.inf)
+        proposal = xp.clip(xp.minimum(to_goal, to_peak), y - 2 * stride, y + stride)
         proposal = xp.where((proposal >= low) & (proposal <= high), proposal, middle)
 
         found = rising & (tolerance <= rtol) & (xp.abs(excess) <= 10 * rtol)
-        peaked = turned & (excess < 0) & (low > -np.inf) & (xp.abs(proposal - y) < 1e-6) & (to_goal > high)
+        peaked = (
+            (turned | level)
+            & (excess < 0)
+            & (low > -np.inf)
+            & (xp.abs(proposal - y) < 1e-6)
+            & (level | (to_goal > high))
+        )
         peak = _chosen(peaked & (log_mass > peak.log_mass), here._replace(y=proposal - SPAN / 2), peak)
         gives_up = (descending | peaked) & (
             (y > line.last_branch) | (log_mass < peak.log_mass - _DEEPEST_DIP)
@@ -118,7 +125,7 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
             Status.INVALID_INPUT: (star.status == Status.INVALID_INPUT.value) | (at_end & ~broken),
             Status.NOT_CONVERGED: done,
         }
-        proposal = xp.where(peaked | descending, y + line.stride / 2, proposal)
+        proposal = xp.where(peaked | descending, y + stride / 2, proposal)
         return _State(
             Outcome(star._replace(status=first_failure(failures)), here, peak),
             xp.clip(proposal, line.lower, line.upper),

@@ -6,17 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from ...core import InputError, SolverError, Status, common_shape, is_traced, nan_where, require_count
+from ...core.arguments import require_switch
 from ...core.arrays import stop_gradient, vmap, without_compiling, xp
 from ...core.roots import solve_diagonal
-from ..eos.base import AbstractEOS
+from ..eos.barotrope import HIGHEST_CENTRE
+from ..eos.base import AbstractEOS, any_table_length
 from .problem import SPINS, Problem, Settings, find, solve
 from .rotating_star import RotatingStar
-from .searches import SPAN
+from .searches import SPAN, Trial
 from .solver import SPIN_NAMES, Rotating, posed
 
 _LIGHTEST = 0.15  # Hc of the first star of a curve, over that of the heaviest
@@ -41,7 +44,7 @@ def rotating_sequence(
 
 
 def heaviest_rotating_star(
-    eos: AbstractEOS, *, solver: Rotating | None = None, throw: bool = True, **spin: Any
+    eos: AbstractEOS, *, solver: Rotating | None = None, causal: bool = False, throw: bool = True, **spin: Any
 ) -> RotatingStar:
     """The star of the largest mass at a given spin, by default at mass shedding.
 
@@ -50,16 +53,23 @@ def heaviest_rotating_star(
     Args:
         eos: The equation of state.
         solver: A `Rotating`, for another theory or other numerics than the default.
+        causal: Whether to end at the centre in which sound is as fast as light, if the mass still rises there.
         throw: Whether a failure with concrete values raises `SolverError`.
         **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
     """
     solver = _checked(solver)
-    star = _heaviest(_at_spin(eos, spin), solver.settings)
+    star = _heaviest(_at_spin(eos, spin), solver.settings, causal)
     return _checked_maximum(star) if throw and solver.throw else star
 
 
 def rotating_mass_radius_curve(
-    eos: AbstractEOS, points: int = 20, *, solver: Rotating | None = None, throw: bool = True, **spin: Any
+    eos: AbstractEOS,
+    points: int = 20,
+    *,
+    solver: Rotating | None = None,
+    causal: bool = False,
+    throw: bool = True,
+    **spin: Any,
 ) -> RotatingStar:
     """A batch of stars of one spin, by default that of mass shedding, from a light star up to the heaviest.
 
@@ -70,12 +80,13 @@ def rotating_mass_radius_curve(
         eos: The equation of state.
         points: The number of stars.
         solver: A `Rotating`, for another theory or other numerics than the default.
+        causal: Whether to end at the centre in which sound is as fast as light, if the mass still rises there.
         throw: Whether a failure with concrete values raises `SolverError`.
         **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
     """
     solver, points = _checked(solver), require_count("points", points, 2, 10_000)
     problem, settings = _at_spin(eos, spin), solver.settings
-    top = _heaviest(problem, settings)
+    top = _heaviest(problem, settings, causal)
     if throw and solver.throw:
         _checked_maximum(top)
     low, high = _LIGHTEST * top.central_log_enthalpy, top.central_log_enthalpy
@@ -159,18 +170,36 @@ def _for_each(star_of: Callable[[Problem], RotatingStar], problem: Problem, shap
     return _with_eos(without_compiling(batch)(problem), problem.eos)
 
 
-def _heaviest(problem: Problem, settings: Settings) -> RotatingStar:
-    fixed = lax.stop_gradient(problem) if is_traced(problem) else problem
-    found = find(fixed, settings=settings)
-    assert found.peak is not None
-    x = _at_maximum(problem, found.peak.y, settings) if is_traced(problem) else found.peak.y
-    status = found.equilibrium.status
-    star = solve(_centred(problem, _centre_or_nan(x, status)), settings)[0]
-    error, status = _after_search(star.error, star.status, star.mass, found.peak.log_mass, status)
+def _heaviest(problem: Problem, settings: Settings, causal: bool = False) -> RotatingStar:
+    ceiling = _causal_limit(problem.eos) if require_switch("causal", causal) else None
+    fixed = problem if ceiling is None else problem._replace(given=problem.given | {"ceiling": ceiling})
+    found = find(lax.stop_gradient(fixed) if is_traced(fixed) else fixed, settings=settings)
+    assert found.peak is not None and found.last is not None
+    x, beside, failure, at_ceiling = _top(found.equilibrium.status, found.last, found.peak, ceiling)
+    if is_traced(problem):
+        x = _at_maximum(problem, x, at_ceiling, xp.log(1.0 if ceiling is None else ceiling), settings)
+    star = solve(_centred(problem, _exp(x)), settings)[0]
+    error, status = _after_search(star.error, star.status, star.mass, beside, failure)
     return dataclasses.replace(star, error=error, status=status)
 
 
-_centre_or_nan = without_compiling(lambda x, status: nan_where(status != 0, xp.exp(x)))
+@any_table_length
+@jax.jit
+def _causal_limit(eos: AbstractEOS) -> Array:
+    return jnp.minimum(eos.barotrope().causal_limit() * (1 - 1e-9), HIGHEST_CENTRE)
+
+
+@without_compiling
+def _top(status: Array, last: Trial, peak: Trial, ceiling: Array | None) -> tuple[Array, ...]:
+    """ln Hc of the heaviest star, ln M just beside it, the failure if any, and whether it is at the ceiling."""
+    reached = (status == Status.INVALID_INPUT.value) & (last.slope > 0)
+    reached &= False if ceiling is None else last.y >= xp.log(stop_gradient(ceiling))
+    at_ceiling, failure = reached & (last.log_mass > peak.log_mass), xp.where(reached, 0, status)
+    x, beside = xp.where(at_ceiling, last.y, peak.y), xp.where(at_ceiling, last.log_mass, peak.log_mass)
+    return nan_where(failure != 0, x), beside, failure, at_ceiling
+
+
+_exp = without_compiling(lambda x: xp.exp(x))
 
 
 @without_compiling
@@ -182,12 +211,12 @@ def _after_search(
 
 
 @functools.partial(jax.jit, static_argnames="settings")
-def _at_maximum(problem: Problem, found: Array, settings: Settings) -> Array:
-    """ln Hc, with the derivatives that keep the masses on its two sides equal."""
+def _at_maximum(problem: Problem, found: Array, at_end: Array, end: Array, settings: Settings) -> Array:
+    """ln Hc, with the derivatives that keep the masses on its two sides equal, or else those of the `end`."""
 
     def difference(x: Array) -> Array:
         sides = xp.exp(x + np.array([-SPAN, SPAN]) / 2)
         before, after = lax.map(lambda side: solve(_centred(problem, side), settings)[0].mass, sides)
-        return after - before
+        return jnp.where(at_end, x - end, after - before)
 
     return lax.custom_root(difference, found, lambda _, x: x, solve_diagonal)

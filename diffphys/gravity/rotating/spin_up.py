@@ -12,7 +12,8 @@ from jaxtyping import Array
 from ...core import Status, first_failure
 from ...core.arrays import stop_gradient, while_loop, xp
 from . import anderson
-from .equilibrium import Balance, Equator, Model, find_scales, first_guess
+from .cell_matter import CellMatter
+from .equilibrium import Balance, Equator, Model, Scales, Totals, find_scales, first_guess
 from .theories import Fields
 
 # What a star is asked to have, by the names of the solver's arguments: a spin, a size, or both.
@@ -25,7 +26,7 @@ FLATTEST = 0.02
 _RINGS = 0.19  # the axis ratio below which even uniform matter, if it turns uniformly, could only be a ring
 _WEIGHT = 30.0  # of the two numbers that lead the unknowns, against the many coefficients
 _SLOWEST = 1e-8  # of the flattening, or (Ω/Ω_K)². Below it rounding would spoil the quadrupole.
-_GAIN = 0.8
+_GAIN, _INERTIA_GROWTH = 0.8, 12.0  # of a step towards the goal; 2 d ln I over the flattening
 _LONGEST_STEP, _SAFE_STEP = 0.15, 0.03  # of the axis ratio in one iteration: at all, and with extrapolation
 _MIX_BELOW, _ON_THE_WAY = 0.2, 1e-3  # residuals: for extrapolation, and of a star on the way to the goal
 # After each failure the star is approached in shorter stages of the axis ratio, and with more damping.
@@ -39,6 +40,19 @@ class Equilibrium(NamedTuple):
     residual: Array
     iterations: Array
     status: Array
+
+
+class Measures(NamedTuple):
+    """The few numbers from which a star's own follow."""
+
+    totals: Totals
+    scales: Scales
+    central: Array
+    flattening: Array
+    share: Array  # of the flattening that is wanted, which is below 1 for a very slow star
+    rim: Array  # the first three fields at the equator
+    rim_slopes: Array
+    rim_rate: Array  # Ω/Ωc there
 
 
 class Stage(NamedTuple):
@@ -85,12 +99,23 @@ class Stage(NamedTuple):
     def step(self, capped: bool) -> Array:
         """By how much to flatten the star."""
         wanted, rate = self.wanted()[0], _GAIN * self.equator.kepler_sq / self.equator.response
+        if "angular_momentum" in self.goals:  # which a flatter star gains by its inertia too
+            gain = 1 / (1 + _INERTIA_GROWTH * stop_gradient(self.flattening))
+            wanted = self.orbital_share + gain * (wanted - self.orbital_share)
         if "axis_ratio" not in self.goals:
             return rate * ((xp.minimum(wanted, 1) if capped else wanted) - self.orbital_share)
         # Under the j-law a flatter star may hold together again.
         if not capped or self.balance.model.shear is not None:
             return wanted - self.flattening
         return xp.minimum(wanted - self.flattening, rate * (1 - self.orbital_share))
+
+    def measures(self) -> Measures:
+        balance, flow = self.balance, self.balance.flow
+        rim, slopes, _ = balance.model.grid.at_equator(balance.fields.coefficients)
+        shape = self.central, self.flattening, self.wanted()[1]
+        return Measures(
+            balance.totals(), balance.scales, *shape, rim, slopes, flow.slip[-1, 0] + flow.dragging[-1, 0]
+        )
 
     def log_size(self, name: str) -> Array:
         """The logarithm of one of `SIZES`."""
@@ -129,8 +154,14 @@ def _residual(change: Array, image: Array) -> Array:
     return xp.maximum(anderson.relative_change(change[2:], image[2:]), xp.where(step > _SAFE_STEP, 1, step))
 
 
-def spin_up(model: Model, spin: Goals, start: Array, rtol: Array | float, max_iterations: int) -> Equilibrium:
-    """The star of this spin or, if that is too fast, the one at mass shedding: see `flaw`."""
+def spin_up(
+    model: Model, spin: Goals, near: Array | None, rtol: Array | float, max_iterations: int
+) -> Equilibrium:
+    """The star of this spin or, if that is too fast, the one at mass shedding: see `flaw`.
+
+    The first attempt starts from the unknowns `near`, if there are any, and the others from a sphere.
+    """
+    sphere = at_rest(model)
 
     flattest = FLATTEST if model.shear is not None or "axis_ratio" in spin else _RINGS
 
@@ -153,7 +184,7 @@ def spin_up(model: Model, spin: Goals, start: Array, rtol: Array | float, max_it
             reached,
             lambda x: xp.where(is_halfway(x), _ON_THE_WAY, _tolerance(x, rtol)),
             max_iterations,
-            watched=1 + start.size // 2,
+            watched=1 + sphere.size // 2,
             measure=_residual,
             mix_below=_MIX_BELOW,
             damping=damping,
@@ -162,9 +193,11 @@ def spin_up(model: Model, spin: Goals, start: Array, rtol: Array | float, max_it
         onward = is_halfway(point.x) & (point.residual <= _ON_THE_WAY)
         done = ~onward & ((point.residual <= rtol) | (failures == len(_ATTEMPTS) - 1))
         point = point._replace(iterations=before.iterations + point.iterations)
-        return xp.where(onward, failures, failures + 1), xp.where(onward, point.x, reached), point, done
+        reached = xp.where(onward, point.x, xp.where(failures == 0, sphere, reached))
+        return xp.where(onward, failures, failures + 1), reached, point, done
 
     valid, none = model.matter.samples.valid, xp.asarray(0, int)
+    start = sphere if near is None else near
     nothing = anderson.FixedPoint(start, xp.asarray(np.inf, float), none)
     point = while_loop(lambda state: ~state[-1], attempt, (none, start, nothing, ~valid))[2]
     failures = {Status.INVALID_INPUT: ~valid, Status.NOT_CONVERGED: ~(point.residual <= rtol)}
@@ -187,18 +220,23 @@ def flaw(stage: Stage, rtol: float) -> Array:
     )
 
 
-def with_derivatives(model: Model, goals: Goals, found: Array) -> Array:
-    """The unknowns `found`, as functions of the model and the goals.
+def with_derivatives(model: Model, goals: Goals, found: Array) -> tuple[Array, Measures]:
+    """The coefficients and the measures of the unknowns `found`, as functions of the model and the goals.
 
     A size among the goals fixes the centre, or the flattening if no spin does.
     """
-    size = next((name for name in SIZES if name in goals), None)
+    size, samples = next((name for name in SIZES if name in goals), None), model.matter.samples
+    fixed = stop_gradient(samples)
 
-    def update(unknowns: Array) -> Array:
-        stage = Stage.of(model, goals, unknowns)
+    def update(unknowns: Array, given: tuple) -> tuple[Array, Measures]:
+        pressures, central, shear, goals = given
+        matter = CellMatter.of(fixed._replace(pressures=pressures, central=central))
+        stage = Stage.of(model._replace(matter=matter, shear=shear), goals, unknowns)
         lack = xp.zeros(()) if size is None else xp.log(goals[size]) - stage.log_size(size)
         step = lack if list(goals) == [size] else stage.step(capped=False)
         shift = unknowns[1] / _WEIGHT + lack / 2 if len(goals) == 2 else xp.zeros(())
-        return _packed(stage.flattening + step, shift, stage.balance.new_fields())
+        return _packed(stage.flattening + step, shift, stage.balance.new_fields()), stage.measures()
 
-    return anderson.implicit(update, found, _tolerance(found, 1e-10))
+    given = samples.pressures, samples.central, model.shear, goals
+    unknowns, measures = anderson.implicit(update, found, given, _tolerance(found, 1e-10))
+    return Fields.of(model.grid, unknowns[2:]).coefficients, measures
