@@ -18,7 +18,9 @@ _SLAB_POINTS = 2**20
 CUBIC_SLAB_POINTS = 2**17  # for `bicubic`, which holds sixteen values of each field for a point
 
 
-def in_slabs(field: Callable[[Array, Array, Array], Values], x: Array, y: Array, z: Array, points: int = _SLAB_POINTS) -> Values:
+def in_slabs(
+    field: Callable[[Array, Array, Array], Values], x: Array, y: Array, z: Array, points: int = _SLAB_POINTS
+) -> Values:
     """`field(x, y, z)`, a slab of the first axis at a time, which bounds the memory of reverse mode too."""
     field = jax.checkpoint(field)  # pyright: ignore[reportPrivateImportUsage]
     shape = np.broadcast_shapes(x.shape, y.shape, z.shape)

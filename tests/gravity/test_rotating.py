@@ -30,11 +30,20 @@ def first_law(before, middle, after):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['axis_ratio']}-{case['j_law']}")
-def test_reference_stars(case):
+def test_conformally_flat_reference_stars(case):
     star = gravity.Rotating(theory="conformally_flat")(STANDARD, DENSITY, case["axis_ratio"], case["j_law"])
     found = vars(star) | {"central_dragging": star.metric(0.0, 0.0, 0.0)[2]}
     for source, rtol in [("expected", 1.5e-4), ("rns", 4e-3)]:
         assert_allclose([found[name] for name in case[source]], list(case[source].values()), rtol, atol=1e-14)
+    assert np.isnan(star.quadrupole) and "conformal flatness" in repr(star)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['axis_ratio']}-{case['j_law']}")
+def test_general_relativity_agrees_with_rns_to_its_own_error(case):
+    star, expected = gravity.Rotating()(STANDARD, DENSITY, case["axis_ratio"], case["j_law"]), case["rns"]
+    rtol = 2e-4 + 1e-4 / (1 - case["axis_ratio"] or 1)  # on its grid a small flattening fixes the rate poorly
+    assert_allclose([getattr(star, name) for name in expected], list(expected.values()), rtol, atol=1e-14)
+    assert star.flatness_error == 0
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -44,8 +53,8 @@ def test_slow_stars_of_any_index_are_static_ones_within_their_error(seed):
     star, static = gravity.Rotating()(eos, DENSITY, 1 - 1e-7), gravity.TOV()(eos, DENSITY)
     found = [star.mass, star.baryon_mass, star.radius, star.angular_momentum / star.omega]
     expected = [static.mass, static.baryon_mass, static.radius, static.moment_of_inertia]
-    assert_allclose(found, expected, rtol=min(1.5 * float(star.error), 3e-4))
-    assert_allclose(star.kepler_omega, np.sqrt(static.mass / static.radius**3), rtol=3e-4)
+    assert_allclose(found, expected, rtol=min(float(star.error), 2e-5))
+    assert_allclose(star.kepler_omega, np.sqrt(static.mass / static.radius**3), rtol=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +62,7 @@ def test_slow_stars_of_any_index_are_static_ones_within_their_error(seed):
 )
 def test_first_law(gamma, ratio, q):
     stars = [gravity.Rotating()(polytrope(gamma, ratio), DENSITY, q + step) for step in (2e-3, 0, -2e-3)]
-    assert_allclose(first_law(*stars), 1, rtol=1e-3)
+    assert_allclose(first_law(*stars), 1, rtol=2e-4)
 
 
 def test_nearly_uniform_matter_makes_a_spheroid_of_maclaurin():
@@ -101,11 +110,18 @@ def test_mass_shedding():
     for q in (0.575, 0.5, 0.2):
         with pytest.raises(dp.SolverError, match="past mass shedding"):
             gravity.Rotating()(STANDARD, DENSITY, q)
+    limit = gravity.Rotating()(STANDARD, DENSITY, mass_shedding=True)
+    assert_allclose(limit.omega, limit.kepler_omega, rtol=1e-9)
+    assert gravity.Rotating()(STANDARD, DENSITY, omega=0.9999 * limit.omega).axis_ratio < 0.585
+    for spin in ({"omega": 1.0001 * limit.omega}, {"angular_momentum": 1.0001 * limit.angular_momentum}):
+        with pytest.raises(dp.SolverError, match="past mass shedding"):
+            gravity.Rotating()(STANDARD, DENSITY, **spin)
     failed = gravity.Rotating(throw=False)(STANDARD, DENSITY, 0.5)
-    assert np.isnan([failed.mass, failed.omega, *failed.metric(0.0, 0.0, 0.0)]).all()
+    assert np.isnan(
+        [failed.mass, failed.omega, failed.quadrupole, failed.isco_radius, *failed.metric(0.0, 0.0, 0.0)]
+    ).all()
 
 
-@pytest.mark.slow
 def test_by_frequency():
     by_shape = gravity.Rotating()(STANDARD, DENSITY, 0.65)
     star = gravity.Rotating()(STANDARD, DENSITY, frequency_hz=float(by_shape.frequency_hz))
@@ -116,7 +132,6 @@ def test_by_frequency():
         gravity.Rotating()(STANDARD, DENSITY, omega=0.0265)
 
 
-@pytest.mark.slow
 def test_fourth_order_and_too_few_cells_or_iterations():
     masses = [gravity.Rotating(cells, max_error=0.1)(STANDARD, DENSITY, 0.7).mass for cells in (24, 48, 96)]
     assert_allclose((masses[0] - masses[1]) / (masses[1] - masses[2]), 16, rtol=0.3)

@@ -77,11 +77,14 @@ class InitialData(AbstractResult):
         if text := placeholder(self):
             return text
         lines = map(np.asarray, (self.x, self.y, self.z))
-        box = ", ".join(f"{name} from {line[0]:.6g} to {line[-1]:.6g}" for name, line in zip("xyz", lines, strict=True))
+        box = ", ".join(
+            f"{name} from {line[0]:.6g} to {line[-1]:.6g}" for name, line in zip("xyz", lines, strict=True)
+        )
         return (
             f"Initial data on {' x '.join(map(str, self.lapse.shape))} nodes\n  {box}\n"
             f"  mass {float(self.mass):.6g} M☉, baryon mass {float(self.baryon_mass):.6g} M☉\n"
-            f"  lapse down to {np.asarray(self.lapse).min():.6g}, density up to {np.asarray(self.density).max():.6g}"
+            f"  lapse down to {np.asarray(self.lapse).min():.6g}, "
+            f"density up to {np.asarray(self.density).max():.6g}"
         )
 
 
@@ -106,7 +109,9 @@ def initial_data(
         raise InputError("initial_data takes one star, not a batch: use jax.vmap.")
     star.check()
     if coordinates is None:
-        half_width = _MARGIN * star.coordinate_radius if half_width is None else bounded("half_width", half_width)
+        half_width = (
+            _MARGIN * star.coordinate_radius if half_width is None else bounded("half_width", half_width)
+        )
         require_single("half_width", half_width)
         coordinates = 3 * [half_width * np.linspace(-1, 1, require_count("points", points, 2, 4097))]
     elif half_width is not None:
@@ -123,7 +128,9 @@ def _lines(coordinates: Sequence[ArrayLike]) -> list[Array]:
     lines = [jnp.atleast_1d(as_float(name, line)) for name, line in zip("xyz", coordinates, strict=True)]
     for name, line in zip("xyz", lines, strict=True):
         if not line.size or line.size != max(line.shape) or not (is_traced(line) or np.isfinite(line).all()):
-            raise InputError(f"The coordinates {name} must be one list of finite numbers, but have shape {line.shape}.")
+            raise InputError(
+                f"The coordinates {name} must be one list of finite numbers, but have shape {line.shape}."
+            )
     return [line.ravel() for line in lines]
 
 

@@ -103,7 +103,7 @@ def _solve_definite(matrix: Array, right: Array) -> Array:
 def implicit(
     step: Callable[[Vector, Given], tuple[Vector, Results]], found: Vector, given: Given, rtol: Array
 ) -> tuple[Vector, Results]:
-    """`found` and its results, with the derivatives of the fixed point. They are NaN if their iteration fails.
+    """`found` and its results, with the fixed point's derivatives, which are NaN if their iteration fails.
 
     What is given and what results are unknowns too, so that the derivative of `step` is compiled only once.
     """

@@ -24,7 +24,8 @@ from .theories import THEORIES
 CENTRES = "central_density", "central_log_enthalpy"
 SPINS = "axis_ratio", "omega", "angular_momentum", "mass_shedding"
 
-_FIRST_CENTRE = 0.1  # Hc at which searches start, which is that of a light neutron star
+# Hc at which searches start: a light neutron star, or under the j-law one that is too dense to be a torus
+_FIRST_CENTRE, _FIRST_SHEARED = 0.1, 0.3
 _LIGHTEST = 1e-9  # Hc at which they end, far below that of any white dwarf
 _LAST_BRANCH = 0.8  # Hc beyond which no second branch of stable stars starts
 
@@ -111,7 +112,8 @@ def _stride(log_central: Array) -> Array:
 def find(problem: Problem, *, settings: Settings) -> Found:
     """With a spin alone, the search is for the heaviest star."""
     spin, has_centre = problem.among(SPINS), bool(problem.among(CENTRES))
-    first = problem.model(settings, None if has_centre else xp.asarray(_FIRST_CENTRE))
+    start = _FIRST_SHEARED if "j_law" in problem.given else _FIRST_CENTRE
+    first = problem.model(settings, None if has_centre else xp.asarray(start))
     if has_centre and spin:
         star = spin_up(first, spin, None, settings.rtol, settings.max_iterations)
         return Found(star, None, xp.zeros(()))
@@ -132,7 +134,7 @@ def find(problem: Problem, *, settings: Settings) -> Found:
         upper = xp.minimum(upper, xp.log(problem.given.get("ceiling", np.inf)))
         line = searches.Line(
             solve,
-            np.log(_FIRST_CENTRE),
+            np.log(start),
             lower + searches.SPAN,
             upper,
             np.log(_LAST_BRANCH),

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class RotatingStar(AbstractStar):
     """A star that turns about z, or a batch of them, in units of G = c = M☉ = 1.
 
-    Its `error` covers the masses, the radii, the rates and the angular momentum, in the star's own theory.
+    Its `error` covers the masses, radii, rates, angular momentum and quadrupole, in the star's own theory.
 
     Attributes:
         axis_ratio: The polar over the equatorial coordinate radius.
@@ -67,7 +67,8 @@ class RotatingStar(AbstractStar):
         ),
         Status.UNRESOLVED: (
             "The star is not resolved: raise modes if it is very flat or near mass shedding, and otherwise "
-            "cells. A table needs a crust, or a surface at zero pressure."
+            "cells. Next to the largest rate or mass, give the axis ratio or the density instead. A table "
+            "needs a crust, or a surface at zero pressure."
         ),
     }
 

@@ -5,18 +5,20 @@ maximum it walks on for a while, since a phase transition can start a second bra
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ...core import Status, first_failure
+from ...core import Status, first_failure, nan_where
 from ...core.arrays import scan, while_loop, xp
 from .spin_up import Equilibrium
 
+Tree = TypeVar("Tree")
+
 SPAN = 2e-3  # between the two stars that give a slope
-_MAX_TRIALS = 70
+_MAX_TRIALS, _MAX_RETRIES = 70, 2
 _LOOSEST = 1e-7  # tolerance of a star that is far from the goal
 _LEVEL = 1e-7  # a slope that is no more than noise
 _DEEPEST_DIP = 0.25  # of ln M between two stable branches
@@ -65,6 +67,7 @@ class _State(NamedTuple):
     turned: Array  # whether the mass has stopped rising at `high`
     descending: Array  # whether a maximum lies behind, and the mass has not risen since
     trials: Array
+    retries: Array
     done: Array
 
 
@@ -81,7 +84,9 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
 
         def solve(near: Equilibrium, y: Array) -> tuple[Equilibrium, Array]:
             star, log_mass = line.solve(y, near.unknowns, tolerance)
-            return star._replace(iterations=near.iterations + star.iterations), log_mass
+            return star._replace(iterations=near.iterations + star.iterations), nan_where(
+                star.status != 0, log_mass
+            )
 
         star, (behind, log_mass) = scan(solve, before, xp.stack([y - xp.where(same_slope, 0, SPAN), y]))
         here = Trial(y, log_mass, xp.where(same_slope, last.slope, (log_mass - behind) / SPAN))
@@ -114,7 +119,7 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
             (y > line.last_branch) | (log_mass < peak.log_mass - _DEEPEST_DIP)
         )
         at_end = xp.where(below, y >= line.upper, y <= line.lower) & ~found
-        broken, trials = star.status != 0, state.trials + 1
+        broken, trials = xp.isnan(here.slope + log_mass), state.trials + 1
         done = found | gives_up | at_end | broken | (trials >= _MAX_TRIALS)
 
         # A line that ends after a maximum, in whatever way, has no heavier star.
@@ -126,7 +131,7 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
             Status.NOT_CONVERGED: done,
         }
         proposal = xp.where(peaked | descending, y + stride / 2, proposal)
-        return _State(
+        onward = _State(
             Outcome(star._replace(status=first_failure(failures)), here, peak),
             xp.clip(proposal, line.lower, line.upper),
             xp.where(peaked, y, low),
@@ -134,15 +139,25 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
             turned & ~peaked,
             descending | peaked,
             trials,
+            state.retries,
             done,
         )
+        # Where there is no star, try nearer to the last one, or else a denser one.
+        retry = (
+            broken
+            & ~state.descending
+            & (star.status != Status.INVALID_INPUT.value)
+            & (state.retries < _MAX_RETRIES)
+        )
+        nearer = xp.where(last.y > -np.inf, (y + last.y) / 2, xp.minimum(y + stride, line.upper))
+        return _chosen(retry, state._replace(y=nearer, retries=state.retries + 1), onward)
 
     infinity, count, no = xp.asarray(np.inf, float), xp.asarray(0, int), xp.asarray(False)
     star, nothing = Equilibrium(unknowns, infinity, count, count.astype(np.int32)), Trial(*3 * [-infinity])
     y = xp.clip(xp.asarray(line.start, float), line.lower, line.upper)
-    first = _State(Outcome(star, nothing, nothing), y, -infinity, infinity, no, no, count, no)
+    first = _State(Outcome(star, nothing, nothing), y, -infinity, infinity, no, no, count, count, no)
     return while_loop(lambda state: ~state.done, step, first).outcome
 
 
-def _chosen(which: Array, first: Trial, second: Trial) -> Trial:
+def _chosen(which: Array, first: Tree, second: Tree) -> Tree:
     return jax.tree.map(lambda a, b: xp.where(which, a, b), first, second)

@@ -53,7 +53,7 @@ def heaviest_rotating_star(
     Args:
         eos: The equation of state.
         solver: A `Rotating`, for another theory or other numerics than the default.
-        causal: Whether to end at the centre in which sound is as fast as light, if the mass still rises there.
+        causal: Whether to end where sound at the centre is as fast as light, if the mass still rises.
         throw: Whether a failure with concrete values raises `SolverError`.
         **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
     """
@@ -80,7 +80,7 @@ def rotating_mass_radius_curve(
         eos: The equation of state.
         points: The number of stars.
         solver: A `Rotating`, for another theory or other numerics than the default.
-        causal: Whether to end at the centre in which sound is as fast as light, if the mass still rises there.
+        causal: Whether to end where sound at the centre is as fast as light, if the mass still rises.
         throw: Whether a failure with concrete values raises `SolverError`.
         **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
     """
@@ -191,7 +191,7 @@ def _causal_limit(eos: AbstractEOS) -> Array:
 
 @without_compiling
 def _top(status: Array, last: Trial, peak: Trial, ceiling: Array | None) -> tuple[Array, ...]:
-    """ln Hc of the heaviest star, ln M just beside it, the failure if any, and whether it is at the ceiling."""
+    """ln Hc of the heaviest star, ln M just beside it, any failure, and whether it is at the ceiling."""
     reached = (status == Status.INVALID_INPUT.value) & (last.slope > 0)
     reached &= False if ceiling is None else last.y >= xp.log(stop_gradient(ceiling))
     at_ceiling, failure = reached & (last.log_mass > peak.log_mass), xp.where(reached, 0, status)
