@@ -75,6 +75,8 @@ nav:
           - Nuclei and hadrons: nuclei.md
       - Waves:
           - Nonlinear Schrödinger: nlse.md
+          - Terms: terms.md
+          - Fibres: fibres.md
       - Neutron stars:
           - Static and rotating stars: gravity.md
           - The metric on a grid: metric.md

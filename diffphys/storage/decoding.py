@@ -110,9 +110,8 @@ class _Decoder:
             likes = {} if kind.convert else kind.parts(like)
         else:
             # One function cannot stand for two different ones, as both fields of a `Resonance` may hold.
-            functions = [
-                key for key in kind.supplied if isinstance(node := fields.get(key), dict) and "code" in node
-            ]
+            nodes = [node for key in kind.supplied if isinstance(node := fields.get(key), dict)]
+            functions = [n for n in nodes if "code" in n or n.get("kind") == "nlse.Equation.Function"]
             likes = dict.fromkeys(kind.supplied, like) if len(functions) < 2 else {}
         return kind.assemble(self._children(fields, likes, path), (like, self._like))
 

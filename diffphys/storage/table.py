@@ -16,7 +16,7 @@ _PUBLIC = {
         CFC GridField Matter Metric""",
     "inference": "FitResult MinimizeResult Posterior SensitivityResult",
     "multigrid": "Poisson Solution",
-    "nlse": "Grid Equation RK4 SplitStep Run GroundState Modes Vortices",
+    "nlse": "Grid Equation RK4 SplitStep Run GroundState Modes Vortices Fibre DispersionTable RK4IP FibreRun",
     "pion": "NJL MeanField ScatteringLengths Damping Rates CrossSections Width",
     "quadrature": "Nested Integral Linear SquareRoot Resonance Tail",
     "tracking": """Beam Errors Tracker Particles Tracks Trajectory Aperture MomentumAperture Optics

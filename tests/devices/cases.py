@@ -75,6 +75,10 @@ def split_step(mesh, p, points=(18, 7, 6), **terms):
     return waves(mesh, p, nlse.SplitStep, "periodic", points, **terms)
 
 
+def soft_core(t, kx, ky):
+    return jnp.exp(-(kx**2) - ky**2 / 2)
+
+
 partial = functools.partial
 CASES = {
     "particles": particles,
@@ -95,5 +99,8 @@ CASES = {
     "rk4, periodic": partial(waves, boundary="periodic"),
     "rk4, periodic, divisible": partial(waves, boundary="periodic", points=(16, 8, 6)),
     "split step": split_step,
+    "rk4ip, with a non-local term": partial(
+        waves, solver=nlse.RK4IP, boundary="periodic", points=(9, 8), terms=nlse.NonLocal(soft_core)
+    ),
     "split step, rotating, divisible": partial(split_step, points=(16, 8, 6), rotation=0.3),
 }

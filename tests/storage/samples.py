@@ -139,6 +139,13 @@ SAMPLES = {
     "minimum": lambda: dp.minimize(lambda mv: (mv.qs0_sq - 0.2) ** 2 + 1, bk.MV(0.1), free="qs0_sq"),
     "sensitivity": lambda: dp.sensitivity(line, {"slope": 2.0, "offset": 1.0}),
     "run": lambda: nlse.SplitStep(0.01)(TRAP, LINE, np.exp(-(X**2) / 2), [0.1, 0.2]),
+    "fibre": lambda: [
+        nlse.Fibre(
+            nlse.DispersionTable([1400, 1500, 1600, 1700], beta2=[0, -0.01, -0.02, -0.03]), 0.01, 1550
+        ),
+        nlse.RK4IP(),
+    ],
+    "fibre_run": lambda: nlse.RK4IP(0.1)(nlse.Fibre([-0.02], 0.01), LINE, np.exp(-(X**2) / 2), [0.1, 0.2]),
     "vortices": lambda: nlse.Vortices(np.array([[0.5, -1.0]]), np.array([1])),
     "ground_state": lambda: nlse.ground_state(TRAP, LINE),
     "modes": lambda: nlse.bogoliubov(TRAP, LINE, solved("ground_state"), 2),

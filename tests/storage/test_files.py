@@ -85,7 +85,9 @@ def test_every_public_class_is_in_the_table():
     assert len(classes) > 70
     for of_code in (tracking.Group, tracking.Step, tracking.State, tracking.Momentum):
         classes.remove(of_code)  # they pass only between a ring and the code of an element
+    classes.remove(nlse.Space)  # likewise between a solver and a term
     classes.remove(bk.CustomKernel)  # nothing without its function, so it is saved as a user's class
+    classes = [c for c in classes if not issubclass(c, nlse.AbstractTerm)]  # as are the stated terms
     assert [c for c in classes if not name_of(c) and not c.__name__.startswith("Abstract")] == []
 
 
