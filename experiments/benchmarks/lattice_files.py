@@ -6,7 +6,6 @@ Each case is a new process with no compilation cache, timed from outside, so tha
 import resource
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from measure import print_header, print_machine, print_row
@@ -30,18 +29,18 @@ def processor_seconds():
 
 
 def run(code, path):
-    """The time on the clock and on the processor, and the tunes."""
-    began, used = time.perf_counter(), processor_seconds()
+    """The processor time, and the tunes."""
+    used = processor_seconds()
     command = [sys.executable, "-W", "ignore", "-c", f"import sys\n{code}", path]
     tunes = [float(word) for word in subprocess.check_output(command).split()[-2:]]
-    return time.perf_counter() - began, processor_seconds() - used, tunes
+    return processor_seconds() - used, tunes
 
 
 if __name__ == "__main__":
     print_machine("cpymad")
-    print_header("The LHC, with imports", "Time, s", "Processor time, s", "Tunes from MAD-X's")
+    print_header("The LHC, with imports", "Processor time, s", "Tunes from MAD-X's")
     expected = None
     for label, code in CASES.items():
-        elapsed, used, tunes = run(code, str(Path(sys.argv[1]).resolve()))
+        used, tunes = run(code, str(Path(sys.argv[1]).resolve()))
         expected = expected or tunes
-        print_row(label, elapsed, used, max(abs(a - b) for a, b in zip(tunes, expected, strict=True)) or "")
+        print_row(label, used, max(abs(a - b) for a, b in zip(tunes, expected, strict=True)) or "")
