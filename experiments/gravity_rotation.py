@@ -1,4 +1,4 @@
-"""The rotating sequence of the standard polytrope in CFC, beside full general relativity.
+"""The rotating sequences of the standard polytrope, uniform and j-law, beside RNS.
 
 python experiments/gravity_rotation.py    (writes output/gravity_rotation.png)
 """
@@ -54,14 +54,15 @@ def main():
     ratios = 1 - 0.5 * np.linspace(0, 1, 41) ** 1.5
     for (j_law, rows), law, colour in zip(RNS.items(), ("uniform", "j-law"), ("C0", "C1"), strict=True):
         print(
-            f"\n{law}: CFC, and its difference from RNS\n   q" + "".join(f"{x:>22}" for x in LABELS.values())
+            f"\n{law}: each number, and its difference from RNS\n   q"
+            + "".join(f"{x:>22}" for x in LABELS.values())
         )
         for q, *expected in rows:
             pairs = zip(observe(q, j_law), expected, strict=True)
             print(f"{q:.2f}" + "".join(f"{ours:13.6g} {ours / theirs - 1:+8.3%}" for ours, theirs in pairs))
         curves, points = np.array([observe(q, j_law) for q in ratios]), np.array(rows)
         for i, (name, label) in enumerate(LABELS.items()):
-            axes[name].plot(ratios, curves[:, i], color=colour, label=f"{law}, CFC")
+            axes[name].plot(ratios, curves[:, i], color=colour, label=law)
             axes[name].plot(points[:, 0], points[:, i + 1], "o", color=colour, label=f"{law}, RNS")
             axes[name].set(xlabel="axis ratio", ylabel=label)
         flattest = gravity.Rotating()(EOS, DENSITY, rows[-1][0], j_law)

@@ -25,13 +25,26 @@ def mass(k):
 def main():
     print_machine()
     print_header("Case", "First call, s", "Later, s", "Relative error of the mass")
-    # The masses are those of independent solvers, good to 1e-9 at rest and to 1e-5 in rotation.
+    # The masses are those of independent solvers, good to 1e-9 at rest and 1e-7 in uniform rotation. That of
+    # the j-law is RNS's, good to 1e-4, and that of conformal flatness is good to 1e-5.
+    flat = gravity.Rotating(theory="conformally_flat")
+    compiled = jax.jit(lambda density: gravity.Rotating()(EOS, density, 0.7))
     cases = {
         "static star": (lambda: gravity.TOV()(EOS, DENSITY), 1.40015973),
         "heaviest star": (lambda: gravity.heaviest_star(EOS), 1.637276151),
-        "rotating, axis ratio 0.7": (lambda: gravity.Rotating()(EOS, DENSITY, 0.7), 1.62727),
-        "j-law, axis ratio 0.5": (lambda: gravity.Rotating()(EOS, DENSITY, 0.5, 1.0), 2.16715),
-        "rotating, at a given rate": (lambda: gravity.Rotating()(EOS, DENSITY, omega=0.0208422), 1.54325),
+        "rotating, axis ratio 0.7": (lambda: gravity.Rotating()(EOS, DENSITY, 0.7), 1.62728923),
+        "the same, conformally flat": (lambda: flat(EOS, DENSITY, 0.7), 1.62727),
+        "in general relativity under jit": (lambda: compiled(DENSITY), 1.62728923),
+        "at mass shedding": (lambda: gravity.Rotating()(EOS, DENSITY, mass_shedding=True), 1.69531893),
+        "j-law, axis ratio 0.5": (lambda: gravity.Rotating()(EOS, DENSITY, 0.5, 1.0), 2.16684),
+        "rotating, at a given rate": (
+            lambda: gravity.Rotating()(EOS, DENSITY, omega=0.0245158766),
+            1.62728923,
+        ),
+        "at a given baryon mass and J": (
+            lambda: gravity.Rotating()(EOS, baryon_mass=1.7554629, angular_momentum=1.50374997),
+            1.62728923,
+        ),
     }
     for name, (run, expected) in cases.items():
         print_row(name, *first_and_warm(run), float(abs(run().mass / expected - 1)))

@@ -61,6 +61,11 @@ def stretched(spacing: float, t: np.ndarray) -> np.ndarray:
     return t * (spacing + (1 - spacing) * t)
 
 
+def falls(dimension: np.ndarray) -> np.ndarray:
+    """The power of 1/r with which a mode falls in flat space, from the dimension plus the degree."""
+    return np.where(dimension == 2, 2.0, dimension - 2)
+
+
 def harmonics(dimensions: tuple[int, ...], modes: int, mu: np.ndarray) -> Float[np.ndarray, "2 d modes mu"]:
     """Each field's polynomials at `mu`, and their derivatives in μ. In two dimensions they are cos kθ."""
     index = np.array(dimensions)[:, None] / 2 - 1
@@ -78,6 +83,7 @@ class Meridian:
     Attributes:
         cells: Their number within the star, so that `r[cells]` is 1.
         mu: The equator, angles that are evenly spaced between there and the pole, and the pole.
+        gentle_falls: Powers of 1/r with which each mode falls at least, whatever its sources outside.
     """
 
     def __init__(self, dimensions: tuple[int, ...], cells: int, outer_cells: int, modes: int) -> None:
@@ -92,6 +98,8 @@ class Meridian:
         self.synthesis, slope = harmonics(dimensions, modes, self.mu)
         self.angular_slope = slope * np.sqrt(1 - self.mu**2)
         self.analysis = np.pad(self._projections(np.append(np.pi / 2, theta)), [(0, 0), (0, 1), (0, 0)])
+        d = np.array(dimensions)[:, None, None]
+        self.gentle_falls = np.minimum(falls(d + 2 * np.arange(modes)), np.where(d == 2, 2, 3))
         self._tabulate_green_functions()
 
     def radius_at(self, index: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from .. import interpolation
 from ..abstract_star import Geometry, GeometryField
 from ..cell_averages import Flow, FlowField
 from .equilibrium import Fluid, Model, Scales, fluid
-from .meridian import OUTER_RADIUS, OUTER_SPACING, harmonics, stretched
+from .meridian import OUTER_RADIUS, OUTER_SPACING, falls, harmonics, stretched
 from .theories import THEORIES, AbstractTheory
 
 # Before they go onto a grid, fields are tabulated uniformly in ϖ/(ϖ + |z|), where ϖ² = x² + y².
@@ -46,11 +46,11 @@ class Spacetime(eqx.Module):
         inner = (coefficients[:, nodes] * weights[..., None]).sum(1)
         # Outside, a mode falls much as it would in flat space, and only the rest needs interpolating.
         coarse, fine = grid.r[grid.cells :, None], _outer_radii(max(grid.outer_cells, cells // 4))[1:, None]
-        falls = _falls(np.array(grid.dimensions)[:, None, None] + 2 * np.arange(grid.modes))
-        surface, gentle = coefficients[:, grid.cells, None], np.minimum(falls, 3)
-        rest = (coefficients[:, grid.cells :] - surface * coarse**-falls) * coarse**gentle
+        flat = falls(np.array(grid.dimensions)[:, None, None] + 2 * np.arange(grid.modes))
+        surface, gentle = coefficients[:, grid.cells, None], grid.gentle_falls
+        rest = (coefficients[:, grid.cells :] - surface * coarse**-flat) * coarse**gentle
         refine = interpolation.polynomial_matrix(np.log(coarse[:, 0]), np.log(fine[:, 0]))
-        outer = surface * fine**-falls + refine @ rest * fine**-gentle
+        outer = surface * fine**-flat + refine @ rest * fine**-gentle
         return Spacetime(xp.concatenate([inner, outer], 1), scales, model.shear, cells, theory)
 
     @property
@@ -94,8 +94,8 @@ class Spacetime(eqx.Module):
         """The metric as a function of x, y and z, by cubic interpolation."""
         # Each field is divided by the power with which it falls, which carries it beyond the grid too.
         theory, s, outer = self.equations, self.scales.strength, self.outer_radii[1:]
-        falls = _falls(np.array(theory.dimensions))
-        softened = np.hypot(1, np.append(_inner_radii(self.cells), outer))[:, None] ** falls[:, None, None]
+        powers = falls(np.array(theory.dimensions))
+        softened = np.hypot(1, np.append(_inner_radii(self.cells), outer))[:, None] ** powers[:, None, None]
         table = jnp.moveaxis(self.values(_MU) * softened, 0, -1)
 
         def at(*point: Array) -> Geometry:
@@ -107,7 +107,7 @@ class Spacetime(eqx.Module):
             ends = jnp.where(r < 1, 0, self.cells), jnp.where(r < 1, self.cells, self.cells + outer.size)
             found = interpolation.bicubic(table, row, column, *ends)
             softening = jax.lax.rsqrt(1 + r**2)
-            values = jnp.stack([found[..., i] * softening ** int(fall) for i, fall in enumerate(falls)])
+            values = jnp.stack([found[..., i] * softening ** int(fall) for i, fall in enumerate(powers)])
             lapse = jnp.exp(theory.log_lapse(s, values))
             dragging = omega * self.scales.dragging_unit * values[2]
             return Geometry(theory.area(s, values), (lapse * theory.lever(s, values)) ** 2, lapse, dragging)
@@ -121,11 +121,6 @@ def _inner_radii(cells: int) -> np.ndarray:
 
 def _outer_radii(cells: int) -> np.ndarray:
     return OUTER_RADIUS ** stretched(OUTER_SPACING, np.linspace(0, 1, cells + 1))
-
-
-def _falls(dimension: np.ndarray) -> np.ndarray:
-    """The power of 1/r far away, from the dimension plus the degree."""
-    return np.where(dimension == 2, 2.0, dimension - 2)
 
 
 def _unstretched(spacing: float, y: Array) -> Array:

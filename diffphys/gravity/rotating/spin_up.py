@@ -226,17 +226,21 @@ def with_derivatives(model: Model, goals: Goals, found: Array) -> tuple[Array, M
     A size among the goals fixes the centre, or the flattening if no spin does.
     """
     size, samples = next((name for name in SIZES if name in goals), None), model.matter.samples
-    fixed = stop_gradient(samples)
+    fixed, grid = stop_gradient(samples), model.grid
+    # Far away the fields are small, but hold the moments. Scaled up, their derivatives converge there too.
+    powers = np.stack([grid.gentle_falls, grid.gentle_falls + 1])
+    powers[1, 3:] = 0  # no slopes are kept there
+    weights = np.append(np.ones(2), np.maximum(grid.r, 1)[:, None] ** powers)
 
     def update(unknowns: Array, given: tuple) -> tuple[Array, Measures]:
-        pressures, central, shear, goals = given
+        unknowns, (pressures, central, shear, goals) = unknowns / weights, given
         matter = CellMatter.of(fixed._replace(pressures=pressures, central=central))
         stage = Stage.of(model._replace(matter=matter, shear=shear), goals, unknowns)
         lack = xp.zeros(()) if size is None else xp.log(goals[size]) - stage.log_size(size)
         step = lack if list(goals) == [size] else stage.step(capped=False)
         shift = unknowns[1] / _WEIGHT + lack / 2 if len(goals) == 2 else xp.zeros(())
-        return _packed(stage.flattening + step, shift, stage.balance.new_fields()), stage.measures()
+        return weights * _packed(stage.flattening + step, shift, stage.balance.new_fields()), stage.measures()
 
     given = samples.pressures, samples.central, model.shear, goals
-    unknowns, measures = anderson.implicit(update, found, given, _tolerance(found, 1e-10))
-    return Fields.of(model.grid, unknowns[2:]).coefficients, measures
+    unknowns, measures = anderson.implicit(update, weights * found, given, _tolerance(found, 1e-10))
+    return Fields.of(grid, (unknowns / weights)[2:]).coefficients, measures
