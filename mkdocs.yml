@@ -64,6 +64,7 @@ nav:
           - Tracking and optics: tracking.md
           - Rings: rings.md
           - MAD-X: madx.md
+          - Other codes: other-codes.md
           - Lines, survey and matching: lines.md
           - Errors and apertures: imperfections.md
           - Six dimensions: synchrotron.md

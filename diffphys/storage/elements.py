@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..core import InputError
-from ..tracking.elements import Element
+from ..tracking.elements import KINDS, Element, KickMap
 from ..tracking.lattice.layout import Layout
 from .kinds import Plain
 
@@ -33,7 +33,7 @@ def _offered(like: Any) -> Iterator[tuple[str | None, type[Element]]]:
 
 def find_kind(family: str, wanted: str, likes: tuple[Any, ...]) -> type[Element]:
     """The one kind with this signature: of a family of the same name, if there is one."""
-    for like in likes:
+    for like in (*likes, KickMap):
         own = ((name, kind) for name, kind in _offered(like) if not kind.is_builtin)
         fitting = [(name, kind) for name, kind in own if signature(kind) == wanted]
         kinds = {kind for name, kind in fitting if name == family} or {kind for _, kind in fitting}
@@ -46,12 +46,13 @@ def find_kind(family: str, wanted: str, likes: tuple[Any, ...]) -> type[Element]
 
 
 def parts(element: Element) -> dict[str, Any]:
-    own = {} if element.is_builtin else {"own_kind": Plain(signature(type(element)))}
-    return {"name": element.name, "attributes": element.attributes, **own}
+    key, kind = ("madx_kind", element.kind) if element.is_builtin else ("own_kind", signature(type(element)))
+    return {"name": element.name, "attributes": element.attributes, key: Plain(kind)}
 
 
 def assemble(cls: type[Element], parts: Mapping[str, Any], likes: tuple[Any, ...]) -> Element:
-    kind = find_kind(parts["name"], parts["own_kind"], likes) if "own_kind" in parts else cls
+    kind = KINDS.get(parts.get("madx_kind", ""), cls)
+    kind = find_kind(parts["name"], parts["own_kind"], likes) if "own_kind" in parts else kind
     element = object.__new__(kind)
     element.name, element.attributes = parts["name"], dict(parts["attributes"])
     return element

@@ -21,13 +21,25 @@ from .correction.steering import OrbitCorrection, correct_orbit
 from .elements.base import Element
 from .elements.bends import DipEdge, RBend, SBend
 from .elements.cavity import RFCavity
+from .elements.crab_cavity import CrabCavity
 from .elements.group import Group
+from .elements.kick_map import KickMap
 from .elements.kickers import HKicker, Kicker, VKicker
 from .elements.magnets import Multipole, Octupole, Quadrupole, Sextupole, Solenoid
+from .elements.matrix import Matrix
 from .elements.passive import Collimator, Drift, Marker, Monitor, SRotation
+from .elements.separator import Separator
 from .elements.thin_map import ThinMap
+from .elements.wiggler import Wiggler
 from .geometry import Survey, survey
+from .io.formats import read_lattice
+from .io.kick_maps import read_kick_map
 from .io.madx import read_madx, write_madx
+from .io.peers.cpymad import from_madx
+from .io.peers.from_pyat import from_at
+from .io.peers.from_xtrack import from_xsuite
+from .io.peers.to_pyat import to_at
+from .io.peers.to_xtrack import to_xsuite
 from .io.tfs import optics_table, write_tfs
 from .io.tfs_reader import read_tfs
 from .lattice.beam import Beam
@@ -60,6 +72,7 @@ __all__ = [
     "Beam",
     "Chromaticity",
     "Collimator",
+    "CrabCavity",
     "Detuning",
     "DipEdge",
     "Drift",
@@ -72,9 +85,11 @@ __all__ = [
     "HKicker",
     "Initial",
     "IntrabeamRates",
+    "KickMap",
     "Kicker",
     "Marker",
     "Match",
+    "Matrix",
     "Momentum",
     "MomentumAperture",
     "Monitor",
@@ -93,6 +108,7 @@ __all__ = [
     "Row",
     "SBend",
     "SRotation",
+    "Separator",
     "Sextupole",
     "SextupoleKnobs",
     "Smear",
@@ -111,6 +127,7 @@ __all__ = [
     "Tracks",
     "Trajectory",
     "VKicker",
+    "Wiggler",
     "action_smear",
     "amplitude_detuning",
     "correct_orbit",
@@ -120,6 +137,9 @@ __all__ = [
     "example_ring",
     "fit_response",
     "frequency_map",
+    "from_at",
+    "from_madx",
+    "from_xsuite",
     "intrabeam_rates",
     "match",
     "matched_bunch",
@@ -128,6 +148,8 @@ __all__ = [
     "nonlinear_chromaticity",
     "optics_table",
     "optimize_sextupoles",
+    "read_kick_map",
+    "read_lattice",
     "read_madx",
     "read_tfs",
     "response_matrix",
@@ -136,6 +158,8 @@ __all__ = [
     "survey",
     "synchrotron_motion",
     "taper",
+    "to_at",
+    "to_xsuite",
     "touschek_lifetime",
     "tracked_detuning",
     "trajectory",
