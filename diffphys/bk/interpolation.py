@@ -19,10 +19,19 @@ def lagrange_weights(position: Any, points: int) -> Any:
     return math.prod((position[..., None] - column for column in others.T), start=weights)
 
 
-def polynomial_weights(nodes: Float[Array, " nodes"], position: Float[Array, ""]) -> Float[Array, " nodes"]:
+def interpolation_matrix(position: Any, size: int, points: int) -> Float[Array, "*shape size"]:
+    """The weights of all nodes of an even grid at each `position`, by centred stencils of `points`."""
+    start = xp.clip(xp.floor(position) - (points // 2 - 1), 0, size - points)
+    offset = np.arange(size) - xp.nan_to_num(start).astype(int)[..., None]
+    weights = xp.take_along_axis(lagrange_weights(position - start, points), offset.clip(0, points - 1), -1)
+    return xp.where((offset >= 0) & (offset < points), weights, 0)
+
+
+def polynomial_weights(nodes: Any, position: Any) -> Float[Array, "*shape nodes"]:
     """The Lagrange weights of nodes that need not be evenly spaced."""
-    own = np.eye(nodes.size, dtype=bool)
-    return jnp.prod(jnp.where(own, 1, (position - nodes) / (nodes[:, None] - nodes + own)), axis=1)
+    own = np.eye(nodes.shape[-1], dtype=bool)
+    ratios = (position[..., None] - nodes)[..., None, :] / (nodes[..., None] - nodes[..., None, :] + own)
+    return xp.prod(xp.where(own, 1, ratios), axis=-1)
 
 
 def truncation_error(values: Float[Array, "*rows size"], points: int) -> Float[Array, "*rows size-points"]:

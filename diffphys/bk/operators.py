@@ -6,6 +6,7 @@ weights, its products are matrix-matrix products, and a gradient never visits th
 """
 
 import abc
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +31,7 @@ _IN_NUMPY = NumPyBudget(seconds=1.0)
 _MOST_IN_NUMPY = 300  # points, beyond which the weights take longer than their compilation
 
 
-def _dot(a: Array, b: Array) -> Array:
+def dot(a: Array, b: Array) -> Array:
     """In full precision. A CPU has no other, and JAX 0.12 is ten times slower there if it is asked for."""
     if in_numpy():
         return a @ b
@@ -41,6 +42,7 @@ class AbstractWeights(eqx.Module):
     """The integral over daughters, with the products N1 (1 - N2) split by whether r1 is below r."""
 
     grid: Grid = eqx.field(static=True)
+    band: tuple[int, int] = eqx.field(static=True)
     linear: Float[Array, "points rises"]
 
     @abc.abstractmethod
@@ -52,16 +54,13 @@ class AbstractWeights(eqx.Module):
         """The sum over r1 ≥ r of the weights times N1 (1 - N2)."""
 
     def __call__(self, n: Amplitude) -> Amplitude:
-        (low, high), size = rule_for(self.grid).band, self.grid.size
-        padded = xp.concatenate([self._tail(n, -low), n, xp.ones(high - low, n.dtype)])
-        survival = _windows(1 - padded, high - low + 1)
+        (low, high), size = self.band, self.grid.size
+        padded = continued(n, self.grid, -low, high - low)
+        survival = windows(1 - padded, high - low + 1)
         products = survival * padded[-low : size - 2 * low]
         rises = padded[1 : size - low + 1] - padded[: size - low]
         from_smaller = xp.sum(self._smaller(n) * survival[:, :size], axis=0)
-        return from_smaller + self._larger(products) + _dot(self.linear, rises)
-
-    def _tail(self, n: Amplitude, count: int) -> Float[Array, " count"]:
-        return n[0] * np.exp(2 * self.grid.spacing * np.arange(-count, 0)).astype(n.dtype)
+        return from_smaller + self._larger(products) + dot(self.linear, rises)
 
 
 class ScaleInvariant(AbstractWeights):
@@ -72,30 +71,50 @@ class ScaleInvariant(AbstractWeights):
 
     def _smaller(self, n: Amplitude) -> Float[Array, "band points"]:
         count = self.smaller.shape[1]
-        return _dot(self.smaller, _windows(xp.concatenate([self._tail(n, count), n[:-1]]), count))
+        return dot(self.smaller, windows(continued(n[:-1], self.grid, count, 0), count))
 
     def _larger(self, products: Float[Array, "band extended"]) -> Amplitude:
         # Point i takes the diagonal [a, i + a]. Rows read one entry longer turn diagonals into columns.
         count, size = products.shape[1], self.grid.size
-        skewed = _dot(self.larger, products).ravel().reshape(count, count + 1)[:, :size]
+        diagonals = dot(self.larger, products).ravel().reshape(count, count + 1)[:, :size]
         inside = xp.arange(count, dtype=np.int32)[:, None] + xp.arange(size, dtype=np.int32) < count
-        return xp.sum(xp.where(inside, skewed, 0), axis=0)
+        return xp.sum(xp.where(inside, diagonals, 0), axis=0)
 
 
 class ScaleDependent(AbstractWeights):
-    """A running coupling: each point has its own weights, stored against the absolute index of r1."""
+    """A running coupling: each point has its own weights, stored against the absolute index of r1.
+
+    `larger` is empty if only the smaller daughters count.
+    """
 
     smaller: Float[Array, "points band*points"]
     larger: Float[Array, "band*extended points"]
 
     def _smaller(self, n: Amplitude) -> Float[Array, "band points"]:
-        return _dot(n, self.smaller).reshape(-1, n.size)
+        return dot(n, self.smaller).reshape(-1, n.size)
 
     def _larger(self, products: Float[Array, "band extended"]) -> Amplitude:
-        return _dot(products.ravel(), self.larger)
+        return (
+            dot(products.ravel(), self.larger)
+            if self.larger.size
+            else xp.zeros(self.grid.size, products.dtype)
+        )
 
 
-def _windows(values: Float[Array, " size"], count: int) -> Float[Array, "count size-count+1"]:
+def continued(n: Amplitude, grid: Grid, below: int, above: int, saturated: float = 1.0) -> Array:
+    """N, or with `saturated=0` a change of N, with more points on either side of the grid."""
+    tail = n[0] * np.exp(2 * grid.spacing * np.arange(-below, 0)).astype(n.dtype)
+    return xp.concatenate([tail, n, xp.full(above, saturated, n.dtype)])
+
+
+def skewed(rows: Float[Array, "*batch rows size"], width: int) -> Float[Array, "*batch rows width"]:
+    """Row k from its entry k on. Each must be long enough."""
+    *batch, count, size = rows.shape
+    flat = xp.pad(rows.reshape(*batch, -1), [(0, 0)] * len(batch) + [(0, count)])
+    return flat.reshape(*batch, count, size + 1)[..., :width]
+
+
+def windows(values: Float[Array, " size"], count: int) -> Float[Array, "count size-count+1"]:
     """Row k is `values` from entry k on."""
     size = values.size
     return xp.tile(values, count + 1)[: count * (size + 1)].reshape(count, size + 1)[:, : size - count + 1]
@@ -128,66 +147,106 @@ class Operator(eqx.Module):
 
         def step(n: Amplitude, _: None) -> tuple[Amplitude, tuple[Amplitude, Amplitude]]:
             slope = self(n)
-            return stepper(lambda _, n: self(n), 0.0, n, dy, slope), (n, slope)
+            return self._advanced(n, slope, stepper, dy), (n, slope)
 
         # One step too many gives the last slope without another copy of the operator to compile.
         loop = scan if in_numpy() else checkpointed_scan
         return loop(step, start.astype(self.weights.linear.dtype), None, steps + 1)[1]
 
+    def _advanced(self, n: Amplitude, slope: Amplitude, stepper: Callable, dy: float) -> Amplitude:
+        return stepper(lambda _, n: self(n), 0.0, n, dy, slope)
+
+
+@dataclasses.dataclass(frozen=True)
+class AbstractScheme(abc.ABC):
+    """A way to turn an effective coupling into weights, for the daughters in the cells `span` of u."""
+
+    grid: Grid
+    span: range
+    dtype: np.dtype
+
+    @abc.abstractmethod
+    def rule(self) -> Any:
+        """Arrays that depend on no coupling. Their `nodes` are where the coupling is needed."""
+
+    @abc.abstractmethod
+    def count(self, scale_invariant: bool) -> int:
+        """About how many weights there are."""
+
+    @abc.abstractmethod
+    def assemble(self, rule: Any, coupling_of: Callable[[Any], Array], scale_invariant: bool) -> Any:
+        """The weights, from a function that gives the coupling at the nodes for each point of the grid."""
+
+
+class Instantaneous(AbstractScheme):
+    """The daughters are at the rapidity of their parent."""
+
+    def rule(self) -> Rule:
+        return rule_for(self.grid, self.span)
+
+    def count(self, scale_invariant: bool) -> int:
+        (low, high), size = self.rule().band, self.grid.size
+        return (1 if scale_invariant and self.span.stop > 0 else size) * (high - low + 1) * (2 * size - low)
+
+    def assemble(self, rule: Rule, coupling_of: Callable[[Any], Array], scale_invariant: bool) -> Any:
+        grid = self.grid
+        size, below, extended = grid.size, rule.below, grid.size - rule.band[0]
+        only_smaller = self.span.stop <= 0
+
+        def row(i: Array) -> tuple[Array, Array, Array]:
+            pairs, singles = offset_weights(rule, coupling_of(i))
+            j = i + np.arange(len(pairs) if only_smaller else below) - below
+            tail = xp.exp(2 * grid.spacing * xp.minimum(j, 0))[:, None]
+            smaller = add_at(xp.zeros((size, pairs.shape[1])), j.clip(0, size - 1), tail * pairs[: j.size])
+            if only_smaller:
+                return _linear_row(rule, singles, i, size), smaller.T, smaller[:0]
+            padded, first = xp.pad(pairs[below:], ((size, 0), (0, 0))), size - i
+            larger = (
+                padded[first:][:extended] if in_numpy() else lax.dynamic_slice_in_dim(padded, first, extended)
+            )
+            return _linear_row(rule, singles, i, size), smaller.T, larger.T
+
+        if scale_invariant and not only_smaller:
+            pairs, singles = offset_weights(rule, coupling_of(0))
+            linear = row_by_row(lambda i: _linear_row(rule, singles, i, size), xp.arange(size))
+            return ScaleInvariant(grid, rule.band, linear, pairs[:below].T, pairs[below:][: extended + 1])
+        linear, smaller, larger = row_by_row(row, xp.arange(size))
+        smaller, larger = smaller.T.reshape(size, -1), larger.reshape(size, -1).T
+        return ScaleDependent(grid, rule.band, linear, smaller, larger)
+
 
 def cached_weights(
-    coupling: Callable, alpha: ArrayLike, grid: Grid, dtype: np.dtype, scale_invariant: bool
-) -> AbstractWeights:
-    """The weights for a hashable `coupling(alpha, log_r, u, gap)`, built once unless `alpha` is traced."""
-    rule = rule_for(grid)
-    if not scale_invariant:
-        count = grid.size * (rule.band[1] - rule.band[0] + 1) * (2 * grid.size - rule.band[0])
-        job = f"The running coupling on {grid.size} points"
-        require_memory(job, count * dtype.itemsize, "lower points_per_octave", alpha)
-    return _weights_for(as_constant("alpha", alpha), coupling, grid, dtype, scale_invariant)
+    coupling: Callable, numbers: Sequence[ArrayLike], scheme: AbstractScheme, scale_invariant: bool
+) -> Any:
+    """The weights for a hashable `coupling(numbers, log_r, nodes)`, built once unless a number is traced."""
+    job, needed = f"The kernel on {scheme.grid.size} points", scheme.count(scale_invariant)
+    require_memory(job, needed * scheme.dtype.itemsize, "lower points_per_octave", numbers)
+    return _weights_for(coupling, scheme, scale_invariant, *(as_constant("number", x) for x in numbers))
 
 
 @cached_unless_traced
-def _weights_for(alpha: Array, coupling: Callable, grid: Grid, *options: Any) -> AbstractWeights:
-    def build(alpha: Array) -> AbstractWeights:
-        return build_weights(coupling, alpha, rule_for(grid), grid, *options)
+def _weights_for(coupling: Callable, scheme: AbstractScheme, scale_invariant: bool, *numbers: Array) -> Any:
+    def build(numbers: Sequence[Array]) -> Any:
+        return build_weights(coupling, numbers, scheme.rule(), scheme, scale_invariant)
 
-    problem = coupling, grid, options
-    is_small = grid.size <= _MOST_IN_NUMPY and _IN_NUMPY.allows(problem)
-    return _IN_NUMPY.run(problem, build, alpha) if is_small else build(alpha)
+    problem = coupling, scheme, scale_invariant
+    is_small = scheme.grid.size <= _MOST_IN_NUMPY and _IN_NUMPY.allows(problem)
+    return _IN_NUMPY.run(problem, build, numbers) if is_small else build(numbers)
 
 
-@functools.partial(jit, static_argnums=(0, 3, 4, 5))
+@functools.partial(jit, static_argnums=(0, 3, 4))
 def build_weights(
-    coupling: Callable | None, values: Array, rule: Rule, grid: Grid, dtype: np.dtype, scale_invariant: bool
-) -> AbstractWeights:
-    """The weights for `coupling(values, log_r, u, gap)`, or without it for its `values` at [point, node]."""
-    size, below, extended = grid.size, rule.below, grid.size - rule.band[0]
+    coupling: Callable | None, values: Any, rule: Any, scheme: AbstractScheme, scale_invariant: bool
+) -> Any:
+    """The weights for `coupling(values, log_r, nodes)`, or without it for its `values` at [point, node]."""
 
-    def weights_at(i: ArrayLike) -> tuple[Array, Array]:
+    def coupling_of(i: Any) -> Array:
         if coupling is None:
-            return offset_weights(rule, values[i].reshape(rule.gap.shape))
-        return offset_weights(rule, coupling(values, (grid.first + i) * grid.spacing, rule.u, rule.gap))
+            return values[0 if scale_invariant else i].reshape(rule.nodes.gap.shape)
+        return coupling(values, (scheme.grid.first + i) * scheme.grid.spacing, rule.nodes)
 
-    def row(i: Array) -> tuple[Array, Array, Array]:
-        pairs, singles = weights_at(i)
-        j = i + np.arange(-below, 0)
-        tail = xp.exp(2 * grid.spacing * xp.minimum(j, 0))[:, None]
-        smaller = add_at(xp.zeros((size, pairs.shape[1])), xp.maximum(j, 0), tail * pairs[:below])
-        padded, first = xp.pad(pairs[below:], ((size, 0), (0, 0))), size - i
-        larger = (
-            padded[first:][:extended] if in_numpy() else lax.dynamic_slice_in_dim(padded, first, extended)
-        )
-        return _linear_row(rule, singles, i, size), smaller.T, larger.T
-
-    if scale_invariant:
-        pairs, singles = weights_at(0)
-        linear = row_by_row(lambda i: _linear_row(rule, singles, i, size), xp.arange(size))
-        operator = ScaleInvariant(grid, linear, pairs[:below].T, pairs[below : below + extended + 1])
-    else:
-        linear, smaller, larger = row_by_row(row, xp.arange(size))
-        operator = ScaleDependent(grid, linear, smaller.T.reshape(size, -1), larger.reshape(size, -1).T)
-    return jax.tree.map(lambda weights: weights.astype(dtype), operator)
+    weights = scheme.assemble(rule, coupling_of, scale_invariant)
+    return jax.tree.map(lambda x: x.astype(scheme.dtype), weights)
 
 
 def _linear_row(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,18 +12,21 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from ..core import InputError, require_choice, require_count, require_dtype, require_single
+from ..core import InputError, SolverError, require_choice, require_count, require_dtype, require_single
 from ..core.arguments import fixed_number, known, positive
 from ..core.devices.memory import require_memory
 from .dipole import Dipole
-from .evolution import STEPPERS, evolve
+from .evolution import LARGEST_GRID_ERROR, STEPPERS, Fault, evolve
 from .initial import is_kinked, sample
-from .kernels.base import AbstractKernel, require_kernel
+from .interpolation import truncation_error
+from .kernels.base import USUAL_DENSITY, AbstractKernel, require_kernel
 from .quadrature import Grid
 
 MAX_POINTS = 1000
+MAX_DENSITY = 32
 MAX_STEPS = 100_000
 
+_FINER_GRIDS = 4, 6, 8, 12, 16, 20, 24, MAX_DENSITY
 _DEFAULT_DY = {"rk4": 0.2, "euler": 0.01}
 _DEFAULT_RTOL = {"rk4": 1e-2, "euler": 0.5}
 # With a running coupling, one grid covers r_min to r_max for freezing radii from 2 to 32 /GeV.
@@ -47,7 +51,8 @@ class Solver(eqx.Module):
         stepper: "rk4" or "euler".
         dy: The largest step in rapidity. The default is 0.2 for RK4 and 0.01 for Euler, and less for a
             strong coupling that is not traced.
-        points_per_octave: Grid points for each factor of 2 in r.
+        points_per_octave: Grid points for each factor of 2 in r. The default is 4, and 6 for the kernels of
+            fits beyond leading order. If the initial condition needs more, the solver says how many.
         stencil: The even number of points that interpolate N.
         rtol: The evolution fails if `step_error` exceeds this: by default 0.01 for RK4 and 0.5 for Euler.
         dtype: float64 or float32. The weights are always computed in float64.
@@ -59,7 +64,7 @@ class Solver(eqx.Module):
     r_max: float = eqx.field(static=True)
     stepper: str = eqx.field(static=True)
     dy: float | None = eqx.field(static=True)
-    points_per_octave: int = eqx.field(static=True)
+    points_per_octave: int | None = eqx.field(static=True)
     stencil: int = eqx.field(static=True)
     rtol: float = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
@@ -73,7 +78,7 @@ class Solver(eqx.Module):
         stepper: str = "rk4",
         *,
         dy: float | None = None,
-        points_per_octave: int = 4,
+        points_per_octave: int | None = None,
         stencil: int = 10,
         rtol: float | None = None,
         dtype: DTypeLike = "float64",
@@ -87,44 +92,44 @@ class Solver(eqx.Module):
         self.r_min, self.r_max = fixed_number("r_min", r_min), fixed_number("r_max", r_max)
         self.dy = None if dy is None else fixed_number("dy", dy)
         self.rtol = _DEFAULT_RTOL[stepper] if rtol is None else fixed_number("rtol", rtol)
-        self.points_per_octave = require_count("points_per_octave", points_per_octave, 2, 32)
+        if points_per_octave is not None:
+            points_per_octave = require_count("points_per_octave", points_per_octave, 2, MAX_DENSITY)
+        self.points_per_octave = points_per_octave
         self.stencil = require_count("stencil", stencil, 6, 16)
         if self.stencil % 2:
             raise InputError(f"stencil must be even, not {stencil}.")
         if not self.r_max >= 100 * self.r_min:
             raise InputError(f"r_max must be at least 100 times r_min; they are {r_max} and {r_min}.")
-        if (points := self.points_per_octave * (math.log2(self.r_max) - math.log2(self.r_min))) > MAX_POINTS:
-            raise InputError(
-                f"The grid would have {points:.0f} points, and the limit is {MAX_POINTS}: narrow r_min and "
-                "r_max, or lower points_per_octave."
-            )
+        self._density(USUAL_DENSITY)
 
     def __call__(
-        self, kernel: AbstractKernel, initial: Callable, y_max: float = 10.0, *, x0: ArrayLike = 0.01
+        self, kernel: AbstractKernel, initial: Callable, y_max: float = 10.0, *, x0: ArrayLike | None = None
     ) -> Dipole:
         """Evolve `initial` from Y = 0 to `y_max`.
 
         Args:
-            kernel: `FixedCoupling`, `RunningCoupling`, `CustomKernel`, or any other `AbstractKernel`.
+            kernel: `FixedCoupling`, `RunningCoupling`, `KinematicalConstraint`, `TargetRapidity`, `NLO`,
+                `CustomKernel`, or any other `AbstractKernel`.
             initial: `MV`, `Gaussian`, or any function from one r in 1/GeV to one N, such as a neural network.
             y_max: The last rapidity, a Python number.
             x0: The Bjorken x at which Y = ln(x0/x) is zero, at most 1. Only cross-sections and tables use it.
+                The default is 0.01, and exp(-y0) with a kinematical constraint.
         """
         require_kernel(kernel)
-        y_max, x0 = fixed_number("y_max", y_max, or_zero=True), positive("x0", x0, up_to=1)
-        require_single("x0", x0)
+        y_max = fixed_number("y_max", y_max, or_zero=True)
         with jax.ensure_compile_time_eval():
             scales = kernel.scales()
-            grid = self._grid(scales.log_unit)
-            r = np.exp(grid.log_r) * (1.0 if scales.log_unit is None else jnp.exp(scales.log_unit))
+            grid, r = self._grid(scales.log_unit, self._density(scales.points_per_octave))
             steps = self._steps(_undifferentiated(scales.stiffness), y_max)
+        x0 = positive("x0", scales.x0 if x0 is None else x0, up_to=1)
+        require_single("x0", x0)
         # An evolution to Y = 0 takes short steps all the same, so that it has slopes to interpolate.
         dy = max(y_max, 1e-3) / steps
         start = sample(initial, r, self.r_min, self.r_max)
         job, history = f"BK with {steps} steps on {grid.size} points", 2 * (steps + 1) * grid.size
         remedy = "raise dy, or lower y_max or points_per_octave"
         require_memory(job, history * self.dtype.itemsize, remedy, kernel, start)
-        operator = kernel.operator(grid, self.dtype)
+        operator = kernel.operator_up_to(dy * steps, grid, self.dtype)
         limits = self.r_min, self.r_max, self.rtol
         settings = {"stepper": self.stepper, "steps": steps, "finite_nc": kernel.finite_nc}
         dipole = Dipole(
@@ -142,7 +147,30 @@ class Solver(eqx.Module):
             _kinked_start=is_kinked(initial, self.r_min, self.r_max),
             _kinked_kernel=jnp.asarray(operator.kinked),
         )
+        if self.throw and known(dipole._fault) == Fault.STEEP:
+            self._name_finer_grid(initial, scales.log_unit, grid.points_per_octave)
         return dipole.check() if self.throw else dipole
+
+    def _density(self, default: int) -> int:
+        density = self.points_per_octave or default
+        if (points := density * (math.log2(self.r_max) - math.log2(self.r_min))) > MAX_POINTS:
+            raise InputError(
+                f"The grid would have {points:.0f} points, and the limit is {MAX_POINTS}: narrow r_min and "
+                "r_max, or lower points_per_octave."
+            )
+        return density
+
+    def _name_finer_grid(self, initial: Callable, log_unit: Float[Array, ""] | None, tried: int) -> None:
+        """Raise `SolverError` with the coarsest grid that resolves the initial condition well, if any does."""
+        for density in (each for each in _FINER_GRIDS if each > tried):
+            start = sample(initial, self._grid(log_unit, density)[1], self.r_min, self.r_max)
+            if (values := known(lax.stop_gradient(start))) is None:
+                return
+            if np.abs(truncation_error(values, self.stencil)).max() < LARGEST_GRID_ERROR / 3:
+                raise SolverError(
+                    f"The initial condition is too steep for {tried} points an octave. Solve with "
+                    f"points_per_octave={density}."
+                )
 
     def _steps(self, stiffness: float, y_max: float) -> int:
         dy = self.dy or _DEFAULT_DY[self.stepper] / (math.ceil(stiffness) if 1 < stiffness < math.inf else 1)
@@ -152,9 +180,9 @@ class Solver(eqx.Module):
             )
         return max(2, math.ceil(y_max / dy - 1e-9))
 
-    def _grid(self, log_unit: Float[Array, ""] | None) -> Grid:
-        """A grid from r_min to r_max and beyond, in units of the freezing radius if the kernel has one."""
-        least, greatest, density = 0, _HIDDEN_OCTAVES_FIXED, self.points_per_octave
+    def _grid(self, log_unit: Float[Array, ""] | None, density: int) -> tuple[Grid, Any]:
+        """A grid from r_min to r_max and beyond, in units of any freezing radius, and its radii in 1/GeV."""
+        least, greatest = 0, _HIDDEN_OCTAVES_FIXED
         if log_unit is not None:
             octave, (least, greatest) = _undifferentiated(log_unit) / math.log(2), _FREEZING_OCTAVES
             width = greatest - least
@@ -162,7 +190,8 @@ class Solver(eqx.Module):
             least, greatest = least + shift, greatest + shift + _HIDDEN_OCTAVES
         first = math.floor(density * (math.log2(self.r_min) - greatest) - _KINK_OFFSET)
         last = math.ceil(density * (math.log2(self.r_max) - least) - _KINK_OFFSET)
-        return Grid(first + _KINK_OFFSET, last - first + 1, density, self.stencil)
+        grid = Grid(first + _KINK_OFFSET, last - first + 1, density, self.stencil)
+        return grid, np.exp(grid.log_r) * (1.0 if log_unit is None else jnp.exp(log_unit))
 
 
 def _undifferentiated(value: ArrayLike) -> float:

@@ -13,13 +13,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from ...core import InputError, as_constant, as_float, is_traced
 from ...core.devices.memory import require_memory
 from ..momentum import PROBE_SPACING, has_kinks
-from ..operators import Operator, build_weights
-from ..quadrature import Grid, rule_for
+from ..operators import AbstractScheme, Instantaneous, Operator, build_weights
+from ..quadrature import Grid, all_cells
 
 Scalar = Float[Array, ""]
 
 # The couplings at small and at large r up to which the solver's default step serves.
 USUAL_FIXED, USUAL_FROZEN = 0.3, 0.8
+# Fits beyond leading order have initial conditions as steep as γ = 3.5, which need the finer grid.
+USUAL_DENSITY, FINER_DENSITY = 4, 6
 # u and gap of two triangles. No sides are equal, since a formula may be 0/0 there.
 _NEARLY_EQUILATERAL, _SCALENE = np.array([[-1e-4], [5e-4]]), np.array([[-0.5], [1.2]])
 
@@ -31,11 +33,15 @@ class Scales(NamedTuple):
         stiffness: The coupling over the largest for which the default step serves.
         log_unit: ln of the radius, in 1/GeV, at which a running coupling freezes. The grid is tied to it.
         has_kink: Whether the coupling has a kink there. Interpolation then keeps the kink in N.
+        points_per_octave: That of the default grid.
+        x0: The default Bjorken x at which the evolution starts.
     """
 
     stiffness: ArrayLike
     log_unit: Scalar | None = None
     has_kink: bool = False
+    points_per_octave: int = USUAL_DENSITY
+    x0: ArrayLike = 0.01
 
 
 class AbstractKernel(eqx.Module):
@@ -62,31 +68,61 @@ class AbstractKernel(eqx.Module):
             gap: $\ln(r_2^2/r_1^2)$, to full relative precision, since it is tiny for large daughters.
         """
 
+    def impact_coupling(self, log_r: Float[Array, "..."], u: Float[Array, "..."]) -> Float[Array, "..."]:
+        r"""$\alpha_s$ in the next-to-leading-order impact factors. Define it to pass this kernel as `nlo`.
+
+        Args:
+            log_r: $\ln r$ of the quark and the antiquark, with r in 1/GeV.
+            u: $\ln(r_1/r)$ of the smaller dipole that the gluon makes. It is zero for virtual gluons.
+        """
+        raise InputError(
+            f"{type(self).__name__} does not say which coupling the impact factors take. Pass a built-in "
+            "kernel as nlo, or define impact_coupling in a subclass of bk.AbstractKernel."
+        )
+
     def scales(self) -> Scales:
         """The strength of the coupling, and any radius to which the grid is to be tied."""
         small, large = jnp.abs(_sample(self, np.log([1e-6, 200.0]), *_NEARLY_EQUILATERAL))[:, 0]
         return Scales(jnp.maximum(small / USUAL_FIXED, large / USUAL_FROZEN))
 
     def operator(self, grid: Grid, dtype: np.dtype) -> Operator:
-        """The right-hand side on a grid. Override it to cache the weights, or to add terms or a memory.
+        """The right-hand side on a grid. Override it to add terms or a memory.
 
         Args:
             grid: The solver's grid, in units of the radius in `scales`, or else of 1/GeV.
             dtype: The precision of the evolution.
         """
-        rule, log_unit = rule_for(grid), self.scales().log_unit
+        return self.discretized(Instantaneous(grid, all_cells(grid), dtype))
+
+    def operator_up_to(self, y_max: float, grid: Grid, dtype: np.dtype) -> Operator:
+        """`operator` for an evolution to `y_max`. A kernel with a memory can spare work by knowing that.
+
+        Args:
+            y_max: The last rapidity.
+            grid, dtype: As for `operator`.
+        """
+        return self.operator(grid, dtype)
+
+    def discretized(self, scheme: AbstractScheme) -> Operator:
+        """The integral of `effective_coupling`, as weights. Override it to cache them.
+
+        Args:
+            scheme: Which daughters count, on which grid, and how the weights are laid out.
+        """
+        grid, rule, log_unit = scheme.grid, scheme.rule(), self.scales().log_unit
+        u, gap = (each.ravel() for each in np.broadcast_arrays(rule.nodes.u, rule.nodes.gap))
         log_r = grid.log_r + (0.0 if log_unit is None else log_unit)
         rows = log_r[np.array([0, grid.size // 2, -1])] if self.scale_invariant else log_r
         job = f"{type(self).__name__} on {grid.size} points"
-        require_memory(job, 16 * rows.size * rule.gap.size, "lower points_per_octave", self)
+        require_memory(job, 16 * rows.size * gap.size, "lower points_per_octave", self)
         # Sampled anew at each call: a compiled copy would miss changes in what a user's function refers to.
-        couplings = _sample(self, rows, np.broadcast_to(rule.u, rule.gap.shape).ravel(), rule.gap.ravel())
+        couplings = _sample(self, rows, u, gap)
         probes = log_r[0] + np.arange(0, grid.size * grid.spacing, PROBE_SPACING)
         probed = _sample(self, probes, *_SCALENE)[:, 0]
         false_claim = self.scale_invariant and _depends_on_r(couplings) | _depends_on_r(probed)
         if not is_traced(false_claim) and false_claim:
             raise InputError(f"{type(self).__name__} is declared scale_invariant, but it depends on r.")
-        weights = build_weights(None, couplings, rule, grid, dtype, self.scale_invariant)
+        weights = build_weights(None, couplings, rule, scheme, self.scale_invariant)
         valid = jnp.isfinite(couplings).all() & jnp.logical_not(false_claim)
         return Operator(weights, jnp.where(valid, 1.0, jnp.nan), (), has_kinks(probed))
 
@@ -122,10 +158,10 @@ class CustomKernel(AbstractKernel):
         return as_constant("The value of function", both).mean(axis=0)
 
 
-def require_kernel(kernel: Any) -> None:
+def require_kernel(kernel: Any, name: str = "kernel") -> None:
     if not isinstance(kernel, AbstractKernel):
         raise InputError(
-            "kernel must be bk.FixedCoupling(...), bk.RunningCoupling(...), bk.CustomKernel(function) or an "
+            f"{name} must be bk.FixedCoupling(...), bk.RunningCoupling(...), bk.CustomKernel(function) or an "
             f"instance of a subclass of bk.AbstractKernel, not {kernel!r}."
         )
 
