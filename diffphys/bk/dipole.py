@@ -42,7 +42,7 @@ _ADVICE = {
     Fault.INITIAL_TAIL: "The front starts too near the grid's lower end: the initial N must be below "
     f"{LARGEST_TAIL:g} at r_min = {{r_min:g}}. Lower r_min, or let the initial condition vanish as r².",
     Fault.STEEP: "The initial condition is too steep or rough for the grid. Smooth it, or raise "
-    "points_per_octave.",
+    "points_per_octave to {finer} or more.",
     Fault.UNSTABLE: "The evolution is unstable: N left the range from 0 to 1. Lower dy from {dy:.3g}.",
     Fault.BOTTOM: f"The front came too near the grid's lower end: N passed {LARGEST_TAIL:g} at "
     "r_min = {r_min:g}. Lower r_min by some decades, or lower y_max.",
@@ -89,6 +89,8 @@ class Dipole(AbstractResult):
     # Whether the initial condition and the kernel put kinks in N. None where that is unknown, as in a table.
     _kinked_start: Bool[Array, ""] | None = None
     _kinked_kernel: Bool[Array, ""] | None = None
+    _is_bounded: bool = eqx.field(static=True, default=True)  # whether its equation keeps N below 1
+    _target_rapidity: bool = eqx.field(static=True, default=False)
 
     @property
     def backend(self) -> str:
@@ -182,8 +184,11 @@ class Dipole(AbstractResult):
             r_max=self.r_max,
             top=min(self.r_max, np.ravel(self.r[..., -1])[first]),  # a traced C² can move it below r_max
             dy=np.ravel(self.y)[1],
+            finer=min(32, round(2 * math.log(2) / self.spacing)),
             step_error=np.ravel(self.step_error)[first],
         )
+        if np.ravel(self._fault)[first] == Fault.UNSTABLE and not self._is_bounded:
+            text += " If that does not help, the equation itself takes N there: raise c_sq, or lower gamma."
         return {Status(np.ravel(self.status)[first]): text}
 
     def __repr__(self) -> str:
@@ -300,7 +305,8 @@ def _amplitude_and_rate(dipole: Dipole, r: Array, y: Array) -> tuple[Array, Arra
     index, weights = _radial_stencil(dipole, r, dipole.kink)
     n, rate = (jnp.sum(weights * _profile(dipole, y, index, derivative)) for derivative in (False, True))
     # Interpolation overshoots 1 a little. Only the value is lowered: its derivatives are as good as any.
-    n -= jax.lax.stop_gradient(jnp.maximum(n - 1, 0))
+    if dipole._is_bounded:
+        n -= jax.lax.stop_gradient(jnp.maximum(n - 1, 0))
     outside = ~dipole.covers("r", r) | (r < dipole.r[0] * (1 - SLACK))
     return _nan_where_bad(outside, n, r), _nan_where_bad(outside, rate, r)
 

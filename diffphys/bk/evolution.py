@@ -21,6 +21,7 @@ LARGEST_TAIL = 1e-6  # N at r_min. A front that is nearer changes its speed by t
 LARGEST_SURVIVAL = 1e-3  # 1 - N at r_max
 LARGEST_GRID_ERROR = 1e-3
 OVERSHOOT = 1e-3  # how far N may leave [0, 1]
+LARGEST_EXCESS = 0.05  # how far it may pass 1 if the equation itself takes it there, behind a steep front
 _FRONT = 1e-4  # the least N whose relative error counts in the error of the steps
 
 _FINITE_NC_POWER = COLOURS**2 / (COLOURS**2 - 1)  # Nc / (2 CF)
@@ -93,11 +94,11 @@ def _evolve(
     valid = (operator.factor >= 0) & xp.all((positive > 0) & (positive < np.inf)) & (x0 <= 1)
     faults = {
         Fault.PARAMETERS: ~valid,
-        Fault.INITIAL: _outside(start, 1e-6),
+        Fault.INITIAL: _outside(start, 1e-6, 1e-6),
         Fault.TOP: top & (1 - start > LARGEST_SURVIVAL),
         Fault.INITIAL_TAIL: bottom & (start > LARGEST_TAIL),
         Fault.STEEP: grid_error[0] > LARGEST_GRID_ERROR,
-        Fault.UNSTABLE: _outside(n, OVERSHOOT),
+        Fault.UNSTABLE: _outside(n, OVERSHOOT, OVERSHOOT if operator.is_bounded else LARGEST_EXCESS),
         Fault.BOTTOM: bottom & (xp.abs(n) > LARGEST_TAIL),
         Fault.STEP: ~(step_error <= rtol),
     }
@@ -120,8 +121,8 @@ def _survival_power(n: Array, power: float) -> Array:
     return xp.where(saturated, n, -xp.expm1(power * xp.log1p(-xp.where(saturated, 0, n))))
 
 
-def _outside(n: Array, margin: float) -> Bool[Array, "..."]:
-    return ~((n >= -margin) & (n <= 1 + margin))
+def _outside(n: Array, below: float, above: float) -> Bool[Array, "..."]:
+    return ~((n >= -below) & (n <= 1 + above))
 
 
 def simpson_defects(n: History, slopes: History, dy: float | Array) -> Float[Array, "steps-2 points"]:

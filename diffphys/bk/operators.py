@@ -130,12 +130,14 @@ class Operator(eqx.Module):
         factor: What multiplies it. If it is negative or NaN, the kernel is invalid.
         positive: The parameters that must be positive for the kernel to be valid.
         kinked: Whether the kernel puts kinks in N.
+        is_bounded: Whether the equation keeps N below 1.
     """
 
     weights: AbstractWeights
     factor: Any
     positive: Sequence[Float[Array, ""]]
     kinked: Any
+    is_bounded = True
 
     def __call__(self, n: Amplitude) -> Amplitude:
         return self.factor.astype(n.dtype) * self.weights(n)

@@ -146,6 +146,8 @@ class Solver(eqx.Module):
             throw=self.throw,
             _kinked_start=is_kinked(initial, self.r_min, self.r_max),
             _kinked_kernel=jnp.asarray(operator.kinked),
+            _is_bounded=operator.is_bounded,
+            _target_rapidity=scales.target_rapidity,
         )
         if self.throw and known(dipole._fault) == Fault.STEEP:
             self._name_finer_grid(initial, scales.log_unit, grid.points_per_octave)
@@ -161,7 +163,7 @@ class Solver(eqx.Module):
         return density
 
     def _name_finer_grid(self, initial: Callable, log_unit: Float[Array, ""] | None, tried: int) -> None:
-        """Raise `SolverError` with the coarsest grid that resolves the initial condition well, if any does."""
+        """Raise `SolverError` with the coarsest grid that resolves the initial condition well, if any."""
         for density in (each for each in _FINER_GRIDS if each > tried):
             start = sample(initial, self._grid(log_unit, density)[1], self.r_min, self.r_max)
             if (values := known(lax.stop_gradient(start))) is None:

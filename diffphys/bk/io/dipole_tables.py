@@ -14,7 +14,7 @@ from ...core import InputError, Status, bounded, is_traced
 from ...core.io.files import FileFormat, FilePath, replacing
 from ...core.io.tables import Line, number, only_cell, read_lines, without_comments
 from ..dipole import Dipole
-from ..evolution import OVERSHOOT, Fault
+from ..evolution import LARGEST_EXCESS, OVERSHOOT, Fault
 
 MAX_LINES = 1_000_000
 MAX_BYTES = 32 * 2**20
@@ -83,6 +83,7 @@ def read_dipole(path: FilePath, *, x0: float | None = None, throw: bool = True) 
         spacing=math.log(ratio),
         stencil=_STENCIL,
         kink=None,
+        _is_bounded=bool(values.max() <= 1 + OVERSHOOT),
         throw=throw,
     )
 
@@ -96,7 +97,7 @@ def _blocks(lines: list[Line]) -> list[tuple[Line, float, list[float]]]:
             blocks.append((line, value, []))
         elif blocks and (text := only_cell(without_comments(text))):
             value = line.value(text, "N")
-            if not -OVERSHOOT <= value <= 1 + OVERSHOOT:
+            if not -OVERSHOOT <= value <= 1 + LARGEST_EXCESS:
                 raise line.error(f"N must be between 0 and 1, not {value:g}.")
             blocks[-1][2].append(value)
     return blocks

@@ -35,6 +35,7 @@ class Scales(NamedTuple):
         has_kink: Whether the coupling has a kink there. Interpolation then keeps the kink in N.
         points_per_octave: That of the default grid.
         x0: The default Bjorken x at which the evolution starts.
+        target_rapidity: Whether the evolution is in the rapidity of the target.
     """
 
     stiffness: ArrayLike
@@ -42,6 +43,7 @@ class Scales(NamedTuple):
     has_kink: bool = False
     points_per_octave: int = USUAL_DENSITY
     x0: ArrayLike = 0.01
+    target_rapidity: bool = False
 
 
 class AbstractKernel(eqx.Module):

@@ -199,8 +199,8 @@ def _log_radius_of(c_sq: Scalar, lambda_qcd: Scalar, alpha: Scalar, b0: float) -
 class Form(NamedTuple):
     """What a kernel is, apart from its numbers: the fixed or frozen coupling, and any K_sub.
 
-    A fixed coupling has no `freezing`. Sizes are in units of the freezing radius. With `nlo` it is the part of
-    the next-to-leading-order kernel that has one gluon.
+    A fixed coupling has no `freezing`. Sizes are in units of the freezing radius. With `nlo` it is the part
+    of the next-to-leading-order kernel that has one gluon.
     """
 
     resummed: bool

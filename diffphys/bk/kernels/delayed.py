@@ -122,11 +122,8 @@ class TargetRapidity(AbstractDelayedKernel):
     def __init__(self, kernel: AbstractKernel) -> None:
         self.kernel = kernel
 
-    def impact_coupling(self, log_r: Float[Array, "..."], u: Float[Array, "..."]) -> Float[Array, "..."]:
-        raise InputError(
-            "The next-to-leading-order impact factors are written in the rapidity of the projectile, and "
-            "TargetRapidity evolves in that of the target. Use KinematicalConstraint or a resummed kernel."
-        )
+    def scales(self) -> Scales:
+        return super().scales()._replace(target_rapidity=True)
 
     def _head_start(self) -> Scalar:
         return np.float64(0)  # pyright: ignore[reportReturnType]

@@ -3,7 +3,7 @@ r"""Equations in which a daughter lags its parent by a rapidity that depends on 
 $$\partial_t N = \int d^2r_1\, K\, \theta\, [N_1 + N_2 - N_1 N_2 - N], \quad N_i = N(r_i, t - \delta_i)$$
 
 The daughters on one side of $r_1 = r$ have no delay, and keep the weights of `operators`. On the other side
-$\delta_1 = 2|u|$, so each node of u needs one profile of N. All those are one matrix product with the history.
+$\delta_1 = 2|u|$, so each node of u needs one profile of N. All are one matrix product with the history.
 """
 
 import abc

@@ -4,8 +4,8 @@ They are those of Beuf (2017), in the unsubtracted scheme of Ducloué et al. (20
 $z_1$ of the photon's momentum and the gluon $z_2$. The weights depend only on $z_2$, on $Qr$ and on the shape
 of the triangle that the gluon makes, so $z_1$ is summed once for all Q and all dipoles.
 
-Each term is a coefficient times $K_0^2(QX)$ or $K_1^2(QX)$, with X/r fixed by the shares and the shape. So the
-coefficients are gathered on a grid of ln(X/r), and the Bessel functions are needed only there.
+Each term is a coefficient times $K_0^2(QX)$ or $K_1^2(QX)$, with X/r fixed by the shares and the shape. So
+the coefficients are gathered on a grid of ln(X/r), and the Bessel functions are needed only there.
 """
 
 import functools
@@ -29,7 +29,7 @@ LOGIT_Z2 = LOGIT_STEP * np.arange(-30, 14)
 _LOGIT_Z1 = 0.9 * np.arange(-30, 31)
 _LOG_X = STEP / 2 * np.arange(-210, 90)
 _STENCIL = 6
-# The half plane r1 ≤ r2 in panels of u = ln(r1/r): the upper end of each, and its nodes in u and in the angle.
+# The half plane r1 ≤ r2 in panels of u = ln(r1/r): the upper end of each, and its nodes in u and in angle.
 _LOWEST_U = -12.0
 _PANELS = (
     (-8.0, 3, 2),
@@ -64,7 +64,7 @@ class Triangles(NamedTuple):
 
 
 class ImpactFactors(NamedTuple):
-    """The weights in FL and FT, for unit charge and area, and without the factor Nc/(2π³).
+    """The weights in FL and FT, for unit charge and area, and without the factor Nc Q²/(2π³).
 
     Attributes:
         lowest: Those of N, and of αs CF/π times N for the virtual gluons.
@@ -106,12 +106,12 @@ def impact_factors() -> ImpactFactors:
     nodes, qr = triangles(), np.exp(LOG_QR)
     argument = np.exp(_LOG_X)[:, None] * qr
     # K1² is interpolated with X² times it, which is level at small X.
-    bessel = STEP * qr**2 * np.stack([(qr * k0(argument)) ** 2, (argument * k1(argument)) ** 2])
+    bessel = STEP * np.stack([(qr * k0(argument)) ** 2, (argument * k1(argument)) ** 2])
 
     def summed(
         x_sq: np.ndarray, longitudinal: np.ndarray, transverse: np.ndarray
     ) -> Float[np.ndarray, "2 rows qr"]:
-        """The sums over the last axis of the coefficients times Q⁴r⁴ K0² and K1²."""
+        """The sums over the last axis of the coefficients times Q²r² K0² and K1²."""
         position = (np.log(x_sq) / 2 - _LOG_X[0]) / (STEP / 2)
         start = np.clip(position.astype(int) - (_STENCIL // 2 - 1), 0, _LOG_X.size - _STENCIL)
         weights = lagrange_weights(position - start, _STENCIL)

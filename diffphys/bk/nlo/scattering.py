@@ -99,7 +99,7 @@ def nlo_terms(
     """FL and FT of one dipole, for unit charge and σ0/2 = 1/GeV².
 
     Returns:
-        The lowest order, the virtual gluons, the real gluons, and the lowest order of what is beyond the grid.
+        The lowest order, the virtual gluons, the real gluons, and the lowest order from beyond the grid.
     """
     # Constant points would be folded by the compiler, which takes it long.
     x, q_sq = lax.optimization_barrier((x, q_sq))
@@ -124,7 +124,7 @@ def nlo_terms(
             jnp.einsum("pq,pqf->pf", at_q, jnp.einsum("pyz,qyfz->pqf", line, real)),
             jnp.einsum("pq,py,qyf->pf", at_q, at_x, lax.stop_gradient(off_grid)),
         )
-    return COLOURS / (2 * np.pi**3) * jnp.stack(terms)
+    return COLOURS / (2 * np.pi**3) * q_sq[:, None] * jnp.stack(terms)
 
 
 def _tables(
@@ -156,7 +156,7 @@ def _tables(
 
 
 def _line(log_least: Float[Array, " points"], y0: Array) -> tuple[Array, Array, Array]:
-    """Nodes in the logit of z2 from its least value up, their weights, and their rapidities since the start."""
+    """Nodes in the logit of z2 from its least value, their weights, and their rapidities since the start."""
     ends = jnp.minimum(jnp.stack([log_least, log_least + y0], axis=-1), -np.logaddexp(0, -LOGIT_Z2[-1]))
     ends = ends - jnp.log(-jnp.expm1(ends))
     widths = jnp.diff(ends, append=LOGIT_Z2[-1])[..., None]

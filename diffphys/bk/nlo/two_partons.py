@@ -1,7 +1,7 @@
 r"""The terms of the next-to-leading-order equation in which the dipole $x - y$ emits partons at z and z'.
 
-With $a = |x - z|$, $b = |y - z|$, $c = |z - z'|$, $b' = |y - z'|$ and S = 1 - N, they are the coupling squared
-times
+With $a = |x - z|$, $b = |y - z|$, $c = |z - z'|$, $b' = |y - z'|$ and S = 1 - N, they are the coupling
+squared times
 
 $$\int d^2z\, d^2z'\, S(a)\, \{K_2\, [S(b) - S(c) S(b')] + K_f\, [S(b) - S(b')]\}$$
 
@@ -63,7 +63,7 @@ class TwoPartons(eqx.Module):
         reach = self.linear.shape[1]
         smaller = windows(continued(n, self.grid, self.below + reach - 1, 0), reach)
         largest, pairs = smaller[-1], (smaller[reach // 2 :, None] * smaller).reshape(-1, smaller.shape[1])
-        # The constants add up to zero, so they may multiply -N in place of S. Then nothing cancels in the tail.
+        # The constants add up to zero, so -N may stand for S. Then nothing cancels in the dilute tail.
         rows = (1 - largest) * (
             dot(self.linear, smaller) + dot(self.quadratic, pairs)
         ) - self.constant * largest
@@ -76,6 +76,7 @@ class NLOOperator(Operator):
 
     two_partons: TwoPartons
     strength: Amplitude
+    is_bounded = False
 
     def __call__(self, n: Amplitude) -> Amplitude:
         return super().__call__(n) + self.strength * self.two_partons(n)
@@ -107,7 +108,7 @@ def two_parton_weights(grid: Grid, flavours: int, dtype: np.dtype) -> TwoPartons
         expansion[row] = 2 * ratio * expansion[row - period] - ratio**2 * expansion[row - 2 * period]
     constant[layout.below] -= (expansion @ constant).sum()
     saturated = -np.cumsum((expansion @ constant)[::-1])[::-1][distances : layout.below : -1]
-    # Of two sizes the larger comes first. If it is in the lower half of the reach, their product is negligible.
+    # The larger of two sizes comes first. In the lower half of the reach their product is negligible.
     quadratic = (np.tril(gluons[2]) + np.triu(gluons[2], 1).swapaxes(1, 2))[:, layout.reach // 2 :]
     arrays = constant[:, None], linear, quadratic.reshape(count, -1), expansion[:distances], saturated
     return TwoPartons(grid, layout.below, *(jnp.asarray(array.astype(dtype)) for array in arrays))

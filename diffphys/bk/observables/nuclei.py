@@ -146,7 +146,7 @@ def evolve_nucleus(
     sigma0_half: ArrayLike,
     y_max: float = 10.0,
     *,
-    x0: ArrayLike = 0.01,
+    x0: ArrayLike | None = None,
     solver: Solver | None = None,
     edge_opacity: ArrayLike = 1.0,
     points: int = 8,
@@ -159,7 +159,7 @@ def evolve_nucleus(
         mass_number: A.
         sigma0_half: The proton's transverse area σ0/2 in mb.
         y_max: The last rapidity, a Python number.
-        x0: The Bjorken x at Y = 0.
+        x0: The Bjorken x at Y = 0, as for `Solver`.
         solver: By default `Solver()`.
         edge_opacity: Where A T_A σ0/2 is below this, the nucleus is that factor times the evolved proton.
         points: The number of impact parameters, for Gauss's rule.
