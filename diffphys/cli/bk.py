@@ -15,7 +15,13 @@ from ..inference import fit
 from .outputs import plot_output, reading_inputs, save_plot
 from .settings import parse_settings
 
-_START = {"qs0_sq": 0.1, "gamma": 1.0, "ec": 1.0, "c_sq": 7.0, "sigma0_half": 16.0, "quark_mass": 0.14}
+_START = {"qs0_sq": 0.1, "gamma": 1.0, "ec": 1.0, "c_sq": 7.0, "sigma0_half": 16.0}
+# Those of Lappi and Mäntysaari (2013), and of Beuf et al. (2020).
+_DEFAULTS = {
+    "lo": ("mve", "bk", "balitsky", "sharp", (0.0, 50.0)),
+    "nlo": ("mvgamma", "kcbk", "parent", "smooth", (0.75, 50.0)),
+}
+_PUBLISHED_K_SUB = 0.65
 _MODELS = {"mv": [], "mvgamma": ["gamma"], "mve": ["ec"]}
 _UNITS = "qs0_sq is in GeV², sigma0_half in mb and masses in GeV."
 
@@ -23,23 +29,39 @@ _UNITS = "qs0_sq is in GeV², sigma0_half in mb and masses in GeV."
 def bk_fit(
     files: Annotated[list[Path], Argument(help="H1/ZEUS tables, or plain ones: Q2 x y sigma_r error.")],
     model: Annotated[
-        Literal["mv", "mvgamma", "mve"],
-        Option(help="Fit qs0_sq, c_sq and sigma0_half: alone, with gamma, or with ec."),
-    ] = "mve",
+        Literal["mv", "mvgamma", "mve"] | None,
+        Option(
+            help="Fit qs0_sq, c_sq and sigma0_half: alone, with gamma, or with ec. By default mve, and "
+            "mvgamma at NLO."
+        ),
+    ] = None,
+    order: Annotated[
+        Literal["lo", "nlo"],
+        Option(help="The order of the impact factors. At NLO the quarks are light and massless."),
+    ] = "lo",
+    equation: Annotated[
+        Literal["bk", "kcbk", "tbk", "nlo"] | None,
+        Option(
+            help="The evolution: BK, with the kinematical constraint, in target rapidity, or at full NLO. By "
+            "default bk, and kcbk at NLO unless --resummed."
+        ),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         Option(
             "--set",
-            help="NAME=VALUE: the start or fixed value of qs0_sq, gamma, ec, c_sq, sigma0_half or "
-            "quark_mass. Setting charm_mass adds charm. May be repeated.",
+            help="NAME=VALUE: the start or fixed value of qs0_sq, gamma, ec, c_sq, sigma0_half, "
+            "quark_mass or k_sub. Setting charm_mass adds charm. May be repeated.",
         ),
     ] = None,
     vary: Annotated[list[str] | None, Option(help="Fit this parameter too. May be repeated.")] = None,
     fix: Annotated[list[str] | None, Option(help="Do not fit this parameter. May be repeated.")] = None,
-    x_max: Annotated[
-        float, Option(help="The largest x that is fitted, and the start x0 of the evolution.")
-    ] = 0.01,
-    q_sq: Annotated[tuple[float, float], Option(help="The range of Q² that is fitted, GeV².")] = (0.0, 50.0),
+    x_max: Annotated[float, Option(help="The largest x that is fitted.")] = 0.01,
+    x0: Annotated[float | None, Option(help="Where the evolution starts. By default at --x-max.")] = None,
+    q_sq: Annotated[
+        tuple[float, float] | None,
+        Option(help="The range of Q² that is fitted, GeV². By default up to 50, and from 0.75 at NLO."),
+    ] = None,
     covariance: Annotated[
         bool, Option("--covariance/--quadrature", help="Use the correlations of the errors, or their totals.")
     ] = False,
@@ -50,22 +72,45 @@ def bk_fit(
         ),
     ] = None,
     prescription: Annotated[
-        Literal["balitsky", "smallest", "parent"], Option(help="Where the coupling is taken.")
-    ] = "balitsky",
-    freezing: Annotated[Literal["sharp", "smooth"], Option(help="How the coupling freezes.")] = "sharp",
+        Literal["balitsky", "smallest", "parent"] | None,
+        Option(help="Where the coupling is taken. By default balitsky, and parent at NLO."),
+    ] = None,
+    freezing: Annotated[
+        Literal["sharp", "smooth"] | None,
+        Option(help="How the coupling freezes. By default sharp, and smooth at NLO."),
+    ] = None,
     resummed: Annotated[bool, Option("--resummed", help="Use the collinearly improved kernel.")] = False,
     r_min: Annotated[float, Option(help="The smallest dipole, 1/GeV.")] = 1e-6,
     r_max: Annotated[float, Option(help="The largest dipole, 1/GeV.")] = 200.0,
+    points_per_octave: Annotated[
+        int | None, Option(help="The density of the grid, for an initial condition that needs more.")
+    ] = None,
     max_steps: Annotated[int, Option(min=1, help="Give up after this many steps of the fit.")] = 200,
     plot: Annotated[Path, Option(help="Save the fit over the data here (.png, .pdf, .svg).")] = Path(
         "bk_fit.png"
     ),
     table: Annotated[Path | None, Option(help="Save the fitted dipole here, as a dipole table.")] = None,
 ) -> None:
-    """Fit running-coupling BK evolution to reduced cross-sections."""
+    """Fit running-coupling BK evolution to deep inelastic scattering, at LO or NLO."""
     if not 0 < x_max <= 1:
         raise InputError(f"--x-max must be between 0 and 1, not {x_max}.")
-    start = _START | _parsed(settings or [])
+    x0 = x_max if x0 is None else x0
+    if not x_max <= x0 <= 1:
+        raise InputError(f"--x0 must be between --x-max and 1, not {x0}.")
+    if equation == "nlo" and (prescription or resummed):
+        raise InputError(
+            "--equation nlo has its own coupling and resummation: leave out --prescription and --resummed."
+        )
+    usual_model, usual_equation, usual_prescription, usual_freezing, usual_q_sq = _DEFAULTS[order]
+    model, equation = model or usual_model, equation or ("bk" if resummed else usual_equation)
+    prescription, q_sq = prescription or usual_prescription, q_sq or usual_q_sq
+    freezing = freezing or ("smooth" if equation == "nlo" else usual_freezing)
+    start = _START | ({"quark_mass": 0.14} if order == "lo" else {})
+    if equation == "nlo" or (resummed and order == "nlo"):
+        start["k_sub"] = _PUBLISHED_K_SUB
+    start |= _parsed(settings or [])
+    if "k_sub" in start and not (resummed or equation == "nlo"):
+        raise InputError("--set k_sub needs --resummed or --equation nlo.")
     free = _free(["qs0_sq", *_MODELS[model], "c_sq", "sigma0_half"], vary or [], fix or [], start)
     with reading_inputs(files, plot_output(plot), (table, DIPOLE_FORMAT)):
         data = bk.read_hera(*files, errors=errors).select(x_max=x_max, q_sq=q_sq)
@@ -73,16 +118,30 @@ def bk_fit(
         raise InputError(
             f"{len(data)} points cannot determine {len(free)} parameters: widen the cuts, or use --fix."
         )
-    echo(f"{data}\nErrors: {'full covariance' if covariance else 'totals, in quadrature'}\n")
-    solver, y_max = bk.Solver(r_min, r_max), math.ceil(math.log(x_max / data.x.min()) / 0.2) * 0.2
+    echo(f"{data}\nErrors: {'full covariance' if covariance else 'totals, in quadrature'}")
+    evolution = "resummed " * resummed + equation.upper()
+    echo(f"Evolution: {evolution} from x0 = {x0:g}. Impact factors: {order.upper()}\n")
+    solver = bk.Solver(r_min, r_max, points_per_octave=points_per_octave)
+    reach = x0 / data.x * (np.maximum(data.q_sq, 1) if order == "nlo" else 1)
+    y_max = math.ceil(math.log(reach.max()) / 0.2) * 0.2
+
+    def kernel_of(p: dict[str, Any]) -> bk.AbstractKernel:
+        # A number that stays a constant lets all steps of the fit share the weights of the integral.
+        k_sub: Any = p["k_sub"] if "k_sub" in free else start.get("k_sub")
+        if equation == "nlo":
+            return bk.NLO(p["c_sq"], k_sub, freezing=freezing)
+        kernel = bk.RunningCoupling(p["c_sq"], prescription, freezing, resummed, k_sub=k_sub)
+        if equation == "kcbk":
+            return bk.KinematicalConstraint(kernel, -math.log(x0))
+        return bk.TargetRapidity(kernel) if equation == "tbk" else kernel
 
     def solve(p: dict[str, Any]) -> bk.Dipole:
-        kernel = bk.RunningCoupling(p["c_sq"], prescription, freezing, resummed)
-        return solver(kernel, bk.MV(p["qs0_sq"], p["gamma"], p["ec"]), y_max, x0=x_max)
+        return solver(kernel_of(p), bk.MV(p["qs0_sq"], p["gamma"], p["ec"]), y_max, x0=x0)
 
     def predict(p: dict[str, Any]) -> jax.Array:
         masses = {name: value for name, value in p.items() if name.endswith("_mass")}
-        return bk.reduced_cross_section(solve(p), data, p["sigma0_half"], **masses)
+        nlo = kernel_of(p) if order == "nlo" else None
+        return bk.predict(solve(p), data, p["sigma0_half"], nlo=nlo, **masses)
 
     predict(start)  # names a bad start before the fit compiles
     spread = (None, data.covariance) if covariance else (data.error, None)
@@ -102,7 +161,7 @@ def bk_fit(
 
 
 def _parsed(settings: list[str]) -> dict[str, float]:
-    values, names = parse_settings(map(str.lower, settings)), [*_START, "charm_mass"]
+    values, names = parse_settings(map(str.lower, settings)), [*_START, "quark_mass", "charm_mass", "k_sub"]
     for name, value in values.items():
         if name not in names:
             raise InputError(f"--set knows {', '.join(names)}, not {name!r}.")

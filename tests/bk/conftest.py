@@ -14,6 +14,11 @@ def reference():
 
 
 @pytest.fixture(scope="session")
+def reference_nlo():
+    return json.loads(Path(__file__).with_name("reference_nlo.json").read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="session")
 def mve():
     """The MVᵉ fit of Lappi and Mäntysaari (2013)."""
     return bk.Solver()(bk.RunningCoupling(7.2), bk.MV(0.06, 1.0, 18.9), 10.0)

@@ -42,6 +42,21 @@ def test_options_reach_the_model_and_the_outputs_are_written(run, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_order_reaches_the_evolution_and_the_impact_factors(run):
+    kernel = bk.KinematicalConstraint(bk.RunningCoupling(7.0, "parent", "smooth"), y0=-np.log(0.02))
+    dipole = bk.Solver(1e-4, points_per_octave=3)(kernel, bk.MV(0.1), 4.0)
+    points = bk.Data([1e-3, 2e-3, 0.005, 0.01], [1, 2, 10, 20], 0.3)
+    sigma = np.asarray(bk.reduced_cross_section(dipole, points, 9.0, nlo=kernel))
+    np.savetxt("made.txt", np.column_stack([points.q_sq, points.x, points.y, sigma, 0.01 * sigma]))
+    result = run(
+        "made.txt --order nlo --x0 0.02 --fix qs0_sq --fix c_sq --fix gamma "
+        "--r-min 1e-4 --points-per-octave 3"
+    )
+    assert_allclose(printed("sigma0_half", result), [9, 0.09 / 2], rtol=1e-3)
+    assert "KCBK from x0 = 0.02" in result.output
+
+
+@pytest.mark.slow
 def test_hera_from_a_far_start(run, data):
     far = "--set qs0_sq=0.2 --set c_sq=2 --set sigma0_half=10"
     assert_allclose(printed("chi2 =", run(far, data / "bk" / "d09-158.nce+p.txt")), 311.1, atol=0.1)
@@ -64,6 +79,9 @@ def test_a_fit_that_does_not_converge_fails_and_writes_no_table(run, tmp_path):
         ("few.txt --vary charm_mass", "once it is --set"),
         ("few.txt --q-sq 100 200", "No point is left"),
         ("few.txt --x-max 0", "--x-max"),
+        ("few.txt --x0 0.001", "--x0 must be between"),
+        ("few.txt --set k_sub=0.65", "needs --resummed"),
+        ("few.txt --equation nlo --resummed", "its own coupling"),
         ("few.txt --plot fit.txt", ".png"),
         ("few.txt --table few.txt", "is the input file"),
     ],

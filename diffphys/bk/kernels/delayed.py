@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from ...core import InputError, quantity, require_single
+from ...core import InputError, nan_where, quantity, require_single
 from ...core.arguments import known, positive
 from ..nlo.delays import Delayed, DelayOperator
 from ..operators import Instantaneous, Operator
@@ -71,9 +71,8 @@ class AbstractDelayedKernel(AbstractKernel):
             self.kernel.discretized(Instantaneous(grid, prompt, dtype)),
             self.kernel.discretized(scheme),
         )
-        factor = jnp.where(
-            (head_start >= 0) & (head_start < np.inf) & (before.factor >= 0), now.factor, jnp.nan
-        )
+        is_valid = (head_start >= 0) & (head_start < np.inf) & (before.factor >= 0)
+        factor = nan_where(~is_valid, jnp.asarray(now.factor))
         return DelayOperator(
             now.weights, factor, now.positive, now.kinked, before.weights, scheme.rule().nodes, head_start
         )
