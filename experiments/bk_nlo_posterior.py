@@ -1,9 +1,9 @@
-"""The posterior of the full NLO equation with NLO impact factors on HERA I, by NUTS through the solver itself.
+"""The posterior of the full NLO equation with NLO impact factors on HERA I, by NUTS through the solver.
 
 python experiments/bk_nlo_posterior.py hera_combined_sigmar.txt [--chains 16 --warmup 60 --draws 300]
 
-The defaults are for a GPU. It writes output/bk_nlo_posterior.png. The evolution starts at x0 = 1, the quarks
-are light and massless, and the prior is flat in the logarithms within wide bounds. The chains use a coarse
+The defaults are for a GPU. It writes output/bk_nlo_posterior.nc and .png. The evolution starts at x0 = 1, the
+quarks are massless, and the prior is flat in the logarithms within wide bounds. The chains use a coarse
 grid. What that costs is measured afterwards, as the change of χ² at some draws with the default solver.
 No outside result exists for this fit: only the right-hand side and the impact factors have outside checks.
 """
@@ -52,12 +52,15 @@ def main():
     print_header(
         "Chains", "Warm-up steps", "Draws", "Time with the fit and compilation, s", "Divergent draws"
     )
-    print_row(*(options[name] for name in ("chains", "warmup", "draws")), elapsed, posterior.divergent.sum())
+    print_row(
+        options["chains"], options["warmup"], posterior.samples.shape[1], elapsed, posterior.divergent.sum()
+    )
     print_header("Parameter", "68 % interval", "95 % interval", "R-hat", "Effective samples")
     for name, r_hat, ess in zip(posterior.names, posterior.r_hat, posterior.ess, strict=True):
         intervals = ("{:.3g} to {:.3g}".format(*np.exp(posterior.interval(name, p))) for p in (0.6827, 0.95))
         print_row(f"`{name.removeprefix('ln_')}`", *intervals, f"{r_hat:.3f}", f"{ess:.0f}")
     Path("output").mkdir(exist_ok=True)
+    dp.save("output/bk_nlo_posterior.nc", posterior)
     posterior.plot().figure.savefig("output/bk_nlo_posterior.png", dpi=110)
 
     rows = np.linspace(0, len(posterior.draws) - 1, COMPARED).astype(int)

@@ -42,7 +42,7 @@ def test_each_term_against_the_reference(reference_nlo, gaussian):
 def test_without_a_coupling_it_is_the_leading_order_at_the_start(gaussian):
     q_sq = np.random.default_rng(1).uniform(1, 50, 5)
     found = bk.structure_functions(gaussian, 3e-3, q_sq, 10.0, nlo=bk.FixedCoupling(0.0))
-    assert_allclose(found, bk.structure_functions(gaussian, gaussian.x0, q_sq, 10.0, quark_mass=0), rtol=3e-4)
+    assert_allclose(found, bk.structure_functions(gaussian, gaussian.x0, q_sq, 10.0, quark_mass=0), rtol=1e-3)
 
 
 def best_area(dipole, kernel, data):

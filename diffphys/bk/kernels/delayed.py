@@ -79,7 +79,7 @@ class AbstractDelayedKernel(AbstractKernel):
 
 
 class KinematicalConstraint(AbstractDelayedKernel):
-    r"""The kinematically constrained equation, KCBK (Beuf 2014), as in the fits of Beuf et al. (2020).
+    r"""The kinematically constrained equation, KCBK, as in the fits of Beuf et al. (2020).
 
     Both daughters are taken at the rapidity $Y - \Delta$, with $\Delta = \max(0, \ln(r_1^2/r^2))$ for the
     smaller of them, and count only if $\Delta < Y_0 + Y$. Y counts from the start, before which N is frozen.
@@ -109,7 +109,7 @@ class KinematicalConstraint(AbstractDelayedKernel):
 
 
 class TargetRapidity(AbstractDelayedKernel):
-    r"""The equation in the rapidity $\eta$ of the target, TBK (Ducloué et al. 2019).
+    r"""The equation in the rapidity $\eta$ of the target, TBK, as in the fits of Beuf et al. (2020).
 
     Each daughter is taken at $\eta - \delta_i$, with $\delta_i = \max(0, \ln(r^2/r_i^2))$, and counts only if
     that is after the start. The dipole's y is $\eta$, counted from the start.

@@ -1,6 +1,6 @@
 r"""The photon's next-to-leading-order impact factors for massless quarks, as constant weights.
 
-They are those of Beuf (2017), in the unsubtracted scheme of Ducloué et al. (2017). The quark has the share
+They are in the unsubtracted scheme, as in the fits of Beuf et al. (2020). The quark has the share
 $z_1$ of the photon's momentum and the gluon $z_2$. The weights depend only on $z_2$, on $Qr$ and on the shape
 of the triangle that the gluon makes, so $z_1$ is summed once for all Q and all dipoles.
 
