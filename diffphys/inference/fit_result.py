@@ -20,7 +20,7 @@ from .batches.refits import Refits, refits
 from .optimizers.linearization import Uncertainty
 from .origins import origin_of
 from .problem.description import Problem, require_unchanged
-from .problem.likelihoods import deviances
+from .problem.likelihoods import ROUNDING, deviances
 from .problem.objective import ChiSquare
 from .problem.parameters import Parameters, index_of
 from .results import AbstractSearchResult
@@ -196,9 +196,8 @@ class FitResult(AbstractSearchResult):
         if pair[0] == pair[1]:
             raise InputError(f"A contour needs two different parameters, not {first!r} twice.")
         if rise is None:
-            rise = -2 * float(
-                np.log(2) + scipy.special.log_ndtr(-require_between("sigmas", sigmas, 0, MOST_SIGMAS))
-            )
+            tail = scipy.special.log_ndtr(-require_between("sigmas", sigmas, 0, MOST_SIGMAS))
+            rise = -2 * float(np.log(2) + tail)
         level = require_between("rise", rise, 0, np.inf)
         return _warned(self._contour(pair, level))
 
@@ -264,10 +263,8 @@ class FitResult(AbstractSearchResult):
             max_steps, mesh, progress: As for `refit`.
         """
         driver, options = self._driver(), (as_mesh(mesh), require_count("max_steps", max_steps, 1), progress)
-        output, scatter = (
-            driver.problem.objective.output(driver.point),
-            self._variance**0.5 if driver.dof else 1,
-        )
+        output = driver.problem.objective.output(driver.point)
+        scatter = self._variance**0.5 if driver.dof else 1
         sets = data_sets.simulated(
             driver.problem, output, scatter, require_count("count", count, 1), generator(key)
         )
@@ -359,7 +356,7 @@ class FitResult(AbstractSearchResult):
         elif self._sigma is None and self.likelihood == "gaussian":
             source = "come from the scatter of the residuals" if self.dof + len(null) > 0 else "are unknown"
             lines.append(f"No sigma or covariance was given, so the errors {source}.")
-        if self.likelihood == "poisson" and (held := np.sum(self._prediction < 0)):
+        if self.likelihood == "poisson" and (held := np.sum(self._prediction < -ROUNDING)):
             lines.append(f"Empty bins whose prediction is held at zero, which the errors ignore: {held}")
         if missing := np.isnan(self._data).sum():
             lines.append(f"Missing data, which are left out: {missing}")
@@ -430,11 +427,9 @@ class FitResult(AbstractSearchResult):
         index, depth = index_of(name, self.names), require_between("sigmas", sigmas, 0, MOST_SIGMAS)
         surface = self._surface()
         if values is not None:
-            values, lower, upper = (
-                np.array(values).ravel(),
-                surface.bounds.lower[index],
-                surface.bounds.upper[index],
-            )
+            values = np.array(values).ravel()
+            lower = surface.bounds.lower[index]
+            upper = surface.bounds.upper[index]
             is_real = values.size and values.dtype.kind in "iuf" and np.isfinite(values).all()
             if not (is_real and lower <= values.min() and values.max() <= upper):
                 raise InputError(

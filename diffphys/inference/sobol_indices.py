@@ -256,10 +256,8 @@ def sobol_bounds(
     with progress_bar(progress, unit=" runs") as bar:
         y, jacobians = study.run(_derivatives, shares, bar, mode=model.working_mode, rows=model.size)
     y, (stretch, poincare) = y - study.centre(y), study.ranges.stretches(shares)
-    slopes, squares = (
-        (jacobians * stretch[:, :, None]).mean(1),
-        ((jacobians * poincare[:, :, None]) ** 2).mean(1),
-    )
+    slopes = (jacobians * stretch[:, :, None]).mean(1)
+    squares = ((jacobians * poincare[:, :, None]) ** 2).mean(1)
     # The square of the mean of all replicates, to first order in each, so that their scatter is its error.
     lower = slopes.mean(0) * (2 * slopes - slopes.mean(0))
     fields = study.fields(SobolBounds, points * REPLICATES, y.mean(1), (y**2).mean(1), lower, squares)

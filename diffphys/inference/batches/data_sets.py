@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from ...core import InputError
 from ...core.devices.memory import require_memory
 from ...core.trees import Matrix, Vector
-from ..problem.description import Problem, as_events
+from ..problem.description import Problem, as_events, as_numbers
 
 
 class DataSets(NamedTuple):
@@ -72,7 +72,7 @@ def _events(problem: Problem, data: Any) -> Any:
             "This likelihood holds its data itself, so they cannot be replaced. Write it as "
             "log_likelihood(params, data), and fit with data=."
         )
-    events = as_events(data)
+    events = as_numbers(data) if isinstance(like, np.ndarray) else as_events(data)
     pairs = list(zip(jax.tree.leaves(events), jax.tree.leaves(like), strict=False))
     lengths = {len(new) if new.ndim and new.shape[1:] == old.shape else 0 for new, old in pairs}
     if jax.tree.structure(events) != jax.tree.structure(like) or len(lengths) != 1 or 0 in lengths:

@@ -50,10 +50,8 @@ def interval_ends(
     sets, box, sign = np.flatnonzero(np.isfinite(minima[1])), driver.problem.box, np.sign(sigmas)
     latest, lowest, covariance = (rows[sets] for rows in minima)
     origin, bound = latest[:, index].copy(), (box.upper if sign > 0 else box.lower)[index]
-    errors, unit = (
-        np.sqrt(covariance[:, index, index]),
-        lowest / driver.dof if driver.dof else np.ones(sets.size),
-    )
+    errors = np.sqrt(covariance[:, index, index])
+    unit = lowest / driver.dof if driver.dof else np.ones(sets.size)
     usual = driver.errors[index] if 0 < driver.errors[index] < np.inf else driver.size[index]
     widths = np.where((errors > 0) & (errors < WIDEST * usual), errors, usual)
     room = np.minimum(np.abs(bound - origin), FARTHEST * np.maximum(widths, driver.size[index])) / widths

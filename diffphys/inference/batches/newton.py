@@ -97,18 +97,9 @@ def search(function: Callable[..., list[Array]], members: Member, shared: Shared
     """Some steps of all members. Those that are not done have the status `RUNNING`."""
 
     def start(member: Member) -> _State:
-        square = jnp.zeros((member.x.size,) * 2)
-        best = Outcome(
-            member.x,
-            jnp.inf,
-            0 * member.x,
-            square,
-            member.damping,
-            member.steps,
-            jnp.bool_(False),
-            jnp.int32(RUNNING),
-        )
-        return _State(best, square, member.x, jnp.asarray(4.0))
+        x, square, flags = member.x, jnp.zeros((member.x.size,) * 2), (jnp.bool_(False), jnp.int32(RUNNING))
+        best = Outcome(x, jnp.inf, 0 * x, square, member.damping, member.steps, *flags)
+        return _State(best, square, x, jnp.asarray(4.0))
 
     def advance(state: _State, member: Member) -> _State:
         new = _step(state, _expansion(function, state.trial, member, shared, method), member, shared, method)
@@ -127,24 +118,14 @@ def _expansion(
 ) -> tuple[Array, ...]:
     """The cost, its gradient, half its Hessian, `Cost.is_negative`, and the gain that rounding would show."""
     arrays = shared.arrays if member.events is None else [*shared.arrays[:-1], member.events]
-    targets = Targets(
-        member.values, shared.whitener if member.whitener is None else member.whitener, member.wall
-    )
+    whitener = shared.whitener if member.whitener is None else member.whitener
+    targets = Targets(member.values, whitener, member.wall)
     if method.curvature == "jacobian":
         output, jacobian = DIFFERENTIATE[method.mode](lambda x: function(x, arrays)[0], x, member.values.size)
-        residuals, jacobian = (
-            whiten(targets.whitener, output - targets.values),
-            whiten(targets.whitener, jacobian),
-        )
-        weights = targets.whitener if targets.whitener.ndim == 1 else jnp.diag(targets.whitener)
-        rounding = jnp.sum((16 * method.eps * weights * output) ** 2)
-        return (
-            residuals @ residuals,
-            2 * residuals @ jacobian,
-            jacobian.T @ jacobian,
-            jnp.bool_(False),
-            rounding,
-        )
+        residuals, jacobian = whiten(whitener, output - member.values), whiten(whitener, jacobian)
+        weights = whitener if whitener.ndim == 1 else jnp.diag(whitener)
+        cost, rounding = residuals @ residuals, jnp.sum((16 * method.eps * weights * output) ** 2)
+        return cost, 2 * residuals @ jacobian, jacobian.T @ jacobian, jnp.bool_(False), rounding
 
     def judged(x: Array) -> Array:
         output = function(x, arrays)[0]
@@ -169,20 +150,15 @@ def _step(
     state: _State, expansion: tuple[Array, ...], member: Member, shared: Shared, method: Method
 ) -> _State:
     """Take or refuse the trial point, test the best one, and propose the next."""
-    (cost, gradient, curvature, is_negative, rounding), best, step = (
-        expansion,
-        state.best,
-        state.trial - state.best.x,
-    )
-    is_first = best.cost == jnp.inf
+    cost, gradient, curvature, is_negative, rounding = expansion
+    best, step, is_first = state.best, state.trial - state.best.x, state.best.cost == jnp.inf
     is_valid = jnp.isfinite(cost + gradient.sum() + curvature.sum())
     unit = jnp.fmin(cost, best.cost) / method.dof if method.dof else 1.0
     bend = step @ state.curvature @ step
     expected, change = -(best.gradient @ step + bend), cost - best.cost
     # Where the values are too noisy to show a change, the gradients do.
-    is_small = jnp.maximum(jnp.abs(expected), jnp.abs(change)) < _STALLED * unit + 1e3 * method.eps * jnp.abs(
-        cost
-    )
+    noise = (_STALLED + 1e3 * method.eps) * unit
+    is_small = jnp.maximum(jnp.abs(expected), jnp.abs(change)) < noise + 1e3 * method.eps * jnp.abs(cost)
     change = jnp.where(is_small, (best.gradient + gradient) @ step / 2, change)
     is_taken = is_valid & (is_first | (change < 0))
     x, cost, gradient, curvature, is_negative = jax.tree.map(
@@ -208,9 +184,7 @@ def _step(
     slopes = jnp.where(is_pressed, 0, gradient / scale / 2)
     newton, gain = -(inverse @ slopes) / scale, slopes @ inverse @ slopes
 
-    is_level = (gain < _SETTLED * unit + rounding) | (
-        ~is_taken & is_valid & (gain < _STALLED * unit + 1e3 * method.eps * unit)
-    )
+    is_level = (gain < _SETTLED * unit + rounding) | (~is_taken & is_valid & (gain < noise))
     is_done = is_level & (least[0] > -1e-8) & jnp.all(jnp.abs(newton) <= _NEAR * (jnp.abs(x) + shared.reach))
     steps = best.steps + ~is_first
     has_failed = (steps >= shared.most_steps) | (damping > 1 / _LEAST_PIVOT)
@@ -240,9 +214,8 @@ def _inverse(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Float[Ar
         matrix, is_pivot = carry[0], np.arange(len(carry[0])) == k
         column, pivot = jnp.where(is_pivot, -1, matrix[k]), matrix[k, k]
         rest = jnp.where(is_pivot | is_pivot[:, None], 0, matrix)
-        return rest - jnp.outer(column, column) / jnp.maximum(jnp.abs(pivot), _LEAST_PIVOT), jnp.minimum(
-            carry[1], pivot
-        )
+        divisor = jnp.maximum(jnp.abs(pivot), _LEAST_PIVOT)
+        return rest - jnp.outer(column, column) / divisor, jnp.minimum(carry[1], pivot)
 
     swept, least = lax.fori_loop(0, len(matrix), sweep, (matrix, jnp.asarray(jnp.inf)))
     return -swept, least

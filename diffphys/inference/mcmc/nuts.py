@@ -32,7 +32,10 @@ WINDOWS = (0.1, 0.2, 0.4, 0.8)  # of the warm-up. The metric is learnt between e
 DENSE_UP_TO = 100  # parameters
 MOST_DIVERGENT = 0.001  # of the trajectories
 MOST_HALVINGS = 2  # of the step size, each with a fresh start of the draws, if more are unstable
-_UNSTABLE, _ACCEPTANCE = -3, -1  # among the columns that a transition returns
+MOST_CUT = 0.1  # of the trajectories: if more end at an invalid model, slow chains run longer and are thinned
+THINNING = 4
+_FEWEST_THINNED, _LAGGING = 400, 0.6  # draws; the correlation of successive ones in a slow chain
+_DIVERGENT, _UNSTABLE, _ACCEPTANCE = -4, -3, -1  # among the columns that a transition returns
 
 
 class Settings(NamedTuple):
@@ -155,11 +158,22 @@ def run_chains(density: Density, arguments: Any, evaluate: Evaluate, size: int, 
                 if unstable > MOST_DIVERGENT * chains * draws and halvings < MOST_HALVINGS:
                     bar.total += len(rows)
                     step, halvings, unstable, rows = step / 2, halvings + 1, 0, []
+            if draws >= _FEWEST_THINNED and _is_slowed_by_a_cut(np.array(rows), size):
+                bar.total += (THINNING - 1) * draws
+                rows = [*rows, *(advance(step, metric) for _ in range((THINNING - 1) * draws))][::THINNING]
         except KeyboardInterrupt:
             if len(rows) < 8:
                 raise
     table = np.stack(rows, axis=1)
     return Chains(table[..., :size], table[..., size], *np.moveaxis(table[..., size + 1 : -1] > 0, -1, 0))
+
+
+def _is_slowed_by_a_cut(rows: Float[np.ndarray, "draws chains columns"], size: int) -> bool:
+    """Whether many trajectories end early at an invalid model, so that a draw stays near the one before."""
+    positions = rows[..., :size]
+    moves = np.mean(np.diff(positions, axis=0) ** 2, axis=(0, 1))
+    is_slow = np.any(moves < 2 * (1 - _LAGGING) * positions.var(axis=(0, 1)))
+    return bool(is_slow and np.mean(rows[..., _DIVERGENT] - rows[..., _UNSTABLE]) > MOST_CUT)
 
 
 def _warm_up(

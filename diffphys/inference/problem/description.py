@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ from .labels import as_dict, unlabelled
 from .likelihoods import LIKELIHOODS, WALL, Cost, Targets
 from .model import Model, call, one_number, require_function
 from .objective import FEW, ChiSquare, Likelihood
-from .observations import Observations
+from .observations import Observations, is_table
 from .parameters import Bounds, Parameters
 
 
@@ -153,13 +154,15 @@ def require_unchanged(cost: float, expected: float, noise: float) -> None:
 
 def as_events(data: Any) -> Any:
     """The data of a log-likelihood as a pytree of NumPy arrays. A table becomes a dict of its columns."""
+    return jax.tree.map(as_numbers, as_dict(data), is_leaf=lambda node: type(node) is list and is_table(node))
 
-    def as_array(leaf: Any) -> np.ndarray:
-        if np.ma.is_masked(leaf) or (array := np.array(unlabelled(leaf))).dtype.kind not in "biufc":
-            raise InputError(f"data must hold numbers, none of them masked, not {leaf!r}.")
-        return array
 
-    return jax.tree.map(as_array, as_dict(data), is_leaf=lambda node: type(node) is list)
+def as_numbers(leaf: Any) -> np.ndarray:
+    """One array of such data, as a copy."""
+    with contextlib.suppress(ValueError):  # rows of unequal length
+        if not np.ma.is_masked(leaf) and (array := np.array(unlabelled(leaf))).dtype.kind in "biufc":
+            return array
+    raise InputError(f"data must hold numbers in arrays, none of them masked, not {reprlib.repr(leaf)}.")
 
 
 def _are_swapped(predict: Callable[[Any], Any], start: Any, data: Any) -> bool:

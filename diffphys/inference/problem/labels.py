@@ -45,10 +45,8 @@ def aligned(name: str, value: Any, data: Any, *, is_square: bool = False) -> Any
         return unlabelled(value)
     if is_a(value, "xarray.DataArray") and set(getattr(data, "dims", [None])) <= set(value.dims):
         value = value if is_square else value.transpose(..., *data.dims)
-    array, pairs = (
-        unlabelled(value),
-        zip((indexes(value) or [])[::-1], wanted[::-1] * (1 + is_square), strict=False),
-    )
+    array = unlabelled(value)
+    pairs = zip((indexes(value) or [])[::-1], wanted[::-1] * (1 + is_square), strict=False)
     for axis, (own, other) in enumerate(pairs, 1):
         if own is None or other is None or own.equals(other) or not (shared := other.isin(own)).any():
             continue

@@ -18,7 +18,7 @@ _ROBUST = {
     "cauchy": (lambda xp, z: xp.log1p(z), lambda z: 1 / (1 + z)),
 }
 LIKELIHOODS = ("gaussian", "poisson", *_ROBUST)
-_ROUNDING = 1e-9  # counts: so far below zero a prediction may be, as the difference of two integrals can
+ROUNDING = 1e-9  # counts: so far below zero a prediction may be, as the difference of two integrals can
 WALL = 100.0  # times the number of bins: see `Targets`
 WALL_STAGES = (
     1e-3,
@@ -104,7 +104,7 @@ class Cost(NamedTuple):
 
     def is_negative(self, output: Any) -> Any:
         """Whether it predicts a negative count."""
-        return (output[: self.rows * (self.likelihood == "poisson")] < -_ROUNDING).any()
+        return (output[: self.rows * (self.likelihood == "poisson")] < -ROUNDING).any()
 
     def fault(self, output: Vector, targets: Targets) -> str | None:
         """Why the cost of this output is not finite, if the cause is particular to the likelihood."""
@@ -134,7 +134,7 @@ def _poisson_residuals(means: Vector, counts: Vector, wall: float) -> tuple[Vect
     """
     least = _SMALLEST_MEAN * min(1.0, max(counts.sum(), 1.0) / counts.size)
     variances = np.where(counts > 0, means, np.maximum(means, least))
-    ratio, is_held = counts / variances, (means < -_ROUNDING) & (wall > 0)
+    ratio, is_held = counts / variances, (means < -ROUNDING) & (wall > 0)
     excess = np.maximum(ratio - 1, 1e-8)
     roots = np.where(is_held, wall, np.sqrt(excess / np.log1p(excess)) / np.sqrt(variances))
     return (1 - ratio + wall**2 * np.minimum(means, 0)) / roots, roots

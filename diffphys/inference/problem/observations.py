@@ -115,11 +115,11 @@ def _is_scalar(node: Any) -> bool:
     return isinstance(node, Number) or (eqx.is_array(node) and node.ndim == 0)
 
 
-def _is_table(node: Any) -> bool:
+def is_table(node: Any) -> bool:
     """Whether a node is an array that was typed as a plain sequence, or as equally long lists."""
     if type(node) not in (list, tuple):
         return False
-    rows = all(type(row) is list and len(row) == len(node[0]) and _is_table(row) for row in node)
+    rows = all(type(row) is list and len(row) == len(node[0]) and is_table(row) for row in node)
     return all(map(_is_scalar, node)) or (rows and type(node) is list)
 
 
@@ -127,7 +127,7 @@ def _pairs(data: Any, other: Any, what: str, path: str = "data") -> Iterator[tup
     """The name and the values of each array of `data`, with the matching part of `other`."""
     if labels.is_a(data, "xarray.Dataset"):
         data = labels.as_dict(data)
-    split = None if _is_table(data) else trees.branches(data)
+    split = None if is_table(data) else trees.branches(data)
     if split is None:
         if labels.is_a(data, "pandas.DataFrame") and isinstance(other, Mapping) and set(other) == set(data):
             other = jnp.stack([jnp.asarray(labels.aligned(what, other[key], data[key])) for key in data], -1)

@@ -173,10 +173,8 @@ def profile(surface: Surface, index: int, sigmas: float, values: Vector | None) 
         [(x, by_value[x].cost - surface.best.cost, by_value[x].gradient[index]) for x in sorted(by_value)]
     )
     values = nodes[:, 0].copy() if values is None else values
-    others, rows = (
-        np.arange(len(surface.names)) != index,
-        np.full((values.size, len(surface.names) + 2), np.nan),
-    )
+    others = np.arange(len(surface.names)) != index
+    rows = np.full((values.size, len(surface.names) + 2), np.nan)
     for row, point in zip(rows, map(by_value.get, values), strict=True):
         if point is not None:
             row[:] = (
@@ -279,11 +277,9 @@ def _crossing(surface: Surface, index: int, points: list[Local], sigmas: float) 
     """The point at which the rise first reaches `sigmas`²."""
     roots = np.array([surface.sigmas(point)[0] for point in points])
     k = int(np.argmax(roots > sigmas))
-    latest, origin, length = (
-        points[k - 1],
-        points[k - 1].x[index],
-        points[k].x[index] - points[k - 1].x[index],
-    )
+    latest = points[k - 1]
+    origin = points[k - 1].x[index]
+    length = points[k].x[index] - points[k - 1].x[index]
 
     def excess(share: Vector, _: Any) -> tuple[Vector, Vector]:
         nonlocal latest
