@@ -36,6 +36,7 @@ BENCHMARKS = [
     Benchmark("cpu", "benchmarks/tracking_cpu.py", ALBA),
     Benchmark("cpu", "benchmarks/tracking_cold.py", ALBA, CLIC),
     Benchmark("cpu", "benchmarks/lattice_files.py", "tracking/more/lhc/b1.madx"),
+    Benchmark("cpu", "benchmarks/lifetime_cpu.py", ALBA),
     Benchmark("cpu", "benchmarks/response_cpu.py", ALBA),
     Benchmark("cpu", "benchmarks/fits_cpu.py", ALBA),
     Benchmark("cpu", "benchmarks/bk_cpu.py", HERA),

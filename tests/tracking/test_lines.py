@@ -117,12 +117,14 @@ def test_a_ring_closes(fodo):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*as in MAD-X")
 def test_ti2(data):
     line = tracking.read_madx(data / "tracking/more/ti2/line.madx")
     end, place = (
         tracking.twiss(line, initial=tracking.Initial((20, 100))).at("#end"),
         tracking.survey(line).at("#end"),
     )
+    per_pt = end.dispersion[::2] / line.beam.beta
     expected = [
         29.60056438,
         422.12200175,
@@ -133,9 +135,7 @@ def test_ti2(data):
         0.65907201,
         -0.06328647,
     ]
-    np.testing.assert_allclose(
-        [*end.beta, *end.alpha, *end.phase, *end.dispersion[::2]], expected, rtol=1e-7, atol=1e-6
-    )
+    np.testing.assert_allclose([*end.beta, *end.alpha, *end.phase, *per_pt], expected, rtol=1e-7, atol=1e-8)
     expected = [-1317.652117067, -0.217077037, 2658.777134951, -0.829572633, 0.013375554, 0.004139345]
     np.testing.assert_allclose([*place.position, *place.angles], expected, rtol=0, atol=1e-8)
 

@@ -392,6 +392,22 @@ class Ring(eqx.Module):
         """The same ring, starting at an index or at the first element of a selection."""
         return from_lattice(editing.rotate(to_lattice(self), int(self.selected(start)[0])))
 
+    def section(self, start: Any, end: Any) -> "Ring":
+        """The line from the entrance of one element to the exit of another, across the end if need be.
+
+        Args:
+            start, end: One element each, by name, as `"qf[3]"` or by index; or "#start" and "#end".
+        """
+        places = []
+        for place in (start, end):
+            found = self.selected(
+                {"#start": 0, "#end": -1}.get(place, place) if isinstance(place, str) else place
+            )
+            if found.size > 1:
+                raise InputError(f"{place!r} is {found.size} elements: choose one, as in 'name[1]'.")
+            places.append(int(found[0]))
+        return from_lattice(editing.section(to_lattice(self), *places))
+
     def repeat(self, count: int) -> "Ring":
         """This ring `count` times in a row."""
         return from_lattice(editing.repeat(to_lattice(self), require_count("count", count, 1)))
