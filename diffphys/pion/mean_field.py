@@ -1,12 +1,14 @@
 """Quarks and mesons at one temperature."""
 
+import functools
 from typing import Annotated, ClassVar, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ..core import AbstractResult, Status, placeholder, quantity
+from ..core import AbstractResult, Status, is_traced, placeholder, quantity
 from ..quadrature import root
 
 
@@ -18,7 +20,7 @@ class ScatteringLengths(NamedTuple):
 
 
 class MeanField(AbstractResult):
-    """The NJL mean field, in MeV.
+    """The masses and couplings at one temperature, in MeV, from `NJL` or `Vacuum`.
 
     Attributes:
         temperature: T. Each attribute has its shape.
@@ -43,7 +45,7 @@ class MeanField(AbstractResult):
     advice: ClassVar = {
         Status.INVALID_INPUT: (
             "There is no bound pion: the model's parameters must be positive, and the temperature from zero "
-            "up to model.mott_temperature()."
+            "up to the NJL model's mott_temperature()."
         )
     }
 
@@ -86,6 +88,13 @@ def exchange(field: MeanField, x: ArrayLike) -> Float[Array, "..."]:
         x: The squared momentum transfer, in MeV². The result has its shape, and no unit.
     """
     return field.vertex(x) / (field.sigma_mass**2 - x)
+
+
+def parameters(model: eqx.Module) -> str:
+    """A model as the call that makes it."""
+    text = functools.partial(np.array2string, formatter={"all": "{:.7g}".format})
+    given = ["traced"] if is_traced(model) else [f"{k}={text(np.asarray(x))}" for k, x in vars(model).items()]
+    return f"{type(model).__name__}({', '.join(given)})"
 
 
 def summary(result: AbstractResult, lines: str, *numbers: Array) -> str:

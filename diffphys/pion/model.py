@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from ..core import InputError, SolverError, Status, bracketed_root, first_failure, nan_where, quantity
 from ..core.arguments import as_constant, as_float, bounded, is_traced, require_single
 from ..quadrature.rules import plain
-from .mean_field import MeanField
+from .mean_field import MeanField, parameters
 
 _CRITICAL = np.pi**2 / 6  # the least GΛ² that breaks chiral symmetry
 _DISSOCIATION, _MOTT = 4 / 3, 4.0  # M²/m²
@@ -90,10 +90,7 @@ class NJL(eqx.Module):
         return RangeError(f"{self!r} has no light pion at any temperature: {cause}. Units are MeV.")
 
     def __repr__(self) -> str:
-        if is_traced(self):
-            return "NJL(traced)"
-        text = functools.partial(np.array2string, formatter={"all": "{:.7g}".format})
-        return f"NJL({', '.join(f'{name}={text(np.asarray(x))}' for name, x in vars(self).items())})"
+        return parameters(self)
 
 
 class RangeError(InputError, SolverError):

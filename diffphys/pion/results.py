@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 _ADVICE = {
     Status.INVALID_INPUT: (
         "The input is outside the model's range: its parameters and any width, momentum or squared mass "
-        "must be positive, and the temperature between zero and model.dissociation_temperature()."
+        "must be positive, and the temperature above zero and below an NJL model's "
+        "dissociation_temperature()."
     ),
     Status.NOT_FINITE: "The amplitude is NaN or infinite somewhere. It is needed off shell, from s = M² up.",
     Status.NOT_CONVERGED: "The width did not converge. The squared amplitude must be positive.",

@@ -35,9 +35,12 @@ from .amplitudes import CustomAmplitude, njl_amplitude
 from .collisions import Gas
 from .mean_field import MeanField
 from .model import NJL, RangeError, over_arrays
+from .phase_shifts import phase_shift_amplitude
 from .results import CrossSections, Damping, Rates
+from .vacuum import Vacuum
 
 Result = TypeVar("Result", bound=AbstractResult)
+Model = NJL | Vacuum | MeanField
 Amplitude = Callable[[MeanField, Array, Array, Array], ArrayLike]
 
 _NARROW = 1e-6  # Γ/M below which the width is that among narrow pions, to about this relative error
@@ -49,7 +52,7 @@ _GOAL = 4e-3  # for the estimated error, which is about 40 times the true one
 class Width(eqx.Module):
     """The width Γ = R(Γ) of a pion at rest, where R is the five-fold collision integral.
 
-    The equation is that of Blaschke, Volkov and Yudichev (2003). The amplitude is this library's own.
+    The equation is that of Blaschke, Volkov and Yudichev (2003). The NJL amplitude is this library's own.
 
     Attributes:
         points: In each panel, for s, the three masses and the angle: one number, or five. A concrete
@@ -86,21 +89,20 @@ class Width(eqx.Module):
         self.max_error = None if max_error is None else require_between("max_error", max_error, 0, np.inf)
         self.memory, self.dtype, self.throw, self.mesh = rule.memory, rule.dtype, bool(throw), rule.mesh
 
-    def __call__(
-        self, model: NJL | MeanField, temperature: ArrayLike, amplitude: Amplitude | None = None
-    ) -> Damping:
+    def __call__(self, model: Model, temperature: ArrayLike, amplitude: Amplitude | None = None) -> Damping:
         """The width at a temperature in MeV, or at an array of them.
 
         Args:
-            model: The NJL model, or a mean field whose masses and couplings are to hold at every temperature.
-            temperature: In MeV, above zero and below the dissociation temperature.
-            amplitude: W(mean_field, s, t, u), in place of `njl_amplitude`.
+            model: The NJL model, the vacuum, or a mean field that is to hold at every temperature.
+            temperature: In MeV, above zero and below an NJL model's dissociation temperature.
+            amplitude: W(mean_field, s, t, u). By default `njl_amplitude`, or for the vacuum
+                `phase_shift_amplitude`.
         """
         return self._solve(_damping, model, temperature, amplitude)
 
     def rates(
         self,
-        model: NJL | MeanField,
+        model: Model,
         temperature: ArrayLike,
         width: ArrayLike,
         amplitude: Amplitude | None = None,
@@ -108,16 +110,16 @@ class Width(eqx.Module):
         """The collision rates among pions of a given width. Arrays broadcast.
 
         Args:
-            model: The NJL model, or a mean field to hold at every temperature.
+            model: The NJL model, the vacuum, or a mean field to hold at every temperature.
             temperature: In MeV.
             width: Γ of the pions, in MeV.
-            amplitude: W(mean_field, s, t, u), in place of `njl_amplitude`.
+            amplitude: W(mean_field, s, t, u), with the same default as for a call.
         """
         return self._solve(_rates, model, temperature, amplitude, bounded("width", width))
 
     def cross_sections(
         self,
-        model: NJL | MeanField,
+        model: Model,
         temperature: ArrayLike,
         width: ArrayLike,
         momentum: ArrayLike,
@@ -127,12 +129,12 @@ class Width(eqx.Module):
         """The cross-sections of a moving pion on one at rest. Arrays broadcast.
 
         Args:
-            model: The NJL model, or a mean field to hold at every temperature.
+            model: The NJL model, the vacuum, or a mean field to hold at every temperature.
             temperature: In MeV.
             width: Γ of the pions, in MeV.
             momentum: Of the moving pion, in MeV.
             mass_sq: Its squared mass in MeV². By default it is on shell.
-            amplitude: W(mean_field, s, t, u), in place of `njl_amplitude`.
+            amplitude: W(mean_field, s, t, u), with the same default as for a call.
         """
         numbers = [bounded("width", width), bounded("momentum", momentum)]
         numbers += [] if mass_sq is None else [bounded("mass_sq", mass_sq)]
@@ -141,18 +143,20 @@ class Width(eqx.Module):
     def _solve(
         self, one: Callable[..., Result], model: Any, temperature: ArrayLike, amplitude: Any, *numbers: Array
     ) -> Result:
-        if not isinstance(model, NJL | MeanField):
-            raise InputError(f"model must be a pion.NJL or a pion.MeanField, not {model!r}.")
+        if not isinstance(model, Model):
+            raise InputError(f"model must be a pion.NJL, a pion.Vacuum or a pion.MeanField, not {model!r}.")
         require_single("Each parameter of the model", model)
         temperature = as_float("temperature", temperature)
         names = "temperature", "width", "momentum", "mass_sq"
         shape = common_shape(dict(zip(names, (temperature, *numbers), strict=False)))
-        if isinstance(model, NJL):
+        if isinstance(model, NJL | Vacuum):
             field = model.mean_field(temperature, throw=False)
         else:
             field = eqx.tree_at(lambda field: field.temperature, model, temperature)
         if self.throw and not is_traced(field):
             _require_range(model, field)
+        if amplitude is None and isinstance(model, Vacuum):
+            amplitude = phase_shift_amplitude
         amplitude = None if amplitude is njl_amplitude else amplitude
         custom = None if amplitude is None else CustomAmplitude(amplitude, self.dtype)
         memory = memory_share(self.memory, self.mesh, field, custom, numbers) // max(1, math.prod(shape))
@@ -173,11 +177,15 @@ def _in_range(field: MeanField) -> Bool[Array, "..."]:
     return warm & (field.pion_mass > 0) & (field.sigma_mass > 2 * field.pion_mass)
 
 
-def _require_range(model: NJL | MeanField, field: MeanField) -> None:
+def _require_range(model: Model, field: MeanField) -> None:
     good = np.asarray(_in_range(to_numpy(field)))
     if good.all():
         return
     refused = np.broadcast_to(field.temperature, good.shape)[~good][0]
+    if isinstance(model, Vacuum):
+        raise RangeError(
+            f"The width needs 0 < T < ∞, where T is {refused:g}, and positive numbers in {model!r}"
+        )
     if isinstance(model, MeanField):
         raise RangeError(f"The width needs T > 0, where T is {refused:g}, and Mσ > 2M > 0 in {model!r}")
     raise RangeError(
@@ -264,7 +272,7 @@ def _damping(numerics: _Numerics, gas: Gas, good: Array) -> Damping:
     """Solves for y = ln(Γ/Γ₀), where Γ₀ is the width among narrow pions."""
     points, mass = numerics.points, gas.field.pion_mass
     on_shell = collisions.on_shell(
-        numerics.solver((4 * points[0], 3 * points[4]), numerics.brief or None), gas
+        numerics.solver((12 * points[0], 3 * points[4]), numerics.brief or None), gas
     )
     narrow = _balance(gas) * on_shell.value
     cold = (narrow >= 0) & (narrow < _NARROW * mass)
