@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Inexact
 
 from ..core import Status, any_member, first_failure, nan_where
-from .adaptive.cells import Cells, cell_sums, product_rule, with_derivative
+from .adaptive.cells import Cells, cell_sums, product_rule
 from .adaptive.peaks import find_peaks
 from .adaptive.survey import Survey, table
 from .integral import Integral
-from .problem import Problem
+from .problem import Direction, Problem
 from .rules import Table, equally_long
 from .summation import Budget, total, totals
 
@@ -24,6 +24,7 @@ Points = tuple[int, ...]
 Tolerance = tuple[float, float]  # rtol and atol
 
 _REFINED, _REFUSED = 1e-3, 1e-2  # without a tolerance, a larger estimated error is refined, or fails
+_MARGIN = 10  # on the estimated error of a rough integrand, if it is to meet a tolerance
 _BRIEF = 3e7  # evaluations that take less time than their compilation
 
 
@@ -89,51 +90,110 @@ def by_rule_on_demand(
     return _integral(value, sums, magnitude, jnp.asarray(True), jnp.array(lengths))
 
 
-@functools.partial(jax.jit, static_argnames=("points", "budget", "goal", "most"))
+class Attempt(NamedTuple):
+    """An integral without derivatives, and the cells of its last sum.
+
+    Attributes:
+        final: Whether no other method is worth trying.
+        rough: Whether the rules converge slowly, as they do at a singularity or a kink.
+    """
+
+    integral: Integral
+    cells: Cells
+    final: Bool[Array, ""]
+    rough: Bool[Array, ""]
+
+
+class Effort(NamedTuple):
+    """How far one rule is taken.
+
+    Attributes:
+        cuts: How often all cells may be cut again while the value is uncertain.
+        most: More cells than this are a failure.
+        most_if_rough: The same for a rough integrand, if iterated quadrature follows.
+    """
+
+    cuts: int
+    most: int
+    most_if_rough: int | None
+
+
+@functools.partial(jax.jit, static_argnames=("points", "budget", "tolerance", "effort"))
 def by_cells(
-    problem: Problem, cells: Cells, points: Points, budget: Budget, goal: Tolerance | int, most: int
-) -> Integral:
+    problem: Problem,
+    cells: Cells,
+    rough: Bool[Array, ""],
+    direction: Direction | None,
+    points: Points,
+    budget: Budget,
+    tolerance: Tolerance | None,
+    effort: Effort,
+) -> Attempt:
     """The integral by a rule on each cell.
 
     Args:
         problem: The integrand and its region.
         cells: Into which bisection has cut the region.
+        rough: Whether the integrand is already known to be.
+        direction: If given, the derivative along it must converge too.
         points: In a cell, for each level.
         budget: For the memory.
-        goal: A tolerance, or else how often all cells may be cut again while the value is uncertain.
-        most: More cells than this are a failure.
+        tolerance: If there is one.
+        effort: The limits on the cells.
     """
-    cells, fixed = lax.stop_gradient((cells, problem))
-    fits, cuts = cells.size <= most, cells.partition
-    cells = cells._replace(partition=cuts.keeping(fits)._replace(unresolved=cuts.unresolved | ~fits))
+
+    def room(rough: Array) -> Array:
+        return jnp.where(rough, effort.most_if_rough or effort.most, effort.most)
+
+    rough &= effort.most_if_rough is not None
+    fits, given = cells.size <= room(rough), cells.partition
+    unresolved = given.unresolved | ~fits
+    cells = cells._replace(partition=given.keeping(fits)._replace(unresolved=unresolved))
     lengths, depth = _lengths(points), len(points)
     longest, growth = tuple(map(max, *lengths)), max(2, 5 - depth)
-    each = (product_rule(fixed, cells.found, rule, longest, i > 0) for i, rule in enumerate(lengths))
+    each = (product_rule(problem, cells.found, rule, longest, i > 0) for i, rule in enumerate(lengths))
     stacked = jax.tree.map(_stacked, *each)
 
     def finer(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        parts = jnp.maximum(1, growth * state[0])
-        return parts, *cell_sums(fixed, cells._replace(parts=parts), stacked, budget)
+        parts, rough = jnp.maximum(1, growth * state[0]), state[1]
+
+        def summed(problem: Problem) -> Any:
+            return cell_sums(problem, cells._replace(parts=parts), stacked, budget)
+
+        found, slopes = (summed(problem), None) if direction is None else problem.along(direction, summed)
+        sums, (magnitude, volume) = found
+        if tolerance is None:
+            certain = _meaningful(sums, magnitude, _REFINED, 1e-10 if depth < 3 else 1e-6)
+            return parts, rough, certain & ~unresolved, sums, magnitude
+        if effort.most_if_rough:
+            rough = ~fits | ~_everywhere(_converges_fast, sums, magnitude)
+        certain = _within(sums, magnitude, volume, tolerance, jnp.where(rough, _MARGIN, 1))
+        if slopes is not None:
+            certain &= _everywhere(functools.partial(_slope_within, tolerance), slopes[0], magnitude)
+            if depth < 3 and any(map(problem.stages.has_switches, range(depth))):
+                # The rules do not see the motion of a jump, and are even exact if it lies between two cells.
+                rough |= cells._replace(parts=parts).size > 1
+                certain &= ~rough
+            rough |= ~certain & ~_everywhere(_converges_fast, slopes[0], magnitude)
+        return parts, rough, certain & ~unresolved, sums, magnitude
 
     def uncertain(state: tuple[Any, ...]) -> Array:
-        parts, sums, (magnitude, _) = state
-        allowed = parts < growth**goal if isinstance(goal, int) else False
-        allowed &= (cells._replace(parts=growth * parts).size <= most) & ~cells.partition.unresolved
-        allowed &= _everywhere(lambda each: jnp.isfinite(each[0]), sums)
-        return (parts == 0) | allowed & ~_meaningful(sums, magnitude, _REFINED, 1e-10 if depth < 3 else 1e-6)
+        parts, rough, certain, sums, _ = state
+        allowed = (parts < growth**effort.cuts) & (cells._replace(parts=growth * parts).size <= room(rough))
+        allowed &= ~unresolved & _everywhere(lambda each: jnp.isfinite(each[0]), sums)
+        return (parts == 0) | allowed & ~certain
 
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(finer, (cells.partition.counts[0],)))
-    parts, sums, (magnitude, volume) = lax.while_loop(uncertain, finer, nothing)
+    state = 0 * cells.parts, rough
+    if effort.cuts:
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(finer, state)[2:])
+        parts, rough, certain, sums, magnitude = lax.while_loop(uncertain, finer, (*state, *nothing))
+    else:
+        parts, rough, certain, sums, magnitude = finer(state)
     cells = cells._replace(parts=parts)
-    reached = (
-        _meaningful(sums, magnitude, _REFUSED, 1e-6)
-        if isinstance(goal, int)
-        else _within(sums, magnitude, volume, goal)
-    )
-    reached &= ~cells.partition.unresolved
-    value = jax.tree.map(lambda each: each[0], sums)
-    value = with_derivative(value, problem, cells, points=points, budget=budget, most=most)
-    return _integral(value, sums, magnitude, reached, cells.shape * np.array(lengths))
+    reached = certain if tolerance else _meaningful(sums, magnitude, _REFUSED, 1e-6) & ~unresolved
+    value, points = jax.tree.map(lambda each: each[0], sums), cells.shape * np.array(lengths)  # pyright: ignore
+    integral = _integral(value, sums, magnitude, reached, points, jnp.where(rough & reached, _MARGIN, 1))
+    return Attempt(integral, cells, certain & integral.ok, rough)
 
 
 def _lengths(points: Points) -> list[Points]:
@@ -165,9 +225,11 @@ def _compare(problem: Problem, rules: list[list[Table]], budget: Budget, togethe
     return jax.tree.map(_stacked, *(total(problem, tables, budget) for tables in rules[:-1]), last), magnitude
 
 
-def _integral(value: Any, sums: Any, magnitude: Any, reached: Array, points: Array) -> Integral:
+def _integral(
+    value: Any, sums: Any, magnitude: Any, reached: Array, points: Any, margin: Any = 1
+) -> Integral:
     failures = {Status.NOT_FINITE: ~_everywhere(jnp.isfinite, value), Status.NOT_CONVERGED: ~reached}
-    error = jax.tree.map(estimate, sums, magnitude)
+    error = jax.tree.map(lambda *pair: margin * estimate(*pair), sums, magnitude)
     return Integral(value, error, first_failure(failures), sums, points.astype(jnp.int32))
 
 
@@ -175,13 +237,28 @@ def _meaningful(sums: Any, magnitude: Any, rtol: float, floor: float) -> Bool[Ar
     return _everywhere(functools.partial(meaningful, rtol=rtol, floor=floor), sums, magnitude)
 
 
-def _within(sums: Any, magnitude: Any, volume: Array, tolerance: Tolerance) -> Bool[Array, ""]:
+def _within(
+    sums: Any, magnitude: Any, volume: Array, tolerance: Tolerance, margin: Any = 1
+) -> Bool[Array, ""]:
     rtol, atol = tolerance
     # Rules that agree on zero may all have missed a peak, so only an empty region has a certain zero.
     unseen = (atol == 0) & (volume > 0) & _everywhere(lambda size: size == 0, magnitude)
     return ~unseen & _everywhere(
-        lambda s, size: estimate(s, size) <= jnp.maximum(atol, rtol * jnp.abs(s[0])), sums, magnitude
+        lambda s, size: margin * estimate(s, size) <= jnp.maximum(atol, rtol * jnp.abs(s[0])), sums, magnitude
     )
+
+
+def _converges_fast(sums: Inexact[Array, "4 ..."], magnitude: Array) -> Bool[Array, "..."]:
+    near, short, shortest = jnp.abs(sums[1:] - sums[0])
+    rounding = 1e3 * jnp.finfo(magnitude.dtype).eps * jnp.maximum(magnitude, jnp.abs(sums[0]))
+    return (short <= rounding) | (1e3 * near < short) | (30 * short < shortest) & (10 * near < short)
+
+
+def _slope_within(tolerance: Tolerance, slopes: Array, magnitude: Array) -> Bool[Array, "..."]:
+    """A derivative converges a little later than its integral, and may be zero."""
+    rtol = max(30 * tolerance[0], 1e-10, 1e3 * float(jnp.finfo(magnitude.dtype).eps))
+    size = jnp.maximum(jnp.abs(slopes[0]), magnitude)
+    return estimate(slopes, magnitude) <= jnp.maximum(30 * tolerance[1], rtol * size)
 
 
 def _everywhere(test: Callable[..., Array], *trees: Any) -> Bool[Array, ""]:

@@ -21,8 +21,10 @@ class Integral(AbstractResult):
         value: The integral, in the units of the integrand times those of its variables.
         error: An estimate of the absolute error. It has no derivative.
         sums: On a first axis, the sums by the rule and by three others, from which the error comes. They
-            remain when a tolerance is missed, and have no derivative.
-        points: Those rules' points in a panel, for each level, counting all its intervals.
+            remain when a tolerance is missed, and have no derivative. Iterated quadrature has one sum,
+            which fills all four.
+        points: Those rules' points in a panel, for each level, counting all its intervals. For iterated
+            quadrature, the most that any one integral over that level took.
         status: A `diffphys.Status`.
     """
 
@@ -40,9 +42,9 @@ class Integral(AbstractResult):
             "of a square root negative."
         ),
         Status.NOT_CONVERGED: (
-            "The tolerance was not reached, or without one the value has too few certain digits. Add "
-            "breakpoints at kinks, jumps and narrow peaks, or maps for peaks and singular ends; raise "
-            "points, or leave it out so that the rule adapts; give atol if the integral may be zero. It may "
+            "The tolerance was not reached, or without one the value has too few certain digits. For "
+            "singular ends, kinks and slow tails give rtol and leave points out. Add breakpoints at jumps "
+            "and narrow peaks; raise points for oscillations; give atol if the integral may be zero. It may "
             "also diverge."
         ),
     }

@@ -8,14 +8,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from ..core import (
     InputError,
     Status,
-    any_member,
     batch_size,
     is_traced,
     nan_where,
@@ -26,15 +24,16 @@ from ..core import (
 from ..core.devices.backends import on_gpu
 from ..core.devices.meshes import MeshLike, as_mesh, mesh_field, placed
 from .adaptive.bisection import partition
-from .adaptive.cells import Cells
 from .adaptive.survey import survey
-from .attempts import Points, Tolerance, by_cells, by_rule, by_rule_on_demand, evaluations
+from .attempts import Points, Tolerance, by_rule, by_rule_on_demand, evaluations
 from .integral import Integral
+from .iterated.nest import Guide
 from .maps import AbstractMap
 from .problem import Problem
+from .refinement import Plan, refine, where_needed
 from .summation import Budget
 
-_POINTS, _MOST_POINTS, _MOST_CELLS = 16, 10**7, 2**16
+_POINTS, _MOST_POINTS = 16, 10**7
 # A CPU is fastest on blocks that stay in its cache, and a GPU on the largest.
 _CPU, _ACCELERATOR = Budget(memory=2**28, points=2**15, shortest=8), Budget(memory=2**33, points=2**26)
 
@@ -47,10 +46,12 @@ class Nested(eqx.Module):
             integrand needs. A rule that is given is not adapted under `jit`, `vmap` or `grad`, where it costs
             only its own nodes: `ok` then says whether its value has a certain digit.
         rtol: With this or `atol`, points are added until the estimated error is within the larger of `atol`
-            and `rtol · |value|`, and the integral fails if it never is. Without them an error above 1e-3
+            and `rtol · |value|`, and the integral fails if it never is. Singular ends, kinks and slow tails
+            are then solved by bisection and extrapolation on each level. Without them an error above 1e-3
             of the value is refined, and one above 1e-2 fails, unless it is negligible beside ∫|f|.
         atol: The absolute tolerance, in the units of the integral.
-        refinements: How often points may be added. Each time costs about six times the last.
+        refinements: How often points may be added. Each time costs about six times the last. With zero,
+            nothing is extrapolated either.
         max_evaluations: No refinement is tried that has more nodes than this.
         memory: Bytes for the arrays of a value or a gradient: by default 256 MiB, or 8 GiB on a GPU.
         finite: Promises that no traced limit is infinite, which saves compiling for that case.
@@ -154,19 +155,13 @@ class Nested(eqx.Module):
     def _adapted(
         self, problem: Problem, rules: list[Points], budget: Budget, tolerance: Tolerance | None
     ) -> Integral:
-        """By the rule on each cell of a partition. For a tolerance the rule grows, and else the cells."""
+        """By the rule on each cell of a partition. If that fails, each level is adapted for itself."""
         found = survey(problem, budget, choose_ends=tolerance is not None or len(problem.levels) > 1)
         # Deep nests can afford few cuts, since their numbers multiply.
         allowed = max(1e-6 if len(problem.levels) < 3 else 1e-4, 100 * float(np.finfo(self.dtype).eps))
         cuts = partition(_off_zero(problem), found, rules[0], budget, allowed)
-        cells = Cells(found, cuts.uneven() if tolerance else cuts, jnp.ones((), int))
-
-        def attempt(points: Points) -> Integral:
-            affordable = self.max_evaluations // evaluations(problem, points)
-            most = np.clip(affordable, 1, _MOST_CELLS if self.refinements else 1)
-            return by_cells(problem, cells, points, budget, tolerance or self.refinements, int(most))
-
-        return _first_converged(attempt, rules if tolerance else rules[:1])
+        plan = Plan(tuple(rules), budget, tolerance, self.refinements, self.max_evaluations)
+        return _nan_if_failed(refine(problem, Guide(found, cuts), plan))
 
     def _fixed(
         self, problem: Problem, rules: list[Points], budget: Budget, tolerance: Tolerance | None
@@ -208,7 +203,7 @@ def _off_zero(problem: Problem) -> Problem:
         jnp.where(c == 0, 1e-20, c) if is_traced(c) and eqx.is_inexact_array(c) else c
         for c in problem.constants
     ]
-    return eqx.tree_at(lambda problem: problem.constants, problem, constants)
+    return problem.with_constants(constants)
 
 
 def memory_share(memory: int | None, mesh: Mesh | None, *arrays: Any) -> int:
@@ -232,11 +227,7 @@ def _first_converged(attempt: Callable[[Points], Integral], rules: list[Points])
     integral = attempt(rules[0])
     for points in rules[1:]:
         missed = integral.status == Status.NOT_CONVERGED.value
-        if is_traced(missed):  # under `vmap` the rule runs if any member needs it, and only those take it
-            finer = lax.cond(any_member(missed), lambda _, p=points: attempt(p), lambda same: same, integral)
-            integral = jax.tree.map(functools.partial(jnp.where, missed), finer, integral)
-        elif missed:
-            integral = attempt(points)
+        integral = where_needed(missed, functools.partial(attempt, points), integral)
     return _nan_if_failed(integral)
 
 

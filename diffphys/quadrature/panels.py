@@ -43,13 +43,18 @@ def _edges(lower: Array, upper: Array, breakpoints: Array) -> Array:
     return jnp.concatenate([lower[None], inside, upper[None]])
 
 
+def rising_edges(bounds: Bounds) -> tuple[Float[Array, " edges"], Float[Array, ""]]:
+    """The edges of the panels, and −1 if the limits are reversed."""
+    edges = _edges(*_ordered(bounds.lower, bounds.upper), bounds.breakpoints)
+    return edges, jnp.where(bounds.upper < bounds.lower, -1, 1).astype(edges.dtype)
+
+
 def panels(level: Level, bounds: Bounds, table: Table) -> Panels:
     lower, upper, breakpoints, map_ = bounds
     if level.panels == 1 and not level.can_be_infinite:
         edges, sign = jnp.stack([lower, upper]), 1  # the span has the sign
     else:
-        edges = _edges(*_ordered(lower, upper), breakpoints)
-        sign = jnp.where(upper < lower, -1, 1).astype(edges.dtype)
+        edges, sign = rising_edges(bounds)
     endless = jnp.isinf(edges) if level.can_be_infinite else jnp.zeros(edges.shape, bool)
     y = map_.to_y(edges)
     if level.can_be_infinite:

@@ -15,6 +15,9 @@ from .fallback import staged_or_whole
 from .maps import AbstractMap, Linear
 from .stages import Stages
 
+Direction = list[Any]
+"""A change of each of a problem's constants, or None for one that stays."""
+
 
 class Bounds(NamedTuple):
     """One level at given outer variables."""
@@ -63,6 +66,18 @@ class Problem(eqx.Module):
             possible = level.can_be_infinite and not self.stages.unbounded.isdisjoint(slots[:2])
             levels[k] = level._replace(can_be_infinite=level.is_infinite or (possible and not finite))
         self.levels, self.dtype = tuple(levels), dtype
+
+    def with_constants(self, constants: list[Any]) -> "Problem":
+        return jax.tree.structure(self).unflatten(constants)
+
+    def along(self, direction: Direction, function: Callable[["Problem"], Any]) -> tuple[Any, Any]:
+        """A function of the problem, and its derivative in a direction."""
+
+        def of_moving(moving: list[Any]) -> Any:
+            return function(self.with_constants(eqx.combine(moving, self.constants)))
+
+        moving = [None if d is None else c for c, d in zip(self.constants, direction, strict=True)]
+        return jax.jvp(of_moving, (moving,), (direction,))
 
 
 def _is_list(value: Any) -> bool:

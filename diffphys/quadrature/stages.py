@@ -24,6 +24,13 @@ Values = dict[int, Any]
 # since compiling for the other case takes long. If it is not, the integral is NaN.
 _CURVES = frozenset({"sqrt", "rsqrt", "integer_pow", "square", "pow", "exp", "sin", "cos", "tanh", "atan"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
+# The operations that make kinks and jumps, and what passes through zero where they do.
+_SWITCHES: dict[str, Callable[..., Array]] = {
+    **dict.fromkeys(("lt", "le", "gt", "ge", "max", "min"), jnp.subtract),
+    **dict.fromkeys(("abs", "sign"), jnp.positive),
+    **dict.fromkeys(("floor", "ceil"), lambda x: x - jnp.round(x)),
+    "round": lambda x: x - jnp.floor(x) - 0.5,
+}
 
 
 class _Step(NamedTuple):
@@ -73,6 +80,18 @@ class Stages:
     def enter(self, level: int, values: Values, x: Array) -> Values:
         """Runs the stage that needs the variable `x` of this level, after the earlier ones gave `values`."""
         return self._run(level + 1, values | {level: x})
+
+    def has_switches(self, level: int) -> bool:
+        """Whether the stage of this level compares real numbers, rounds them or takes their sign or size."""
+        return bool(self.steps) and any(map(_is_switch, self.steps[level + 1]))
+
+    def switches(self, level: int, values: Values, x: Array) -> Array:
+        """For each such operation, what is zero where it changes its branch."""
+        values = values | {level: x}
+        self._run(level + 1, values)
+        steps = filter(_is_switch, self.steps[level + 1])
+        gaps = [_SWITCHES[step.equation.primitive.name](*(values[i] for i in step.inputs)) for step in steps]
+        return jnp.concatenate([gap.ravel().astype(float) for gap in gaps])
 
     def _run(self, stage: int, values: Values) -> Values:
         for equation, inputs, outputs in self.steps[stage]:
@@ -176,6 +195,11 @@ def _needed(steps: list[_Step], outputs: list[int]) -> list[_Step]:
             needed.append(step)
             wanted.update(step.inputs)
     return needed[::-1]
+
+
+def _is_switch(step: _Step) -> bool:
+    equation = step.equation
+    return equation.primitive.name in _SWITCHES and jnp.issubdtype(equation.invars[0].aval.dtype, np.floating)
 
 
 def _has_infinity(value: Any) -> bool:
