@@ -29,7 +29,7 @@ OPTIMIZED = re.compile(
     "|peer|test_loco|test_sextupoles|reference_tracking|ring_design|nonlinear.md|test_demo"
 )
 SMALL = re.compile(
-    "tests/devices|nlse/test_adjoint|quadrature/test_(nested|error|defaults)"
+    "tests/devices|nlse/test_adjoint|quadrature/test_(nested|error|defaults|singular)"
 )  # the exceptions
 
 

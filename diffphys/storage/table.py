@@ -17,7 +17,7 @@ _PUBLIC = {
     "inference": "FitResult MinimizeResult Posterior SensitivityResult",
     "multigrid": "Poisson Solution",
     "nlse": "Grid Equation RK4 SplitStep Run GroundState Modes Vortices Fibre DispersionTable RK4IP FibreRun",
-    "pion": "NJL MeanField ScatteringLengths Damping Rates CrossSections Width",
+    "pion": "NJL Vacuum MeanField ScatteringLengths Damping Rates CrossSections Width",
     "quadrature": "Nested Integral Linear SquareRoot Resonance Tail",
     "tracking": """Beam Errors Tracker Particles Tracks Trajectory Aperture MomentumAperture Optics
         SynchrotronMotion TrackedDetuning Chromaticity Detuning FrequencyMap Smear Spectrum DrivingTerms

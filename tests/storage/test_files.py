@@ -98,7 +98,8 @@ def test_every_kind_has_a_file_of_version_1():
             assert file.attrs["format_version"] == 1
             structures += file.attrs["structure"]
     assert [name for name in KINDS if f'"kind":"{name}"' not in structures] == [
-        "tracking.Element"  # the user's own, which came later: see tests/tracking/test_own_element.py
+        "pion.Vacuum",  # see tests/pion/test_phase_shifts.py
+        "tracking.Element",  # the user's own, which came later: see tests/tracking/test_own_element.py
     ]
 
 
