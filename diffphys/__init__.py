@@ -1,28 +1,33 @@
 """Differentiable, GPU-fast physics solvers. Importing the package switches JAX to float64."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .core import InputError, SolverError, Status, batch
-from .inference import (
-    Contour,
-    FitResult,
-    MinimizeResult,
-    Posterior,
-    Profile,
-    Propagated,
-    Refits,
-    SensitivityResult,
-    SobolBounds,
-    SobolResult,
-    fit,
-    fit_likelihood,
-    forecast,
-    minimize,
-    sample,
-    sample_likelihood,
-    sensitivity,
-    sobol,
-    sobol_bounds,
-)
 from .storage import load, save
+
+if TYPE_CHECKING:
+    from .inference import (
+        Contour,
+        FitResult,
+        MinimizeResult,
+        Posterior,
+        Profile,
+        Propagated,
+        Refits,
+        SensitivityResult,
+        SobolBounds,
+        SobolResult,
+        fit,
+        fit_likelihood,
+        forecast,
+        minimize,
+        sample,
+        sample_likelihood,
+        sensitivity,
+        sobol,
+        sobol_bounds,
+    )
 
 __version__ = "0.1.0"
 
@@ -53,3 +58,14 @@ __all__ = [
     "sobol",
     "sobol_bounds",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The names of `inference`, which loads when the first is used."""
+    if name not in __all__:
+        raise AttributeError(f"module 'diffphys' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(importlib.import_module(".inference", __name__), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

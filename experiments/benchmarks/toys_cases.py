@@ -1,11 +1,12 @@
 """10000 toy fits of a decay over a background, as one batch and in a loop of iminuit, for both devices."""
 
+import statistics
 import time
 
 import jax.numpy as jnp
 import numpy as np
 from iminuit import Minuit
-from measure import first_and_warm, print_header, print_row
+from measure import print_header, print_row
 
 import diffphys as dp
 
@@ -29,8 +30,8 @@ def by_minuit(cost, data, first):
     return list(peer.migrad().values)
 
 
-def compare(sets=10000, looped=2000):
-    """The loop takes the first `looped` sets, and its time is scaled to all."""
+def compare(clock, sets=10000, looped=2000):
+    """The loop takes the first `looped` sets, and its time is scaled to all. `clock` times the batch."""
     random, means = np.random.default_rng(0), np.asarray(decay(TRUE))
     print_header(
         f"{sets} toys", "First, s", "Later, s", "iminuit, s", "Speed-up", "Converged", "Largest difference, σ"
@@ -40,11 +41,15 @@ def compare(sets=10000, looped=2000):
         ("Poisson", random.poisson(means, (sets, T.size)) * 1.0, {"likelihood": "poisson"}),
     ]:
         fit = dp.fit(decay, TRUE, means, **options)
-        first, later = first_and_warm(lambda fit=fit, data=data: fit.refit(data), 5)
+        times = []
+        for _ in range(6):
+            began, toys = clock(), fit.refit(data)
+            times.append(clock() - began)
+        first, later = times[0], statistics.median(times[1:])
         began = time.process_time()
         with np.errstate(all="ignore"):
             theirs = [by_minuit(COSTS[name], row, fit) for row in data[:looped]]
-        loop, toys = (time.process_time() - began) * sets / looped, fit.refit(data)
+        loop = (time.process_time() - began) * sets / looped
         errors = np.sqrt(np.diagonal(toys.covariance, 0, 1, 2))[:looped]
         difference = float(np.max(np.abs(toys.values[:looped] - theirs) / errors))
         print_row(name, first, later, loop, loop / later, toys.ok.sum(), difference)

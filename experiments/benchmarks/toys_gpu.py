@@ -47,5 +47,5 @@ def hera(table, sets=1000):
 
 if __name__ == "__main__":
     print_machine("iminuit")
-    compare()
+    compare(time.perf_counter)
     hera(*sys.argv[1:])
