@@ -5,7 +5,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from ..core import (
     AbstractResult,
     InputError,
     as_float,
+    as_key,
     common_shape,
     is_traced,
     nan_where,
@@ -37,13 +38,15 @@ from ..core.io.files import FilePath
 from ..core.io.fingerprints import settings
 from .engine.backends import kernel_requirements
 from .engine.eager import run_eager, run_recorded
-from .engine.program import build_program
+from .engine.program import Program, build_program
+from .engine.pulses import build_pulsed_program, require_separable
 from .engine.timing import require_longitudinal
 from .engine.traced import run_traced
 from .engine.turns import Bunch, Job, filled, select
 from .lattice.chamber import warn_of_unused_jaws
 from .lattice.ring import Ring, require_ring
 from .lattice.validity import check_maps
+from .maps.noise import Stream
 from .maps.slicing import SLICINGS
 from .maps.state import State
 from .maps.steps import FRINGES, MODELS, Scheme
@@ -52,8 +55,25 @@ from .particles import COORDINATES, Particles, Tracks, as_particles
 MAX_SLICES = 1000
 DEFAULT_LIMIT = 1.0  # m, as in pyAT and Xsuite
 WIDER = 1e3  # a runaway passes this multiple of the limit a turn or two after the limit itself
+FEW_MACHINES = 200  # NumPy finds the closed orbits of so many in the time that a GPU takes to compile that
 
 Result = TypeVar("Result", bound=AbstractResult)
+
+
+class Built(eqx.Module):
+    """A ring as a tracker runs it: its program, the status of that, and the scheme that it follows."""
+
+    program: Program
+    status: Int[Array, ""]
+    scheme: Scheme = eqx.field(static=True)
+
+
+class Variation(NamedTuple):
+    """What differs from track to track, and from turn to turn. `key` is that of the photons."""
+
+    per_particle: Mapping[str, Array] = {}
+    per_turn: Mapping[str, Array] = {}
+    key: Array | None = None
 
 
 class Tracker(eqx.Module):
@@ -69,7 +89,8 @@ class Tracker(eqx.Module):
         slicing: "gauss" (several kicks a slice, fourth order or better), or one kick a slice, spaced as
             "teapot" or "simple". The default is "teapot" for the matrix model and otherwise "gauss".
         cavities: RF cavities change the energy. Otherwise they are drifts.
-        radiation: Particles lose the mean energy of their synchrotron radiation in every magnet.
+        radiation: Particles lose the mean energy of their synchrotron radiation in every magnet. A call
+            adds its quantum excitation with `excitation=key`.
         apertures: Particles are lost at the physical apertures, at both ends of the elements that have one.
         limit: A particle is lost when |x| or |y| is not below this, in m, at the end of a turn.
             The default only ends the tracks of runaways.
@@ -133,11 +154,15 @@ class Tracker(eqx.Module):
         """The maps of the transverse motion at a fixed momentum."""
         return Scheme(self.model, self.fringe, self.slices, self.slicing)
 
-    def scheme_for(self, ring: Ring, timed: bool = False, everywhere: bool = False) -> Scheme:
+    def scheme_for(
+        self, ring: Ring, timed: bool = False, everywhere: bool = False, excited: bool = False
+    ) -> Scheme:
         """All the maps, if the ring has what they need."""
         flags = {"cavities": self.cavities, "radiation": self.radiation, "apertures": self.apertures}
         timed = timed or self.cavities or self.radiation
-        scheme = dataclasses.replace(self.scheme, **flags, timed=timed, everywhere=everywhere)
+        scheme = dataclasses.replace(
+            self.scheme, **flags, timed=timed, everywhere=everywhere, excitation=excited
+        )
         require_longitudinal(ring, scheme)
         if scheme.changes_energy and ring.layout.own_kinds and not is_traced(ring):
             check_maps(ring.layout, ring.attributes(), ring.tables, six_dimensional=True)
@@ -158,13 +183,32 @@ class Tracker(eqx.Module):
         a checkpoint asks for that on any device.
         """
         quiet = self.with_options(throw=False)
-        leaf = rings.numbers.values
         is_concrete = not (is_traced(rings) or is_staging())
-        if not (is_concrete and (one_by_one or device_of(leaf, self.mesh).platform == "cpu")):
+        if not (is_concrete and (one_by_one or _on_cpu(rings, self.mesh))):
             result = jax.vmap(lambda ring: solve(ring, quiet))(rings)
         else:
-            members = (_member(rings, index=i) for i in range(len(leaf)))
+            members = (member(rings, index=i) for i in range(len(rings.numbers.values)))
             result = without_compiling(stacked)([solve(ring, quiet) for ring in members])
+        return result.check() if self.throw else result
+
+    def map_prepared(
+        self,
+        prepare: Callable[[Ring, "Tracker"], Any],
+        solve: Callable[[Any, "Tracker"], Result],
+        rings: Ring,
+    ) -> Result:
+        """`map_over_rings` for `solve` of what `prepare` makes of each ring.
+
+        For a GPU, a few concrete rings are prepared one by one, so that NumPy can do it, and solved together.
+        """
+        count, quiet = len(rings.numbers.values), self.with_options(throw=False)
+        if is_traced(rings) or is_staging() or count > FEW_MACHINES or _on_cpu(rings, self.mesh):
+            return self.map_over_rings(lambda ring, one: solve(prepare(ring, one), one), rings)
+        members = [prepare(member(rings, index=i), quiet) for i in range(count)]
+        is_own = jax.tree.map(_is_own, members[0], is_leaf=lambda x: isinstance(x, Program))
+        own = without_compiling(stacked)([eqx.filter(each, is_own) for each in members])
+        shared = eqx.filter(members[0], is_own, inverse=True)
+        result = jax.vmap(lambda own: solve(eqx.combine(own, shared), quiet))(own)
         return result.check() if self.throw else result
 
     def require_memory_for(self, ring: Ring, count: int, recorded: int, inputs: Any) -> None:
@@ -195,6 +239,8 @@ class Tracker(eqx.Module):
         turns: int = 1,
         *,
         per_particle: Mapping[str, ArrayLike] | None = None,
+        per_turn: Mapping[str, ArrayLike] | None = None,
+        excitation: Any = None,
         turn_by_turn: bool = False,
         progress: bool = False,
         checkpoint: FilePath | Checkpoint | None = None,
@@ -207,6 +253,9 @@ class Tracker(eqx.Module):
             turns: A Python integer.
             per_particle: Values that differ from track to track, under any names that `ring.set` takes.
                 They broadcast with the particles.
+            per_turn: Values under such names, with one for each turn.
+            excitation: A JAX random key, or an integer to make one from, which adds quantum excitation to
+                the tracker's radiation. A run that continues another needs a new key.
             turn_by_turn: Also return the coordinates after each turn. Otherwise memory does not depend on
                 the number of turns.
             progress: Show a progress bar, if the values are concrete and no turns are recorded.
@@ -214,39 +263,72 @@ class Tracker(eqx.Module):
         """
         require_ring(ring)
         turns = require_count("turns", turns)
-        varied = _varied(per_particle)
+        varied = _varied("per_particle", per_particle)
+        variation = Variation(varied, _per_turn(per_turn, turns), photon_key(self, excitation))
         shape = shape_of_bunch(particles, {f"per_particle[{name!r}]": v for name, v in varied.items()})
-        self.require_memory_for(ring, math.prod(shape), turns if turn_by_turn else 0, (particles, varied))
-        require_untraced(checkpoint, ring, particles, varied)
+        self.require_memory_for(ring, math.prod(shape), turns if turn_by_turn else 0, (particles, variation))
+        require_untraced(checkpoint, ring, particles, variation)
 
         def problem() -> dict[str, Any]:
             parts = self.problem(ring, turns, particles=particles, per_particle=varied)
+            if variation.per_turn or variation.key is not None:
+                parts["values per turn"] = dict(variation.per_turn)
+                parts["key"] = None if variation.key is None else jax.random.key_data(variation.key)
             return parts | {"choice of turn_by_turn": bool(turn_by_turn)}
 
         with checkpointing(checkpoint, problem) as opened:
-            return self._track(ring, particles, turns, varied, shape, turn_by_turn, progress, opened)
+            return self._track(ring, particles, turns, variation, shape, turn_by_turn, progress, opened)
 
     def _track(
         self,
         ring: Ring,
         particles: Particles,
         turns: int,
-        varied: Mapping[str, Array],
+        variation: Variation,
         shape: tuple[int, ...],
         record: bool,
         progress: bool,
         checkpoint: Checkpoint,
     ) -> Tracks:
         if ring.is_stack:
-            options = particles, turns, varied, shape, record, progress, checkpoint
+            options = particles, turns, variation, shape, record, progress, checkpoint
             return self.map_over_rings(
                 lambda ring, tracker: tracker._track(ring, *options), ring, checkpoint.path is not None
             )
-        scheme = self.scheme_for(ring, timed=particles.path is not None)
-        ring, particles, varied = placed(self.mesh, (ring, particles, varied))
+        scheme = self.scheme_for(ring, timed=particles.path is not None, excited=variation.key is not None)
+        ring, particles, (varied, per_turn, key) = placed(self.mesh, (ring, particles, variation))
         varied = {name: jnp.broadcast_to(values, shape).ravel() for name, values in varied.items()}
         bunch, delta, lowest = inject(particles, shape, scheme, self.dtype)
-        program, status = build_program(_divided_for(ring, varied), varied, lowest, scheme, self.dtype)
+        ring = _divided_for(_divided_for(ring, varied), per_turn)
+        if per_turn:
+            require_separable(ring, varied, per_turn, scheme)
+            program, status = build_pulsed_program(ring, varied, per_turn, lowest, scheme, self.dtype)
+        else:
+            program, status = build_program(ring, varied, lowest, scheme, self.dtype)
+        if key is not None:
+            program = dataclasses.replace(program, seeds=seeds_of(key, delta.size))
+        return self._run(
+            Built(program, status, scheme), bunch, delta, turns, shape, record, progress, checkpoint
+        )
+
+    def run_built(self, built: Built, particles: Particles, turns: int, progress: bool = False) -> Tracks:
+        """Track through a ring that is built already, with no checks of the particles."""
+        built, particles = placed(self.mesh, (built, particles))
+        bunch, delta, _ = inject(particles, particles.shape, built.scheme, self.dtype)
+        return self._run(built, bunch, delta, turns, particles.shape, False, progress, Checkpoint())
+
+    def _run(
+        self,
+        built: Built,
+        bunch: Bunch,
+        delta: Array,
+        turns: int,
+        shape: tuple[int, ...],
+        record: bool,
+        progress: bool,
+        checkpoint: Checkpoint,
+    ) -> Tracks:
+        program, status = built.program, built.status
         device = device_of(program.table, self.mesh)
         backend = choose_backend(self.backend, device, *kernel_requirements(program, bunch.z))
         job = Job(program, bunch, delta, np.asarray(self.limit, self.dtype))  # pyright: ignore[reportArgumentType]
@@ -270,11 +352,40 @@ class Tracker(eqx.Module):
 
 
 @without_compiling
-def _member(rings: Ring, index: int) -> Ring:
+def member(rings: Ring, index: int) -> Ring:
     return jax.tree.map(lambda x: x[index], rings)
 
 
-def beyond_limit(tracker: Tracker, ring: Ring, tracks: Tracks, record: bool = False) -> Tracks:
+def _on_cpu(rings: Ring, mesh: Mesh | None) -> bool:
+    return device_of(rings.numbers.values, mesh).platform == "cpu"
+
+
+def _is_own(part: Any) -> Any:
+    """What differs between the machines of a stack. The order of the stages does not, and must not branch."""
+    return jax.tree.map(eqx.is_inexact_array, part) if isinstance(part, Program) else True
+
+
+def photon_key(tracker: Tracker, excitation: Any) -> Array | None:
+    if excitation is None or excitation is False:
+        return None
+    if isinstance(excitation, bool | np.bool_):
+        raise InputError("excitation takes the key of its random numbers, as in excitation=0.")
+    if not tracker.radiation:
+        raise InputError("Quantum excitation is a part of the radiation: use Tracker(radiation=True).")
+    return as_key(excitation)
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def seeds_of(key: Array, count: int) -> Stream:
+    """Two words for each particle, which depend on its place in the bunch and not on the `count`."""
+    words = jax.vmap(lambda i: jax.random.bits(jax.random.fold_in(key, i), (2,), jnp.uint32))(
+        jnp.arange(count)
+    )
+    first, second = words.view(jnp.int32).T
+    return first, second
+
+
+def beyond_limit(tracker: Tracker, ring: Ring | Built, tracks: Tracks, record: bool = False) -> Tracks:
     """The lost particles of `tracks`, tracked for as many turns again with a far wider `limit`.
 
     Those that survive were lost to the limit alone, and not to the dynamics or a wall. The others go within
@@ -283,7 +394,9 @@ def beyond_limit(tracker: Tracker, ring: Ring, tracks: Tracks, record: bool = Fa
     ring, tracks = jax.lax.stop_gradient((ring, tracks)) if is_traced(ring, tracks) else (ring, tracks)
     wide = tracker.with_options(limit=WIDER * tracker.limit, throw=False)
     lost, shape = _only_lost(tracks), tracks.alive.shape
-    return wide._track(ring, lost, tracks.turns, {}, shape, record, False, Checkpoint())
+    if isinstance(ring, Built):
+        return wide.run_built(ring, lost, tracks.turns)
+    return wide._track(ring, lost, tracks.turns, Variation(), shape, record, False, Checkpoint())
 
 
 @jax.jit
@@ -313,10 +426,22 @@ def tracker_or_default(tracker: Any) -> Tracker:
     return tracker or Tracker()
 
 
-def _varied(per_particle: Any) -> dict[str, Array]:
-    if not isinstance(per_particle, Mapping | None):
-        raise InputError(f"per_particle must be a dict such as {{'qf->k1': array}}, not {per_particle!r}.")
-    return {name: as_float(f"per_particle[{name!r}]", v) for name, v in (per_particle or {}).items()}
+def _varied(argument: str, values: Any) -> dict[str, Array]:
+    if not isinstance(values, Mapping | None):
+        raise InputError(f"{argument} must be a dict such as {{'qf->k1': array}}, not {values!r}.")
+    return {name: as_float(f"{argument}[{name!r}]", v) for name, v in (values or {}).items()}
+
+
+def _per_turn(given: Any, turns: int) -> dict[str, Array]:
+    arrays = _varied("per_turn", given)
+    for name, values in arrays.items():
+        if values.shape != (turns,):
+            raise InputError(
+                f"per_turn[{name!r}] needs one value for each of the {turns} turns, but has the shape "
+                f"{values.shape}."
+            )
+        require_physical({f"per_turn[{name!r}]": values})
+    return arrays if turns else {}
 
 
 def shape_of_bunch(particles: Any, others: Mapping[str, Array]) -> tuple[int, ...]:
@@ -343,7 +468,7 @@ def require_physical(arrays: Mapping[str, Array]) -> None:
 
 
 def _divided_for(ring: Ring, varied: Mapping[str, Float[Array, " particles"]]) -> Ring:
-    """The ring with its magnets divided finely enough for both ends of the range of per-particle values."""
+    """The ring with its magnets divided finely enough for both ends of the range of these values."""
     concrete = {name: np.asarray(values) for name, values in varied.items() if not is_traced(values)}
     if not concrete or is_traced(ring):
         return ring

@@ -1,7 +1,8 @@
 """One pass along the ring, with the coordinates after every element and the place of each loss."""
 
+import dataclasses
 import functools
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -18,7 +19,7 @@ from .engine.xla import stage_by_stage
 from .lattice.ring import Ring, require_ring
 from .maps.state import Real, State
 from .particles import Particles, as_particles
-from .tracker import Tracker, inject, shape_of_bunch, tracker_or_default
+from .tracker import Tracker, inject, photon_key, seeds_of, shape_of_bunch, tracker_or_default
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,13 +72,16 @@ class Trajectory(AbstractResult):
         return ax
 
 
-def trajectory(ring: Ring, particles: Particles, tracker: Tracker | None = None) -> Trajectory:
+def trajectory(
+    ring: Ring, particles: Particles, tracker: Tracker | None = None, *, excitation: Any = None
+) -> Trajectory:
     """Track through the ring once. The tracker's `limit` applies after every element.
 
     Args:
         ring: One ring, or a stack of them, which adds a first axis to the result.
         particles: Where they start. To find where those of a longer run were lost, pass `tracks.particles`.
         tracker: The default is `Tracker()`, the exact model.
+        excitation: A key, as for the tracker. The photons are those of its first turn.
 
     Returns:
         The coordinates at the start and after each element, of shape (len(ring) + 1, *particles).
@@ -85,11 +89,17 @@ def trajectory(ring: Ring, particles: Particles, tracker: Tracker | None = None)
     require_ring(ring)
     tracker = tracker_or_default(tracker)
     if ring.is_stack:
-        return tracker.map_over_rings(lambda ring, tracker: trajectory(ring, particles, tracker), ring)
-    shape = shape_of_bunch(particles, {})
-    scheme = tracker.scheme_for(ring, timed=particles.path is not None, everywhere=True)
+        return tracker.map_over_rings(
+            lambda ring, tracker: trajectory(ring, particles, tracker, excitation=excitation), ring
+        )
+    shape, key = shape_of_bunch(particles, {}), photon_key(tracker, excitation)
+    scheme = tracker.scheme_for(
+        ring, timed=particles.path is not None, everywhere=True, excited=key is not None
+    )
     bunch, delta, lowest = inject(particles, shape, scheme, tracker.dtype)
     program, status = build_program(ring, {}, lowest, scheme, tracker.dtype)
+    if key is not None:
+        program = dataclasses.replace(program, seeds=seeds_of(key, delta.size)).in_turn(jnp.int32(0))
     rows, lost_in = _follow(program, bunch.z, delta, tracker.limit, shape, is_traced(program, bunch))
     result = Trajectory(ring.positions, nan_where(status != 0, rows), lost_in, status, ring.names)
     return result.check() if tracker.throw else result

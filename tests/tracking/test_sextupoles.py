@@ -134,6 +134,9 @@ def test_an_objective_of_ones_own_within_bounds(spoilt):
         ({"bounds": {"sf[1]->k2": 1}}, "pair"),
         ({"objective": "smear"}, "function of a ring"),
         ({"rate": 0}, "rate"),
+        ({"lifetime": True}, "must be a dict"),
+        ({"lifetime": {"current": 1e-3}}, "no option"),
+        ({"lifetime": {}}, "bunch_current"),
         ({"y": 1e-3}, "two or more points"),
         ({"x": X + 1}, "lasts a turn"),
     ],
@@ -189,3 +192,49 @@ def test_the_descent_is_the_same_with_cavities(spoilt):
 def test_a_key_draws_what_its_integer_does():
     draws = {numpy_generator(key).random() for key in (7, jax.random.key(7), jax.random.PRNGKey(7))}
     assert draws == {np.random.default_rng(7).random()}
+
+
+def test_the_worst_momentum_comes_before_the_sum(spoilt, monkeypatch):
+    coming = iter(1e-4 * np.array([[1, 5], [1, 30], [4, 6], [2, 9]]))
+
+    def dictated(*arguments):
+        return dataclasses.replace(tracking.dynamic_aperture(*arguments), area=next(coming))
+
+    monkeypatch.setattr(optimization, "dynamic_aperture", dictated)
+    options = {"free": SINGLES, "objective": lambda ring: ring[SINGLES[0]], "steps": 3, "checks": 3}
+    result = tracking.optimize_sextupoles(spoilt, X, Y, [0.0, 0.01], 100, MATRIX, **options)
+    assert_allclose(1e4 * result.aperture.area, [4, 6])
+
+
+@pytest.mark.slow
+def test_aperture_and_lifetime_of_machines_with_errors(spoilt, tmp_path):
+    def machines(ring, key):
+        errors = [tracking.Errors("quadrupole", dk=2e-3)]
+        return tracking.Ring.stack([tracking.with_errors(ring, key + i, *errors) for i in range(3)])
+
+    bunch = {"bunch_current": 1e-3, "emittance": (1e-7, 1e-9), "energy_spread": 1e-3, "bunch_length": 0.01}
+    scan = {"at": [0, 3, 12, 20], "turns": 100, "max_delta": 0.076, "resolution": 0.002}
+    options = {"free": SINGLES, "steps": 40, "checks": 4, "rate": 0.15, "particles": 64, "horizon": 8}
+    result = tracking.optimize_sextupoles(
+        machines(spoilt, 0), X, Y, [0.0, 0.01], 100, MATRIX, lifetime=bunch | scan, **options
+    )
+
+    def medians(rings):
+        acceptance = tracking.momentum_aperture(rings, tracker=MATRIX, **scan)
+        seconds = tracking.touschek_lifetime(rings, aperture=acceptance, tracker=MATRIX, **bunch).seconds
+        areas = tracking.dynamic_aperture(rings, X, Y, [0.0, 0.01], 100, MATRIX).area
+        return np.median(np.column_stack([areas, seconds]), axis=0)
+
+    found = np.append(np.median(result.aperture.area, 0), np.median(result.lifetime.seconds))
+    assert_allclose(found, medians(result.ring))
+    assert_allclose([*result.areas[0], result.lifetimes[0]], medians(machines(spoilt, 0)))
+    assert np.all(medians(machines(spoilt.set(result.strengths), 10)) > 1.5 * medians(machines(spoilt, 10)))
+    assert "lifetime" in repr(result) and "median" in repr(result) and result.plot().lines
+    dp.save(tmp_path / "best.nc", result)
+    assert repr(dp.load(tmp_path / "best.nc")) == repr(result)
+
+
+def test_machines_must_share_the_free_strengths(spoilt):
+    machines = tracking.Ring.stack([spoilt, spoilt.set({SINGLES[1]: 0.0})])
+    with pytest.raises(dp.InputError, match="one setting for all"):
+        tracking.optimize_sextupoles(machines, X, Y, tracker=MATRIX, free=SINGLES)

@@ -143,7 +143,18 @@ def dynamic_aperture(
     require_ring(ring)
     tracker = tracker_or_default(tracker)
     tracker.require_memory_for(ring, delta.size * y.size * x.size, 0, (x, y, delta))
-    if ring.is_stack:
+
+    def prepare(ring: Ring, tracker: Tracker) -> tuple[Ring, Particles, Array]:
+        return ring, *in_bucket(_grid(x, y, delta), ring, tracker)
+
+    def solve(prepared: tuple[Ring, Particles, Array], tracker: Tracker) -> Aperture:
+        ring, particles, status = prepared
+        if not is_traced(particles):  # the tracker checks them, and would wait for a GPU once for each array
+            jax.copy_to_host_async(particles)
+        tracks = tracker(ring, particles, turns, progress=progress, checkpoint=checkpoint)
+        return _summarise(tracks, beyond_limit(tracker, ring, tracks).alive, status, x, y, delta)
+
+    if ring.is_stack and (checkpoint is not None or not tracker.cavities):
         require_untraced(checkpoint, ring, x, y, delta)
         problem = functools.partial(tracker.problem, ring, turns, grid=(x, y, delta))
         with checkpointing(checkpoint, problem) as opened:
@@ -151,13 +162,14 @@ def dynamic_aperture(
             return tracker.map_over_rings(
                 lambda ring, tracker: scan(ring, x, y, delta, turns, tracker), ring, opened.path is not None
             )
-    particles, status = in_bucket(_grid(x, y, delta), ring, tracker)
-    if not is_traced(particles):  # the tracker checks them, and would wait for a GPU once for each array
-        jax.copy_to_host_async(particles)
-    tracks = tracker(ring, particles, turns, progress=progress, checkpoint=checkpoint)
-    cut = beyond_limit(tracker, ring, tracks).alive
-    warn_of_default_limit(tracker, cut)
-    return _summarise(tracks, cut, status, x, y, delta)
+    result = (
+        tracker.map_prepared(prepare, solve, ring)
+        if ring.is_stack
+        else solve(prepare(ring, tracker), tracker)
+    )
+    assert result.cut_by_limit is not None
+    warn_of_default_limit(tracker, result.cut_by_limit)
+    return result
 
 
 def as_axis(name: str, values: ArrayLike) -> Float[Array, " points"]:

@@ -1,6 +1,6 @@
 """The local momentum aperture: how large a sudden change of momentum a particle survives, place by place."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -8,19 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...core import AbstractResult, InputError, nan_where, placeholder, require_between, require_count
+from ...core import (
+    AbstractResult,
+    InputError,
+    is_traced,
+    nan_where,
+    placeholder,
+    require_between,
+    require_count,
+)
+from ...core.arrays import without_compiling, xp
 from ...core.quantities import quantity
-from ..engine.program import Program, build_program
+from ..engine.program import build_program
 from ..engine.timing import Clock
 from ..engine.turns import filled, is_inside, select
 from ..engine.xla import stage_by_stage
 from ..lattice.ring import Ring, require_ring
-from ..maps.state import State
 from ..optics import Optics, twiss
 from ..optics.synchrotron import SynchrotronMotion, synchrotron_motion
 from ..particles import Particles, Tracks, as_particles
 from ..tracker import (
     WIDER,
+    Built,
     Tracker,
     beyond_limit,
     inject,
@@ -122,55 +131,104 @@ def momentum_aperture(
         raise InputError(
             "With radiation and no cavities there is no closed orbit: use Tracker(cavities=True)."
         )
-    if ring.is_stack:
-        options: Any = {"max_delta": max_delta, "resolution": resolution, "progress": progress}
-        return tracker.map_over_rings(
-            lambda ring, one: momentum_aperture(ring, at, turns, one, **options), ring
-        )
     turns, max_delta = require_count("turns", turns), require_between("max_delta", max_delta, 0, 0.5)
     steps = int(max_delta / require_between("resolution", resolution, 0, max_delta * (1 + 1e-9)) + 1e-9)
     indices = ring.selected(list(MAGNETS) if at is None else at)
-    shape = (len(indices), 2, steps)
-    if np.prod(shape) > MAX_PARTICLES:
-        raise InputError(f"That scan has {np.prod(shape)} particles; the limit is {MAX_PARTICLES}.")
+    if (count := 2 * steps * len(indices)) > MAX_PARTICLES:
+        raise InputError(f"That scan has {count} particles; the limit is {MAX_PARTICLES}.")
+    tracker.require_memory_for(ring, count, 0, ())
+    offsets = resolution * np.outer(np.arange(1, steps + 1), [-1, 1])
+
+    def prepare(ring: Ring, tracker: Tracker) -> _Scan:
+        return _prepare(ring, tracker, indices, offsets.min())
+
+    def solve(scan: _Scan, tracker: Tracker) -> MomentumAperture:
+        particles, arrived = _scattered(scan, indices, offsets[..., None], WIDER * tracker.limit)
+        tracks = tracker.run_built(scan.turn, particles, turns, progress)
+        wider = beyond_limit(tracker, scan.turn, tracks)
+        return _summarise(scan, tracks, wider, arrived, indices, resolution)
 
     quiet = tracker.with_options(throw=False)
-    closed = synchrotron_motion(ring, quiet) if tracker.cavities else twiss(ring, quiet)
-    frozen, orbit = jax.lax.stop_gradient((ring, jnp.nan_to_num(closed.orbit[indices + 1])))
-    start = list(jnp.pad(orbit, ((0, 0), (0, 6 - orbit.shape[1]))).T[..., None, None])
-    start[4] = start[4] + resolution * np.outer([-1, 1], np.arange(1, steps + 1))
-    scheme = tracker.scheme_for(frozen, everywhere=True)
-    bunch, delta, lowest = inject(Particles(*start[: 5 + scheme.timed]), shape, scheme, tracker.dtype)
-    program, _ = build_program(frozen, {}, lowest, scheme, tracker.dtype)
-    z, arrived = _to_the_start(program, bunch.z, delta, np.repeat(indices, 2 * steps), WIDER * tracker.limit)
-    tracks = quiet(frozen, as_particles(z, delta, shape), turns, progress=progress)
-
-    def kept(tracks: Tracks) -> Bool[Array, "places 2 steps"]:
-        alive = tracks.alive & arrived.reshape(shape)
-        if not tracker.cavities or tracks.particles.path is None:
-            return alive
-        # One that has left its bucket may need thousands of turns more to reach a wall.
-        return alive & (jnp.abs(tracks.particles.path - start[5]) < Clock.of(frozen).wavelength(frozen.beam))
-
-    survivors = jnp.cumprod(kept(tracks), axis=-1).sum(-1)
-    cut = (kept(beyond_limit(tracker, frozen, tracks)) & (np.arange(steps) == survivors[..., None])).any(-1)
-    warn_of_default_limit(tracker, cut)
-    status = jnp.where(closed.status != 0, closed.status, tracks.status)
-    # Through the orbit, so that the derivative of a failure is NaN and not a plausible zero.
-    limits = nan_where(status != 0, resolution * survivors * np.array([-1, 1]) + 0 * closed.orbit[0, 0])
-    s = ring.positions[indices + 1]
-    result = MomentumAperture(
-        jnp.asarray(indices), s, limits, survivors < steps, status, turns, tracker.cavities, cut
-    )
+    result = quiet.map_prepared(prepare, solve, ring) if ring.is_stack else solve(prepare(ring, quiet), quiet)
+    assert result.cut_by_limit is not None
+    warn_of_default_limit(tracker, result.cut_by_limit)
     return result.check() if tracker.throw else result
 
 
+class _Scan(NamedTuple):
+    """What a scan needs of one ring.
+
+    Attributes:
+        s, orbit: Where the particles start, on the closed orbit.
+        bucket: The RF's wavelength, or None without cavities.
+        status: Of the closed orbit.
+        first_pass: A turn that can be entered after any element.
+    """
+
+    s: Float[Array, " places"]
+    orbit: Float[Array, "places coordinates"]
+    bucket: Float[Array, ""] | None
+    status: Int[Array, ""]
+    first_pass: Built
+    turn: Built
+
+
+def _prepare(ring: Ring, tracker: Tracker, indices: np.ndarray, least: float) -> _Scan:
+    closed = synchrotron_motion(ring, tracker) if tracker.cavities else twiss(ring, tracker)
+    s, orbit, lowest = _at_places(closed.s, closed.orbit, rows=indices + 1, least=least)
+    frozen, lowest = jax.lax.stop_gradient((ring, lowest)) if is_traced(ring) else (ring, lowest)
+    schemes = (tracker.scheme_for(frozen, everywhere=everywhere) for everywhere in (True, False))
+    built = (Built(*build_program(frozen, {}, lowest, scheme, tracker.dtype), scheme) for scheme in schemes)
+    return _Scan(s, orbit, _wavelength(frozen) if tracker.cavities else None, closed.status, *built)
+
+
+@without_compiling
+def _at_places(s: Array, orbit: Array, rows: np.ndarray, least: float) -> tuple[Array, Array, Array]:
+    """The positions and the orbit in these rows, and the lowest δ of the scan."""
+    return s[rows], orbit[rows], xp.nan_to_num(orbit[rows, 4:5]).min(initial=0.0) + least
+
+
+@without_compiling
+def _wavelength(ring: Ring) -> Float[Array, ""]:
+    return Clock.of(ring).wavelength(ring.beam)
+
+
 @jax.jit
-def _to_the_start(
-    program: Program, z: State, delta: Array, after: Array, limit: float
-) -> tuple[State, Array]:
-    """Take each particle from the exit of its element to the end of the ring."""
+def _scattered(scan: _Scan, after: Array, offsets: Array, limit: float) -> tuple[Particles, Array]:
+    """The particles at the end of the ring, and which of them arrive there.
+
+    The places are the last axis. Neighbours are then lost together, which frees whole blocks of a GPU.
+    """
+    program, scheme = scan.first_pass.program, scan.first_pass.scheme
+    orbit = jax.lax.stop_gradient(jnp.nan_to_num(scan.orbit))
+    start = list(jnp.pad(orbit, ((0, 0), (0, 6 - orbit.shape[1]))).T)
+    start[4] = start[4] + offsets
+    shape = start[4].shape
+    bunch, delta, _ = inject(Particles(*start[: 5 + scheme.timed]), shape, scheme, program.table.dtype)
     assert program.exits is not None
-    z, _ = stage_by_stage(program, z, delta, first=program.exits[after])
+    z, _ = stage_by_stage(
+        program, bunch.z, delta, first=jnp.broadcast_to(program.exits[after], shape).ravel()
+    )
     arrived = is_inside(z, jnp.asarray(limit))
-    return select(arrived, z, filled(z, 0.0)._replace(x=jnp.full_like(z.x, FAR_AWAY))), arrived
+    z = select(arrived, z, filled(z, 0.0)._replace(x=jnp.full_like(z.x, FAR_AWAY)))
+    return as_particles(z, delta, shape), arrived.reshape(shape)
+
+
+@jax.jit
+def _summarise(
+    scan: _Scan, tracks: Tracks, wider: Tracks, arrived: Array, indices: Array, resolution: float
+) -> MomentumAperture:
+    def kept(tracks: Tracks) -> Bool[Array, "places 2 steps"]:
+        alive = tracks.alive & arrived
+        if scan.bucket is not None and tracks.particles.path is not None:
+            # One that has left its bucket may need thousands of turns more to reach a wall.
+            alive &= jnp.abs(tracks.particles.path - scan.orbit[:, 5]) < scan.bucket
+        return alive.T
+
+    survivors, steps = jnp.cumprod(kept(tracks), axis=-1).sum(-1), len(arrived)
+    cut = (kept(wider) & (np.arange(steps) == survivors[..., None])).any(-1)
+    status = jnp.where(scan.status != 0, scan.status, tracks.status)
+    # Through the orbit, so that the derivative of a failure is NaN and not a plausible zero.
+    limits = nan_where(status != 0, resolution * survivors * np.array([-1, 1]) + 0 * scan.orbit[0, 0])
+    cavities = scan.bucket is not None
+    return MomentumAperture(indices, scan.s, limits, survivors < steps, status, tracks.turns, cavities, cut)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
@@ -53,7 +54,7 @@ def shared_out(run: Callable[..., Any], mesh: Mesh, job: Job, *rest: Array) -> A
     def share(own: Any, common: Job, *rest: Array) -> Any:
         return run(common.with_particles(own), *rest)
 
-    common = job.with_particles((None, None, None))
+    common = job.with_particles(((None, None), None, None))
     return readable(mesh, in_shares(share, mesh, job.per_particle, common, *rest, axis=-1))
 
 
@@ -62,6 +63,12 @@ def advance(job: Job, turns: Int[Array, ""], backend: Backend, mesh: Mesh | None
     """The bunch `turns` later. The number of turns is data, so changing it compiles nothing."""
     if mesh is not None:
         return shared_out(functools.partial(advance, backend=backend), mesh, job, turns)
+    if job.program.changes:
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < turns) & carry[1].alive.any(),
+            lambda carry: (carry[0] + 1, advance(job.next_turn(carry[1]), np.int32(1), backend)),
+            (np.int32(0), job.bunch),
+        )[1]
     if backend.name == "kernel":
         from .gpu import kernel
 

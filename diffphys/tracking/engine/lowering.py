@@ -17,6 +17,7 @@ from ..maps.alignment import misalignment
 from ..maps.state import Real
 from ..maps.steps import Scheme, Stage
 from ..maps.walls import wall_steps
+from .excitation import excited
 from .timing import longitudinal_columns, path_updates, reads_clock_at_entrance
 
 RING_ADVICE = {
@@ -62,9 +63,9 @@ class Lowered(NamedTuple):
         return xp.where(valid, resolved, Status.INVALID_INPUT.value).astype(xp.int32)
 
 
-def _mounted(group: Group, shape: str | None, updates_path: bool) -> list[Stage]:
+def _mounted(group: Group, stages: list[Stage], shape: str | None, updates_path: bool) -> list[Stage]:
     """The stages of an element, between the steps for its alignment, its walls and the clock."""
-    scheme, kind, stages = group.scheme, group.kind, group.stages()
+    scheme, kind = group.scheme, group.kind
     walls = wall_steps(shape, group.declared, group.column)
     before, after = [], []
     if group.acts(stages) or walls:
@@ -102,7 +103,8 @@ def lower(ring: Ring, scheme: Scheme, added: Mapping[str, Real] | None = None) -
     for key, members in _alike(layout, scheme.apertures, updates.tobytes()).items():
         kind, declared, pieces, family, shape, updates_path = key
         group = Group(kind, columns, members, declared, pieces, scheme, family, layout.tables)
-        groups.append(Composed(members, _mounted(group, shape, updates_path)))
+        stages = excited(group, group.stages(), len(ring)) if scheme.excitation else group.stages()
+        groups.append(Composed(members, _mounted(group, stages, shape, updates_path)))
         overload, valid = xp.maximum(overload, group.overload), valid & group.valid
     return Lowered(groups, attributes, overload, valid, ring.tables)
 

@@ -23,6 +23,8 @@ from ...core.devices.backends import default_device
 from ..lattice.layout import Layout, Numbers
 from ..lattice.ring import Ring
 from ..lattice.segments import segment_sums
+from ..maps.energy import NoisyRadiation
+from ..maps.noise import Stream, stream_in_turn
 from ..maps.own import OwnMap, Tables, apply
 from ..maps.state import Map, Momentum, Real, State
 from ..maps.steps import Scheme, Stage, Step
@@ -58,7 +60,14 @@ class Routine:
         return [map for map, _ in self.steps if isinstance(map, OwnMap)]
 
     def __call__(
-        self, z: State, m: Momentum, row: Sequence[Real], walls: bool = True, tables: Tables | None = None
+        self,
+        z: State,
+        m: Momentum,
+        row: Sequence[Real],
+        stream: Stream | None = None,
+        *,
+        walls: bool = True,
+        tables: Tables | None = None,
     ) -> State:
         """Derivatives are taken without `walls`, which do nothing to a survivor."""
         for map, columns in self.steps:
@@ -66,8 +75,22 @@ class Routine:
                 continue
             if z.delta is not None and z.delta is not m.delta:
                 m = Momentum.of(z.delta)
-            z = apply(map, z, m, [row[column] for column in columns], tables or {})
+            random: list[Any] = [stream] * isinstance(map, NoisyRadiation)
+            z = apply(map, z, m, random + [row[column] for column in columns], tables or {})
         return z
+
+
+class Pulses(NamedTuple):
+    """The parameters that vary from turn to turn.
+
+    Attributes:
+        of_table, of_lanes: For each entry of a program's table and each row of its lanes, the column of
+            `values` that it follows, or −1.
+    """
+
+    values: Float[Array, "turns columns"]
+    of_table: Int[Array, "stages width"]
+    of_lanes: Int[Array, " rows"] | None
 
 
 class Program(eqx.Module):
@@ -81,6 +104,8 @@ class Program(eqx.Module):
         entries: The number of parameters of all stages together.
         exits: For a scheme with `everywhere`, the number of stages up to the exit of each element.
         tables: The arrays that the user's maps read.
+        seeds: Of each particle's random numbers, for a run or, if `is_one_turn`, for this turn.
+        pulses: What `in_turn` changes in the table and the lanes.
     """
 
     routines: tuple[Routine, ...] = eqx.field(static=True)
@@ -91,6 +116,34 @@ class Program(eqx.Module):
     entries: int = eqx.field(static=True, default=0)
     exits: Int[Array, " elements"] | None = None
     tables: dict[str, Real] = eqx.field(default_factory=dict)
+    seeds: Stream | None = None
+    pulses: Pulses | None = None
+    is_one_turn: bool = eqx.field(static=True, default=False)
+
+    @property
+    def changes(self) -> bool:
+        """Whether the turns differ, so that each must be taken from `in_turn`."""
+        return not self.is_one_turn and (self.seeds is not None or self.pulses is not None)
+
+    def in_turn(self, turn: Int[Array, ""]) -> "Program":
+        """The program of the turn with this number, from 0."""
+        table, lanes, seeds = self.table, self.lanes, self.seeds and stream_in_turn(self.seeds, turn)
+        if self.pulses is not None:
+            (values, of_table, of_lanes), now = self.pulses, self.pulses.values[turn]
+            table = xp.where(of_table < 0, table, now[of_table])
+            if lanes is not None and of_lanes is not None:  # they hold the first turn's values
+                lanes = lanes + xp.where(of_lanes < 0, 0, (now - values[0])[of_lanes])[:, None]
+        return dataclasses.replace(self, table=table, lanes=lanes, seeds=seeds, pulses=None, is_one_turn=True)
+
+    @property
+    def per_particle(self) -> tuple[Array | None, Stream | None]:
+        """The arrays whose last axis counts the particles."""
+        return self.lanes, self.seeds
+
+    def with_particles(self, per_particle: Any) -> "Program":
+        lanes, seeds = per_particle
+        is_same = lanes is self.lanes and seeds is self.seeds
+        return self if is_same else dataclasses.replace(self, lanes=lanes, seeds=seeds)
 
     def run(
         self, routine: Routine, z: State, m: Momentum, row: Real, offset: Int[Array, ""], walls: bool = True
@@ -98,7 +151,8 @@ class Program(eqx.Module):
         """One stage, with its `row` of the table or, if it is varied, the lanes from `offset` on."""
         if routine.varied and self.lanes is not None:
             row = lax.dynamic_slice_in_dim(self.lanes, offset, routine.width)
-        return routine(z, m, [row[column] for column in range(routine.width)], walls, self.tables)
+        parameters = [row[column] for column in range(routine.width)]
+        return routine(z, m, parameters, self.seeds, walls=walls, tables=self.tables)
 
 
 _Located = tuple[Map, tuple[int, ...]]

@@ -18,6 +18,7 @@ from ..lattice.beam import ELECTRON_MASS, SPEED_OF_LIGHT, Beam
 from ..lattice.ring import Ring
 from ..maps.state import Real
 from ..maps.steps import Scheme
+from .excitation import photon_scale
 
 ELECTRON_RADIUS = 2.8179403262e-15  # m
 PHASE_SLIP = 1e-6  # in RF periods a turn, between two cavities: below it their frequencies are commensurate
@@ -132,6 +133,8 @@ def longitudinal_columns(
         "per_gamma_squared": beam.gamma**-2,
         "rate": radiation_rate(beam),
     }
+    if scheme.excitation:
+        extra |= {"photon_scale": photon_scale(beam), "index": xp.arange(len(ring), dtype=float)}
     valid = xp.asarray(True)
     if scheme.cavities:
         clock = Clock.of(ring)

@@ -35,13 +35,16 @@ def _turn_jvp(primals: Any, tangents: Any, *, backend: Backend) -> tuple[Bunch, 
 
 
 def _turn_by_turn(job: Job, turns: int, backend: Backend, record: bool) -> tuple[Bunch, State | None]:
+    one_turn = functools.partial(_turn, backend=backend)
     if backend.name == "kernel" and turns:
-        from .gpu.adjoint import run_kernel
+        from .gpu.adjoint import kernel_turn, run_kernel
 
-        return run_kernel(job, turns, record)
+        if not job.program.changes:
+            return run_kernel(job, turns, record)
+        one_turn = kernel_turn
 
     def turn(bunch: Bunch, _: None) -> tuple[Bunch, State | None]:
-        bunch = _turn(job._replace(bunch=bunch), backend=backend)
+        bunch = one_turn(job.next_turn(bunch))
         return bunch, select(bunch.alive > 0, bunch.z, filled(bunch.z, jnp.nan)) if record else None
 
     return checkpointed_scan(turn, job.bunch, None, turns)

@@ -1,6 +1,5 @@
 """The loop over turns and the rule for losing a particle, shared by both back ends."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -38,17 +37,19 @@ class Job(NamedTuple):
     limit: Float[Array, ""]
 
     @property
-    def per_particle(self) -> tuple[Array | None, Bunch, Array]:
+    def per_particle(self) -> tuple[Any, Bunch, Array]:
         """The arrays whose last axis counts the particles."""
-        return self.program.lanes, self.bunch, self.delta
+        return self.program.per_particle, self.bunch, self.delta
 
     def with_particles(self, per_particle: Any) -> "Job":
         """The same job for another `per_particle`, such as a block of its own."""
-        lanes, bunch, delta = per_particle
-        program = (
-            self.program if lanes is self.program.lanes else dataclasses.replace(self.program, lanes=lanes)
-        )
-        return Job(program, bunch, delta, self.limit)
+        of_program, bunch, delta = per_particle
+        return Job(self.program.with_particles(of_program), bunch, delta, self.limit)
+
+    def next_turn(self, bunch: Bunch) -> "Job":
+        """The job of the turn that `bunch` begins. Its survivors have all finished the same number."""
+        program = self.program.in_turn(bunch.survived.max()) if self.program.changes else self.program
+        return Job(program, bunch, self.delta, self.limit)
 
 
 def select(keep: Bool[Array, "*particles"], z: Tree, otherwise: Tree) -> Tree:

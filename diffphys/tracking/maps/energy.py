@@ -1,13 +1,18 @@
-"""The longitudinal motion: time of flight, cavities and the mean loss to synchrotron radiation.
+"""The longitudinal motion: time of flight, cavities and synchrotron radiation.
 
 Differences from the reference particle are written without cancellation, so that float32 keeps them.
 """
 
 import dataclasses
 
+import numpy as np
+
 from .kicks import Terms, field
+from .noise import Stream, draw
 from .series import inverse, sin, sqrt
 from .state import Momentum, Real, State
+
+LEAST_FIELD_SQUARED = 1e-20  # 1/m²: keeps the derivatives of the noise finite where there is no field
 
 
 def _energy(m: Momentum, beta_squared: Real) -> tuple[Real, Real]:
@@ -39,10 +44,14 @@ def cavity(z: State, m: Momentum, voltage: Real, phase: Real, wavenumber: Real, 
     )
 
 
-def _emit(z: State, m: Momentum, strength: Real) -> State:
-    """The flow of P′ = −strength·P² to second order. Photons leave along the track, so slopes stay."""
+def _mean_share(m: Momentum, strength: Real) -> Real:
+    """The share of the momentum that the flow of P′ = −strength·P² takes, to second order."""
     share = strength * m.total
-    share = share * (1 - share)
+    return share * (1 - share)
+
+
+def _emit(z: State, m: Momentum, share: Real) -> State:
+    """Photons take this share of the momentum. They leave along the track, so slopes stay."""
     return z._replace(px=z.px - share * z.px, py=z.py - share * z.py, delta=m.delta - share * m.total)
 
 
@@ -55,14 +64,49 @@ class Radiation:
 
     terms: Terms
 
-    def __call__(self, z: State, m: Momentum, rate: Real, h: Real, *coefficients: Real) -> State:
+    def exposure(self, z: State, m: Momentum, h: Real, *coefficients: Real) -> tuple[Real, Real]:
+        """The length of the track over that of the slice, and |B⊥/Bρ|²."""
         by, bx = field(z, self.terms, coefficients)
         sx, sy = z.px * m.inverse, z.py * m.inverse
         along = bx * sx + by * sy
-        stretch = 1 + h * z.x + 0.5 * (sx * sx + sy * sy)
-        return _emit(z, m, rate * stretch * (bx * bx + by * by - along * along))
+        return 1 + h * z.x + 0.5 * (sx * sx + sy * sy), bx * bx + by * by - along * along
+
+    def __call__(self, z: State, m: Momentum, rate: Real, *magnet: Real) -> State:
+        stretch, squared = self.exposure(z, m, *magnet)
+        return _emit(z, m, _mean_share(m, rate * stretch * squared))
+
+
+@dataclasses.dataclass(frozen=True)
+class NoisyRadiation:
+    """`Radiation` and a random change of δ, whose variance is width²·P⁴·|B⊥/Bρ|³ along the particle's path.
+
+    The map takes the particles' stream, a label of the stage, the width, and the parameters of `mean`.
+
+    Attributes:
+        place: Its number in the stage.
+        is_shifted: After the width it takes the distance downstream at which the photons leave.
+    """
+
+    mean: Radiation
+    place: int
+    is_shifted: bool
+
+    def __call__(self, z: State, m: Momentum, stream: Stream, label: Real, width: Real, *rest: Real) -> State:
+        rate, h, *coefficients = rest[self.is_shifted :]
+        stretch, squared = self.mean.exposure(z, m, h, *coefficients)
+        floored, random = (
+            squared + LEAST_FIELD_SQUARED,
+            draw(stream, label.astype(np.int32), self.place, z.x.dtype),
+        )
+        noise = width * m.total * sqrt(stretch * floored * sqrt(floored)) * random
+        z = _emit(z, m, _mean_share(m, rate * stretch * squared) + noise)
+        if not self.is_shifted:
+            return z
+        # Up to there the particle still bends as it did with its old momentum.
+        kick = noise * m.total * h * rest[0]
+        return z._replace(x=z.x - 0.5 * rest[0] * kick, px=z.px + kick)
 
 
 def face_radiation(z: State, m: Momentum, rate: Real) -> State:
     """A turned pole face takes x·tan(e) from the path in the field b. `rate` includes b²·tan(e)."""
-    return _emit(z, m, -rate * z.x)
+    return _emit(z, m, _mean_share(m, -rate * z.x))

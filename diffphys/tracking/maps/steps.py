@@ -19,6 +19,7 @@ class Scheme:
         model: This and the next six are as in `Tracker`.
         timed: The sixth coordinate is followed.
         everywhere: The state is wanted after every element, so nothing is merged across their ends.
+        excitation: Radiation has the noise of its photons.
     """
 
     model: str
@@ -30,6 +31,7 @@ class Scheme:
     apertures: bool = False
     timed: bool = False
     everywhere: bool = False
+    excitation: bool = False
 
     @property
     def exact(self) -> bool:

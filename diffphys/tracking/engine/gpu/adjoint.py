@@ -77,6 +77,11 @@ def _leg_jvp(primals: Any, tangents: Any, *, most: int, record: bool) -> Any:
     return (out, history), (bunch_tangent(out, of_final), of_history)
 
 
+def kernel_turn(job: Job) -> Bunch:
+    """The bunch one turn later."""
+    return _leg(job, jnp.int32(1), most=1, record=False)[0]
+
+
 def run_kernel(job: Job, turns: int, record: bool) -> tuple[Bunch, State | None]:
     """The final bunch and, with `record`, the state after each turn, which is NaN from a loss on."""
     state_bytes = sum(q.size * q.dtype.itemsize for q in jax.tree.leaves(job.bunch.z))

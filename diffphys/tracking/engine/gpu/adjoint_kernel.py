@@ -6,7 +6,6 @@ of the parameters to sums of its own, which XLA adds up afterwards: no thread wa
 of the additions is fixed.
 """
 
-import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -38,10 +37,12 @@ def _added(a: Any, b: Any) -> Any:
     return jax.tree.map(lax.add, a, b)
 
 
-def _pull(routine: Routine, z: State, momentum: Momentum, row: list[Real], weights: State) -> Any:
+def _pull(
+    routine: Routine, z: State, momentum: Momentum, row: list[Real], weights: State, stream: Any
+) -> Any:
     """The cotangents of one stage. Shared parameters are spread over the lanes, so that none is summed."""
     row = [jnp.broadcast_to(value, z.x.shape) for value in row]
-    return jax.vjp(functools.partial(routine, walls=False), z, momentum, row)[1](weights)
+    return jax.vjp(functools.partial(routine, stream=stream, walls=False), z, momentum, row)[1](weights)
 
 
 def _body(routines: tuple[Routine, ...], block: Index, inputs: Any, outputs: Any) -> None:
@@ -50,6 +51,7 @@ def _body(routines: tuple[Routine, ...], block: Index, inputs: Any, outputs: Any
     delta, completed = passage.delta[mine], passage.completed[mine]
     momentum, zero = mosaic.plain_call(Momentum.of, delta), (completed * np.int32(0)).astype(delta.dtype)
     first: Any = np.int32(0)
+    stream = load(tables.seeds, mine)
     last, turns = np.int32(tables.stages - 1), jnp.max(completed)
     if sums is not None:
         lax.fori_loop(first, np.int32(sums.shape[1]), lambda row, _: store(sums, zero, block, row), None)
@@ -73,7 +75,7 @@ def _body(routines: tuple[Routine, ...], block: Index, inputs: Any, outputs: Any
             first_sum, head, z = fetched
             row = tables.row(routine, stage, mine, head)
             weights, share, by_row = mosaic.plain_call(
-                functools.partial(_pull, routine), z, momentum, row, weights
+                functools.partial(_pull, routine), z, momentum, row, weights, stream
             )
             for column, cotangent in enumerate(by_row if sums is not None else []):
                 threads.accumulate(sums, (block, first_sum + column), jnp.where(active, cotangent, zero))
@@ -140,7 +142,7 @@ def pull_back(
         return _launch(program, passage, final_weights, turn_weights, parameters)
 
     def one_block(block: Any) -> Cotangents:
-        return _launch(dataclasses.replace(program, lanes=block[0]), *block[1:], parameters=parameters)
+        return _launch(program.with_particles(block[0]), *block[1:], parameters=parameters)
 
-    out = lax.map(one_block, in_blocks((program.lanes, passage, final_weights, turn_weights), size))
+    out = lax.map(one_block, in_blocks((program.per_particle, passage, final_weights, turn_weights), size))
     return Cotangents(out.table.sum(0) if out.table is not None else None, *joined(out[1:], count))

@@ -51,11 +51,12 @@ class Tables(NamedTuple):
     table: Any
     offsets: Any
     lanes: Any
+    seeds: Any
 
     @classmethod
     def of(cls, program: Program) -> "Tables":
         codes, table = jnp.pad(program.codes, (0, 1)), jnp.pad(program.table, ((0, 1), (0, 0)))
-        return cls(codes, table.ravel(), program.offsets, padded(program.lanes, threads.BLOCK))
+        return cls(codes, table.ravel(), program.offsets, *padded(program.per_particle, threads.BLOCK))
 
     @property
     def stages(self) -> int:
@@ -92,9 +93,10 @@ def one_pass(
     A stage's code and its first `ahead` parameters are asked for a stage early, so that the wait overlaps the
     arithmetic.
     """
+    stream = load(tables.seeds, mine)
 
     def run(routine: Routine, z: State, stage: Index, head: list[Real]) -> State:
-        return mosaic.plain_call(routine, z, momentum, tables.row(routine, stage, mine, head))
+        return mosaic.plain_call(routine, z, momentum, tables.row(routine, stage, mine, head), stream)
 
     branches = [functools.partial(run, routine) for routine in routines]
 

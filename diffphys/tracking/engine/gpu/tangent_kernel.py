@@ -24,19 +24,20 @@ Tangents = tuple[Program, State, Real | None]
 """Of the program, the initial state and δ. None stands for zeros."""
 
 
-def _push(routine: Routine, primals: tuple[State, Momentum, list[Real]], tangents: Any) -> Any:
-    return jax.jvp(functools.partial(routine, walls=False), primals, tangents)
+def _push(routine: Routine, primals: tuple[State, Momentum, list[Real]], tangents: Any, stream: Any) -> Any:
+    return jax.jvp(functools.partial(routine, stream=stream, walls=False), primals, tangents)
 
 
 def _body(routines: tuple[Routine, ...], block: Index, inputs: Any, outputs: Any) -> None:
     (tables, of_tables, (history, completed, momenta, of_start)), (of_final, of_turns) = inputs, outputs
     mine, first = threads.particles_of(block), np.int32(0)
     completed, (momentum, of_momentum), of_start = load((completed, momenta, of_start), mine)
+    stream = load(tables.seeds, mine)
 
     def push(routine: Routine, stage: Index, z: State, of_z: State) -> tuple[State, State]:
         row, of_row = (side.row(routine, stage, mine, []) for side in (tables, of_tables))
         return mosaic.plain_call(
-            functools.partial(_push, routine), (z, momentum, row), (of_z, of_momentum, of_row)
+            functools.partial(_push, routine), (z, momentum, row), (of_z, of_momentum, of_row), stream
         )
 
     branches = [functools.partial(push, routine) for routine in routines]
@@ -68,6 +69,7 @@ def push_forward(
         program,
         table=or_zeros(program.table, of_program.table),
         lanes=or_zeros(program.lanes, of_program.lanes),
+        seeds=None,
     )
     momenta = jax.jvp(Momentum.of, (delta,), (or_zeros(delta, of_delta),))
     particles, turns = padded((history, completed, momenta, of_z), threads.BLOCK), len(history.x) - 1

@@ -28,21 +28,23 @@ def _with_derivatives(job: Job, of_program: Program) -> tuple[Bunch, State, Any]
 
 
 def against_xla() -> tuple[Any, Any]:
-    """Two routines with roots, a sine and a wall, and two blocks of particles of which some are lost."""
+    """Two routines with roots, a sine, noise and a wall, and two blocks of particles, some to be lost."""
+    photons = energy.NoisyRadiation(energy.Radiation(((0, False),)), 1, False)
     routines = (
         Routine(((exact.drift, (0, 1)), (kicks.MultipoleKick(((1, False), (2, False))), (2, 3)))),
-        Routine(((energy.cavity, (0, 1, 2, 3)), (walls.ellipse, (2, 2)))),
+        Routine(((energy.cavity, (0, 1, 2, 3)), (photons, (2, 0, 0, 1, 1)), (walls.ellipse, (2, 2)))),
     )
     table, codes = jnp.array([[2.0, 0.5, 0.3, 4.0], [1e-3, 0.4, 50.0, 0.9]]), jnp.arange(2, dtype=jnp.int32)
     z = State(*jnp.asarray(np.random.default_rng(0).uniform(-0.01, 0.01, (6, 200))))
     alive, limit = jnp.ones(200, jnp.int32), jnp.ones(())
-    program = Program(routines, codes, table, 0 * codes, None, entries=table.size)
+    seeds = jnp.arange(200, dtype=jnp.int32), alive
+    program = Program(routines, codes, table, 0 * codes, None, table.size, seeds=seeds, is_one_turn=True)
     job = Job(program, Bunch(z, alive, 0 * alive), jnp.zeros(200), limit)
 
     def turn(table: Any, carry: tuple[State, Any]) -> tuple[State, Any]:
         (before, alive), z = carry, carry[0]
         for routine, row in zip(routines, table, strict=True):
-            z = routine(z, Momentum.of(job.delta), list(row))
+            z = routine(z, Momentum.of(job.delta), list(row), seeds)
         alive &= is_inside(z, limit)
         return select(alive, z, before), alive
 
@@ -65,7 +67,7 @@ def lower(routines: tuple[Routine, ...], coordinates: int, dtype: Any) -> None:
         real, whole = jnp.zeros(1, dtype), jnp.zeros(1, jnp.int32)
         table = jnp.zeros((1, width), dtype)
         lanes = table.T if any(routine.varied for routine in routines) else None
-        program = Program(routines, whole, table, whole, lanes, entries=width)
+        program = Program(routines, whole, table, whole, lanes, width, seeds=(whole, whole), is_one_turn=True)
         job = Job(program, Bunch(State(*[real] * coordinates), whole, whole), real, real[0])
         return _with_derivatives(job, program)
 

@@ -1,0 +1,70 @@
+"""The Touschek lifetime as a criterion: how it is tracked, and the particles that stand in for it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from ....core import InputError
+from ....core.text import suggestion
+from ...apertures.momentum import MomentumAperture, momentum_aperture
+from ...bunch.touschek import TouschekLifetime, touschek_lifetime
+from ...lattice.ring import Ring
+from ...optics import Optics
+from ...tracker import Tracker, member, tracker_or_default
+
+SCAN = ("at", "turns", "max_delta", "resolution")
+SIZES = ("emittance", "energy_spread", "bunch_length")
+BUNCH = ("bunch_current", "particles", "slices", *SIZES)
+NEAR_LIMIT = 0.8, 1.15  # of the momentum aperture: the particles whose fate a step can change
+VERTICAL = 0.2  # of the horizontal amplitude, at most: it lets the resonances that couple the planes be felt
+
+
+class LifetimeScan:
+    """Tracks the momentum aperture of rings, and gives their lifetime for the bunch of the first ring.
+
+    The bunch is held, since a sextupole off the orbit could otherwise buy lifetime with vertical emittance.
+    """
+
+    def __init__(self, options: Any, ring: Ring, tracker: Tracker) -> None:
+        if not isinstance(options, Mapping):
+            raise InputError(f"lifetime must be a dict such as {{'bunch_current': 1e-3}}, not {options!r}.")
+        for name in options.keys() - {*SCAN, *BUNCH, "tracker"}:
+            raise InputError(
+                f"lifetime has no option {name!r}.{suggestion(str(name), [*SCAN, *BUNCH, 'tracker'])}"
+            )
+        first = member(ring, index=0) if ring.is_stack else ring
+        if np.asarray(first.attributes()["volt"])[ring.layout.is_cavity].any():
+            tracker = tracker.with_options(cavities=True, radiation=True)
+        self.tracker = tracker_or_default(options.get("tracker") or tracker).with_options(throw=True)
+        self.scan, self.bunch = (
+            {key: options[key] for key in keys if key in options} for keys in (SCAN, BUNCH)
+        )
+        usual = touschek_lifetime(ring, aperture=0.01, tracker=self.tracker, **self.bunch)
+        machines = tuple(range(usual.status.ndim))
+        self.bunch |= {name: np.median(getattr(usual, name), axis=machines) for name in SIZES}
+
+    def __call__(self, ring: Ring) -> tuple[MomentumAperture, TouschekLifetime]:
+        aperture = momentum_aperture(ring, tracker=self.tracker, **self.scan)
+        return aperture, touschek_lifetime(ring, aperture=aperture, tracker=self.tracker, **self.bunch)
+
+
+def draw_scattered(
+    aperture: MomentumAperture, optics: Optics, count: int, random: np.random.Generator
+) -> Float[np.ndarray, "3 particles"]:
+    """x, y and δ at the start of the ring, of particles that scattered to about the momentum aperture.
+
+    A place has as many as it loses, about δ⁻³. Scattering where there is dispersion starts a betatron
+    oscillation with the invariant Hδ², which lasts while the synchrotron motion takes δ to and fro.
+    """
+    limits = np.ravel(aperture.delta)
+    chosen = random.choice(limits.size, count, p=abs(limits) ** -3 / (abs(limits) ** -3).sum())
+    delta, rows = limits[chosen] * random.uniform(*NEAR_LIMIT, count), np.asarray(aperture.indices) + 1
+    beta, alpha = np.asarray(optics.beta)[:, 0], np.asarray(optics.alpha)[:, 0]
+    d, slope = np.asarray(optics.dispersion)[:, :2].T
+    invariant = ((d * d + (alpha * d + beta * slope) ** 2) / beta)[rows[chosen // 2]] * delta**2
+    amplitude = np.sqrt(invariant * beta[0] / (1 + alpha[0] ** 2)) * random.choice([-1, 1], count)
+    if aperture.cavities:
+        delta = delta * np.cos(random.uniform(0, np.pi, count))
+    return np.stack([d[0] * delta + amplitude, amplitude * random.uniform(0, VERTICAL, count), delta])
