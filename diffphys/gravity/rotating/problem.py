@@ -66,10 +66,8 @@ class Problem(NamedTuple):
         return samples._replace(valid=valid)
 
     def model(self, settings: Settings, central: Array | None = None) -> Model:
-        theory, shear = (
-            THEORIES[settings.theory],
-            self.given["j_law"] ** -2 if "j_law" in self.given else None,
-        )
+        theory = THEORIES[settings.theory]
+        shear = self.given["j_law"] ** -2 if "j_law" in self.given else None
         grid = meridian(theory.dimensions, settings.cells, max(settings.cells // 3, 24), settings.modes)
         return Model(theory, grid, CellMatter.of(self.samples(central)), shear)
 

@@ -84,9 +84,8 @@ def search(line: Line, goal: Array | None, unknowns: Array, rtol: float) -> Outc
 
         def solve(near: Equilibrium, y: Array) -> tuple[Equilibrium, Array]:
             star, log_mass = line.solve(y, near.unknowns, tolerance)
-            return star._replace(iterations=near.iterations + star.iterations), nan_where(
-                star.status != 0, log_mass
-            )
+            star = star._replace(iterations=near.iterations + star.iterations)
+            return star, nan_where(star.status != 0, log_mass)
 
         star, (behind, log_mass) = scan(solve, before, xp.stack([y - xp.where(same_slope, 0, SPAN), y]))
         here = Trial(y, log_mass, xp.where(same_slope, last.slope, (log_mass - behind) / SPAN))
