@@ -155,7 +155,7 @@ def layered(outer: Barotrope, level: Array, inner: Barotrope, start: ArrayLike =
         outer.surface_pressure,
         inner.highest + shift,
         (jnp.minimum(outer.search_range[0], level), inner.search_range[1] + shift),
-        outer.covers(level) & inner.valid & (inner.highest > start),
+        outer.covers(level) & inner.valid & jnp.greater(inner.highest, start),
         outer.least_central,
     )
 

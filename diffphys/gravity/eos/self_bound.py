@@ -40,7 +40,7 @@ def linear_matter(pressure: ArrayLike, energy_density: Array, speed_sq: Array) -
     def state_in(log_enthalpy: Array, _: Array) -> FluidState:
         added = enthalpy * jnp.expm1(power * log_enthalpy) / power
         density = enthalpy * jnp.exp(log_enthalpy / speed_sq)
-        return FluidState(density, energy_density + added / speed_sq, pressure + added)
+        return FluidState(density, energy_density + added / speed_sq, added + pressure)
 
     def log_enthalpy(density: Array) -> Array:
         h = speed_sq * jnp.log(density / enthalpy)

@@ -58,7 +58,7 @@ class SpectralEOS(ClosedFormEOS):
             raise InputError(
                 f"gammas must be a list of 1 to {_MOST_GAMMAS} numbers, not of shape {self.gammas.shape}."
             )
-        if not is_traced(self.gammas) and not np.isfinite(self.gammas).all():
+        if not is_traced(self.gammas) and not np.isfinite(np.asarray(self.gammas)).all():
             raise InputError(f"gammas must be finite, not {self.gammas}.")
 
     @property

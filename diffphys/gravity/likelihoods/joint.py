@@ -126,7 +126,7 @@ class Likelihood(eqx.Module):
             eos: Matter near the posterior, such as its best fit.
         """
         responses = self._solved_responses(eos, self.family(eos).check())
-        if not is_traced(responses) and not all(np.isfinite(each.coefficients).all() for each in responses):
+        if not is_traced(responses) and not all(np.isfinite(np.asarray(x)).all() for _, x in responses):
             raise SolverError(_SPIN_FAILED)
         return eqx.tree_at(lambda each: each.responses, self, responses, is_leaf=lambda node: node is None)
 

@@ -6,7 +6,7 @@ the depth at the surface, into exponentials, so that the steps keep their order.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -226,7 +226,7 @@ def _march(
         return y, jnp.stack(y)
 
     first = jnp.stack(start)
-    step, y = (unrolled, start) if unroll else (looped, first)
+    step, y = cast(tuple[Callable, Any], (unrolled, start) if unroll else (looped, first))
     if matter.padding is not None:
         return jnp.concatenate([first[None], _walk(matter, central, base, step, y)]).T
     sigma, nodes = _with_knots(matter, central, base)
