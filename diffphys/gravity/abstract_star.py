@@ -155,9 +155,9 @@ def star_sources(
 
 @any_table_length
 @jax.jit
-def _density(star: AbstractStar, *point: Array) -> Array:
+def _density(star: AbstractStar, x: Array, y: Array, z: Array) -> Array:
     state, flow = star.eos.barotrope().state, star.flow_field()
-    return nan_where(~star.ok, in_slabs(lambda *point: state(flow(*point).log_enthalpy).density, *point))
+    return nan_where(~star.ok, in_slabs(lambda *point: state(flow(*point).log_enthalpy).density, x, y, z))
 
 
 @any_table_length

@@ -127,7 +127,11 @@ def _lines(coordinates: Sequence[ArrayLike]) -> list[Array]:
         raise InputError("coordinates must be three lists of numbers, for x, y and z.")
     lines = [jnp.atleast_1d(as_float(name, line)) for name, line in zip("xyz", coordinates, strict=True)]
     for name, line in zip("xyz", lines, strict=True):
-        if not line.size or line.size != max(line.shape) or not (is_traced(line) or np.isfinite(line).all()):
+        if (
+            not line.size
+            or line.size != max(line.shape)
+            or not (is_traced(line) or np.isfinite(np.asarray(line)).all())
+        ):
             raise InputError(
                 f"The coordinates {name} must be one list of finite numbers, but have shape {line.shape}."
             )

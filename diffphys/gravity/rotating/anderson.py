@@ -13,7 +13,8 @@ from ...core import nan_where
 from ...core.arrays import in_numpy, solve, while_loop, xp
 
 Vector = Float[Array, " n"]
-Given, Results = TypeVar("Given"), TypeVar("Results")
+Given = TypeVar("Given")
+Results = TypeVar("Results")
 
 _MEMORY = 8
 _TINY = np.finfo(float).tiny

@@ -70,7 +70,7 @@ def _sample(eos: AbstractEOS, centre: Array, is_density: bool, off_centre: bool)
         density[_STEPS // 2 - 1],
         unit,
         pressures / (unit * central),
-        matter.surface_pressure / unit,
+        jnp.asarray(matter.surface_pressure) / unit,
         jnp.minimum(highest, _DEEPEST * central),
         jnp.stack([lowest, jnp.asarray(matter.search_range[1], float)]),
         matter.makes_star(central),

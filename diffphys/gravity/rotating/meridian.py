@@ -173,10 +173,8 @@ class Meridian:
 
     def integral(self, density: Linear) -> Array:
         """Over the sphere of the equator. The first field must be one of three dimensions."""
-        shells = 4 * np.pi * self._from_below[:, 0, : self.cells, 0]
-        return sum(
-            (part @ self.analysis[0, :, 0]) @ shell for part, shell in zip(density, shells, strict=True)
-        )
+        shells, angles = 4 * np.pi * self._from_below[:, 0, : self.cells, 0], self.analysis[0, :, 0]
+        return (density.mean @ angles) @ shells[0] + (density.rise @ angles) @ shells[1]
 
     def at_equator(self, coefficients: Float[Array, "2 fields radii modes"]) -> tuple[Array, Array, Array]:
         """The first three fields and their slopes there, and the part of each slope beyond the last mode.
@@ -196,7 +194,7 @@ class Meridian:
 
     def on_axis(self, values: Array, slopes: Array, r: Array) -> tuple[Array, Array]:
         """Fields at one radius within the star, and roughly their slopes, from both along a ray."""
-        i = (self.r[1 : self.cells] < r).sum()
+        i = xp.sum(self.r[1 : self.cells] < r)
         return interpolation.hermite(i, xp.asarray(self.r), values, slopes, r), slopes[..., i + 1]
 
 

@@ -129,7 +129,7 @@ def posed(
     if unknown := [name for name in arguments if name not in known]:
         raise InputError(f"There is no argument {unknown[0]} here. Choose from {', '.join(known)}.")
     sheds = require_switch("mass_shedding", arguments.get("mass_shedding", False))
-    given = {
+    given: dict[str, Any] = {
         name: x
         for name, x in (arguments | {"mass_shedding": 1.0 if sheds else None}).items()
         if x is not None

@@ -239,8 +239,8 @@ def with_derivatives(model: Model, goals: Goals, found: Array) -> tuple[Array, M
         lack = xp.zeros(()) if size is None else xp.log(goals[size]) - stage.log_size(size)
         step = lack if list(goals) == [size] else stage.step(capped=False)
         shift = unknowns[1] / _WEIGHT + lack / 2 if len(goals) == 2 else xp.zeros(())
-        return weights * _packed(stage.flattening + step, shift, stage.balance.new_fields()), stage.measures()
+        return _packed(stage.flattening + step, shift, stage.balance.new_fields()) * weights, stage.measures()
 
     given = samples.pressures, samples.central, model.shear, goals
-    unknowns, measures = anderson.implicit(update, weights * found, given, _tolerance(found, 1e-10))
+    unknowns, measures = anderson.implicit(update, found * weights, given, _tolerance(found, 1e-10))
     return Fields.of(grid, (unknowns / weights)[2:]).coefficients, measures
