@@ -281,7 +281,7 @@ def _radial_stencil(dipole: Dipole, r: Float[Array, "*shape"], kink: float | Non
     return index, weights * xp.where(below, (r / dipole.r[0]) ** 2, 1)[..., None]
 
 
-def on_radii(dipole: Dipole, r: Float[np.ndarray, " radii"]) -> Float[Array, "2 steps radii"]:
+def on_radii(dipole: Dipole, r: Float[Array | np.ndarray, " radii"]) -> Float[Array, "2 steps radii"]:
     """N and dN/dY of every step at any radii, for an integral over them."""
     # Rounding off the kink of sharp freezing hardly changes an integral, and keeps it smooth in C².
     index, weights = _radial_stencil(dipole, xp.asarray(r), kink=None)

@@ -305,7 +305,7 @@ def _may_pad(dipole: Dipole, points: tuple[Any, ...], *others: Any) -> bool:
     return is_small and suits_numpy(dipole, points, others)
 
 
-def _padded(values: np.ndarray, fewest: int) -> np.ndarray:
+def _padded(values: Any, fewest: int) -> np.ndarray:
     return np.pad(values, (0, max(fewest, 2 ** (values.size - 1).bit_length()) - values.size), "edge")
 
 

@@ -33,7 +33,7 @@ def polynomial_weights(nodes: Any, position: Any) -> Float[Array, "*shape nodes"
     return xp.prod(xp.where(own, 1, ratios), axis=-1)
 
 
-def truncation_error(values: Float[Array, "*rows size"], points: int) -> Float[Array, "*rows size-points"]:
+def truncation_error(values: Any, points: int) -> Float[Array, "*rows size-points"]:
     """The error of interpolating half-way between grid points: the first term that the stencil omits."""
     differences = np.diff(np.eye(values.shape[-1]), points)  # `jnp.diff` of this order compiles for seconds
     return math.comb(points, points // 2) / 4**points * (values @ differences)

@@ -126,14 +126,14 @@ class Operator(eqx.Module):
     A subclass adds terms in `__call__`, or a memory of earlier rapidities in `integrate`.
 
     Attributes:
-        weights: The integral over daughters.
+        weights: The integral over daughters, as its scheme lays it out.
         factor: What multiplies it. If it is negative or NaN, the kernel is invalid.
         positive: The parameters that must be positive for the kernel to be valid.
         kinked: Whether the kernel puts kinks in N.
         is_bounded: Whether the equation keeps N below 1.
     """
 
-    weights: AbstractWeights
+    weights: Any
     factor: Any
     positive: Sequence[Float[Array, ""]]
     kinked: Any

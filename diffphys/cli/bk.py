@@ -16,11 +16,6 @@ from .outputs import plot_output, reading_inputs, save_plot
 from .settings import parse_settings
 
 _START = {"qs0_sq": 0.1, "gamma": 1.0, "ec": 1.0, "c_sq": 7.0, "sigma0_half": 16.0}
-# Those of Lappi and Mäntysaari (2013), and of Beuf et al. (2020).
-_DEFAULTS = {
-    "lo": ("mve", "bk", "balitsky", "sharp", (0.0, 50.0)),
-    "nlo": ("mvgamma", "kcbk", "parent", "smooth", (0.75, 50.0)),
-}
 _PUBLISHED_K_SUB = 0.65
 _MODELS = {"mv": [], "mvgamma": ["gamma"], "mve": ["ec"]}
 _UNITS = "qs0_sq is in GeV², sigma0_half in mb and masses in GeV."
@@ -101,10 +96,12 @@ def bk_fit(
         raise InputError(
             "--equation nlo has its own coupling and resummation: leave out --prescription and --resummed."
         )
-    usual_model, usual_equation, usual_prescription, usual_freezing, usual_q_sq = _DEFAULTS[order]
-    model, equation = model or usual_model, equation or ("bk" if resummed else usual_equation)
-    prescription, q_sq = prescription or usual_prescription, q_sq or usual_q_sq
-    freezing = freezing or ("smooth" if equation == "nlo" else usual_freezing)
+    if order == "nlo":  # the choices of Beuf et al. (2020)
+        model, equation = model or "mvgamma", equation or ("bk" if resummed else "kcbk")
+        prescription, freezing, q_sq = prescription or "parent", freezing or "smooth", q_sq or (0.75, 50.0)
+    else:  # those of Lappi and Mäntysaari (2013)
+        model, equation, prescription = model or "mve", equation or "bk", prescription or "balitsky"
+        freezing, q_sq = freezing or ("smooth" if equation == "nlo" else "sharp"), q_sq or (0.0, 50.0)
     start = _START | ({"quark_mass": 0.14} if order == "lo" else {})
     if equation == "nlo" or (resummed and order == "nlo"):
         start["k_sub"] = _PUBLISHED_K_SUB

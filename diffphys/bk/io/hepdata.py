@@ -30,7 +30,9 @@ _ABOUT = re.compile(r'"?#: *(keyword \w+|\w+):')
 _DOI = re.compile(r"table_doi:.*hepdata\.(\d+)")
 _KINEMATICS = ("q_sq", "x", "y", "sqrts")
 _REACTION = re.compile(r"(?:E|MU)[-+]* P --> (?:E|MU)[-+]* (.*?) ?X")
-_HERA_LABELS = dict(zip(("rel", "1", "2", "3", "4", "gammap", "had"), HERA_PROCEDURAL, strict=True))
+_HERA_LABELS: dict[str, str] = dict(
+    zip(("rel", "1", "2", "3", "4", "gammap", "had"), HERA_PROCEDURAL, strict=True)
+)
 
 
 class _Block(NamedTuple):

@@ -84,7 +84,7 @@ class AbstractRunningCoupling(AbstractKernel):
     alpha_max: Float[Array, ""] = quantity(unit="1")
     freezing: str = eqx.field(static=True)
     flavours: int = eqx.field(static=True)
-    k_sub: Float[Array, ""] | None = quantity(unit="1", default=None)
+    k_sub: Float[Array, ""] | None = quantity(unit="1", default=None, kw_only=True)
 
     def __init__(
         self,
@@ -218,7 +218,7 @@ class Form(NamedTuple):
         """Whether the published higher orders take the parent's coupling, or the smallest dipole's."""
         return self.nlo or self.prescription == "parent"
 
-    def coupling(self, alpha: Scalar, log_r_sq: Array) -> Array:
+    def coupling(self, alpha: Scalar, log_r_sq: Any) -> Array:
         return alpha / (1 + alpha * _running(self, log_r_sq))
 
     def __call__(self, numbers: Sequence[Scalar], log_r: ArrayLike, nodes: Nodes) -> Float[Array, "..."]:

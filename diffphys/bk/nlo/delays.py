@@ -161,7 +161,10 @@ class Delayed(AbstractScheme):
             coupling = coupling_of(i)
             return xp.einsum("cra,craw->crw", coupling, rule.second), (coupling * rule.nodes.measure).sum(-1)
 
-        first, (second, total) = rule.first.T[..., None], row_by_row(row, xp.arange(self.grid.size))
+        first, (second, total) = (
+            xp.asarray(rule.first.T[..., None]),
+            row_by_row(row, xp.arange(self.grid.size)),
+        )
         kind = DelayedSmaller if self.span.start < 0 else DelayedLarger
         return kind(self.grid, first, second.T, total.T)
 

@@ -78,7 +78,7 @@ class ImpactFactors(NamedTuple):
 @functools.cache
 def triangles() -> Triangles:
     rings, angles, measures = [], [], []
-    for (low, *_), (high, radial, angular) in itertools.pairwise([(_LOWEST_U,), *_PANELS]):
+    for (low, *_), (high, radial, angular) in itertools.pairwise([(_LOWEST_U, 0, 0), *_PANELS]):
         t, dt = gauss_nodes(radial)
         if high == 0:  # the least angle leaves zero as a square root
             t, dt = t**2, 2 * t * dt

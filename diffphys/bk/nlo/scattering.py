@@ -80,7 +80,7 @@ def _sampling(first: int, count: int, refinement: int) -> Sampling:
         daughters,
         restriction.T[_STENCIL:-_STENCIL] / refinement,
     )
-    return Sampling(*map(jnp.asarray, arrays), impact_factors())
+    return Sampling(*map(jnp.asarray, arrays), weights=impact_factors())
 
 
 def couplings(kernel: AbstractKernel, log_r: Float[Array, " parents"]) -> Float[Array, "parents 1+rings"]:
