@@ -73,6 +73,7 @@ nav:
           - Nonlinear motion: nonlinear.md
       - Small-x QCD:
           - Balitsky-Kovchegov: bk.md
+          - Next-to-leading order: nlo.md
           - Nuclei and hadrons: nuclei.md
       - Waves:
           - Nonlinear Schrödinger: nlse.md

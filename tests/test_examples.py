@@ -39,6 +39,7 @@ UPGRADES = {
 SLOW = {
     "correction.md",
     "imperfections.md",
+    "nlo.md",
     "nuclei.md",
     "fibres.md",
     "files.md",

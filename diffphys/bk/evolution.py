@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..core import Status, euler_step, nan_where, rk4_step
+from ..core.arguments import all_positive
 from ..core.arrays import NumPyBudget, jit, stop_gradient, suits_numpy, xp
 from ..core.devices.tiers import may_start_cheaply
 from .interpolation import truncation_error
@@ -90,8 +91,7 @@ def _evolve(
     grid_error = xp.max(xp.abs(truncation_error(n, operator.weights.grid.stencil)), axis=1)
     index = np.arange(r.size)
     bottom, top = (r <= r_min) | (index == 0), (r >= r_max) | (index == r.size - 1)
-    positive = xp.stack([x0, operator.factor + 1, *operator.positive])
-    valid = (operator.factor >= 0) & xp.all((positive > 0) & (positive < np.inf)) & (x0 <= 1)
+    valid = (operator.factor >= 0) & all_positive(x0, operator.factor + 1, *operator.positive) & (x0 <= 1)
     faults = {
         Fault.PARAMETERS: ~valid,
         Fault.INITIAL: _outside(start, 1e-6, 1e-6),

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from .errors import InputError
 from .tracing.internals import Tracer, eval_context, get_opaque_trace_state
@@ -174,9 +174,9 @@ def positive(name: str, value: Any, *, or_zero: bool = False, up_to: float = np.
         return bounded(name, value, up_to=up_to, or_equal=or_zero)
 
 
-def all_positive(*values: Float[Array, ""]) -> Bool[Array, ""]:
-    """Whether every one of some parameters is positive and finite."""
-    return functools.reduce(jnp.logical_and, ((v > 0) & (v < np.inf) for v in values), jnp.asarray(True))
+def all_positive(*values: Any) -> Any:
+    """Whether every one of some parameters is positive and finite, in JAX or in NumPy."""
+    return functools.reduce(operator.and_, ((v > 0) & (v < np.inf) for v in values), np.True_)
 
 
 def fixed_number(name: str, value: Any, *, or_zero: bool = False) -> float:

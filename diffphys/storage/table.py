@@ -11,7 +11,7 @@ from .ring_axes import ring_labels
 # Classes that a package exports under the name that they have in files.
 _PUBLIC = {
     "bk": """Data Dipole StructureFunctions Gaussian MV FixedCoupling RunningCoupling Solver
-        Nucleus NuclearDipole""",
+        Nucleus NuclearDipole KinematicalConstraint TargetRapidity NLO""",
     "gravity": """Polytrope PiecewisePolytrope TabulatedEOS TOV Star Profile Rotating RotatingStar
         CFC GridField Matter Metric""",
     "inference": "FitResult MinimizeResult Posterior SensitivityResult",

@@ -15,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs" / "performance.md"
 ALBA, CLIC, HERA = "tracking/alba.madx", "tracking/clic_dr.madx", "bk/d09-158.nce+p.txt"
+HERA_TOTALS = "bk/more/hera_combined_sigmar.txt"
 
 
 class Benchmark:
@@ -40,6 +41,7 @@ BENCHMARKS = [
     Benchmark("cpu", "benchmarks/response_cpu.py", ALBA),
     Benchmark("cpu", "benchmarks/fits_cpu.py", ALBA),
     Benchmark("cpu", "benchmarks/bk_cpu.py", HERA),
+    Benchmark("cpu", "benchmarks/bk_nlo_cpu.py", HERA_TOTALS),
     Benchmark("cpu", "benchmarks/nlse_cpu.py"),
     Benchmark("cpu", "benchmarks/nlse_fibre_cpu.py"),
     Benchmark("cpu", "benchmarks/multigrid_cpu.py"),
@@ -53,6 +55,8 @@ BENCHMARKS = [
     Benchmark("gpu", "benchmarks/derivatives_gpu.py", ALBA),
     Benchmark("gpu", "benchmarks/bk_gpu.py"),
     Benchmark("gpu", "bk_posterior.py", HERA),
+    Benchmark("gpu", "benchmarks/bk_nlo_gpu.py", HERA_TOTALS),
+    Benchmark("gpu", "bk_nlo_posterior.py", HERA_TOTALS),
     Benchmark("gpu", "benchmarks/nlse_gpu.py"),
     Benchmark("gpu", "benchmarks/nlse_fibre_gpu.py"),
     Benchmark("gpu", "benchmarks/multigrid_gpu.py"),

@@ -153,6 +153,11 @@ SAMPLES = {
     "poisson": lambda: multigrid.Poisson()(CLOUD, 0.25),
     "dipole": lambda: bk.Solver(1e-3, 50, "euler", dy=0.25)(bk.FixedCoupling(0.1), bk.Gaussian(0.3), 1.0),
     "structure_functions": lambda: bk.structure_functions(solved("dipole"), 5e-3, 2.0, 16.0),
+    "bk_nlo": lambda: [
+        bk.KinematicalConstraint(bk.RunningCoupling(3.0, "parent", "smooth", True, k_sub=0.65), 2.0),
+        bk.TargetRapidity(bk.FixedCoupling(0.2)),
+        bk.NLO(0.3),
+    ],
     "nucleus": lambda: {
         "start": bk.Nucleus(bk.Gaussian(0.3), 197, 10.0, 16.0),
         "evolved": bk.evolve_nucleus(
