@@ -102,9 +102,9 @@ def test_a_key_decides_the_tracks(monkeypatch, tmp_path):
     assert_same(run())
     assert_same(run(x=x[:7]), 7)
 
-    strides, advance = iter(range(2)), eager._advance_survivors
+    strides = iter([5, 9])
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(eager, "_advance_survivors", lambda *job: (next(strides), advance(*job))[1])
+        patch.setattr(eager, "next_stride", lambda *_: next(strides))
         run(checkpoint=tmp_path / "run.nc")
     assert_same(run(checkpoint=tmp_path / "run.nc"))
     with pytest.raises(dp.InputError, match="differs in the key"):
