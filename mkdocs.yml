@@ -88,7 +88,10 @@ nav:
           - Nested quadrature: quadrature.md
   - Fits and files:
       - Inference: inference.md
+      - Likelihoods and priors: likelihoods.md
+      - Intervals and toys: uncertainty.md
       - Posteriors: posteriors.md
+      - Global sensitivity: global-sensitivity.md
       - GPUs and many devices: devices.md
       - Files and long runs: files.md
       - Tables in text files: tables.md
@@ -100,6 +103,7 @@ nav:
       - Condensates: notebooks/nlse.md
       - Neutron stars: notebooks/gravity.md
       - The pion gas: notebooks/pion.md
+      - From counts to errors: notebooks/fits.md
   - Extending:
       - Your own physics: extending.md
       - Adding a solver: new-solver.md

@@ -49,6 +49,8 @@ SLOW = {
     "nonlinear.md",
     "pion.md",
     "posteriors.md",
+    "uncertainty.md",
+    "fits.ipynb",
     "quadrature.md",
     "synchrotron.md",
     "terms.md",

@@ -14,7 +14,8 @@ _PUBLIC = {
         Nucleus NuclearDipole KinematicalConstraint TargetRapidity NLO""",
     "gravity": """Polytrope PiecewisePolytrope TabulatedEOS TOV Star Profile Rotating RotatingStar
         CFC GridField Matter Metric""",
-    "inference": "FitResult MinimizeResult Posterior SensitivityResult",
+    "inference": """FitResult MinimizeResult Posterior SensitivityResult Profile Contour Propagated Refits
+        SobolResult SobolBounds""",
     "multigrid": "Poisson Solution",
     "nlse": "Grid Equation RK4 SplitStep Run GroundState Modes Vortices Fibre DispersionTable RK4IP FibreRun",
     "pion": "NJL Vacuum MeanField ScatteringLengths Damping Rates CrossSections Width",
