@@ -80,7 +80,8 @@ nav:
           - Terms: terms.md
           - Fibres: fibres.md
       - Neutron stars:
-          - Static and rotating stars: gravity.md
+          - Static stars: gravity.md
+          - Rotating stars: rotating.md
           - The metric on a grid: metric.md
           - Multigrid: multigrid.md
       - The pion gas:

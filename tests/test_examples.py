@@ -52,6 +52,7 @@ SLOW = {
     "uncertainty.md",
     "fits.ipynb",
     "quadrature.md",
+    "rotating.md",
     "synchrotron.md",
     "terms.md",
     "tracking.md",

@@ -1,4 +1,4 @@
-"""The command that tabulates the static stars of an equation of state."""
+"""The command that tabulates the stars of an equation of state."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from .. import gravity
 from ..core import InputError, text
 from ..gravity import units
 from .outputs import csv_format, plot_output, reading_inputs, save_csv, save_plot
+from .spin import COLUMNS, chosen_spin, rotating_stars
 
 # The piecewise polytropes that Read et al. (2009) fitted to these models.
 _FITS = {
@@ -67,10 +68,16 @@ def star(
     causal: Annotated[
         bool, Option("--causal", help="End at the first star in which sound is as fast as light.")
     ] = False,
+    frequency: Annotated[float | None, Option(help="Spin the stars at so many turns a second.")] = None,
+    mass_shedding: Annotated[bool, Option("--mass-shedding", help="Spin each as fast as it can.")] = False,
 ) -> None:
-    """Print and plot the masses and radii of static neutron stars, up to the heaviest."""
-    with reading_inputs([Path(eos)], plot_output(plot), (table, csv_format(_COLUMNS))):
+    """Print and plot the masses and radii of neutron stars, up to the heaviest."""
+    spin = chosen_spin(frequency, mass_shedding)
+    with reading_inputs([Path(eos)], plot_output(plot), (table, csv_format(COLUMNS if spin else _COLUMNS))):
         matter = _chosen(eos, crust, pressure=pressure, energy_density=energy_density)
+    if spin:
+        options = {"is_required": mass is not None, "causal": causal, "table": table, "plot": plot}
+        return rotating_stars(matter, spin, points, _CANONICAL_MASS if mass is None else mass, **options)
     asked = None if mass is None else gravity.star_of_mass(matter, mass, causal=causal)
     stars = gravity.mass_radius_curve(matter, points, causal=causal)
     rows = np.column_stack([column(stars, matter) for column in _COLUMNS.values()])

@@ -10,10 +10,17 @@ from .eos.formats import read_eos
 from .eos.polytropes import PiecewisePolytrope, Polytrope
 from .eos.tabulated import TabulatedEOS
 from .metric.cfc import CFC
+from .metric.initial_data import InitialData, initial_data
 from .metric.matter import GridField, Matter
 from .metric.matter_files import read_field
 from .metric.metric import Metric
 from .rotating.rotating_star import RotatingStar
+from .rotating.sequences import (
+    collapse_line,
+    heaviest_rotating_star,
+    rotating_mass_radius_curve,
+    rotating_sequence,
+)
 from .rotating.solver import Rotating
 from .static.sequences import heaviest_star, mass_radius_curve, star_of_mass
 from .static.star import Profile, Star
@@ -24,6 +31,7 @@ __all__ = [
     "TOV",
     "AbstractEOS",
     "GridField",
+    "InitialData",
     "Matter",
     "Metric",
     "PiecewisePolytrope",
@@ -33,10 +41,15 @@ __all__ = [
     "RotatingStar",
     "Star",
     "TabulatedEOS",
+    "collapse_line",
+    "heaviest_rotating_star",
     "heaviest_star",
+    "initial_data",
     "mass_radius_curve",
     "read_eos",
     "read_field",
+    "rotating_mass_radius_curve",
+    "rotating_sequence",
     "star_of_mass",
     "units",
 ]

@@ -13,7 +13,7 @@ _PUBLIC = {
     "bk": """Data Dipole StructureFunctions Gaussian MV FixedCoupling RunningCoupling Solver
         Nucleus NuclearDipole KinematicalConstraint TargetRapidity NLO""",
     "gravity": """Polytrope PiecewisePolytrope TabulatedEOS TOV Star Profile Rotating RotatingStar
-        CFC GridField Matter Metric""",
+        CFC GridField InitialData Matter Metric""",
     "inference": """FitResult MinimizeResult Posterior SensitivityResult Profile Contour Propagated Refits
         SobolResult SobolBounds""",
     "multigrid": "Poisson Solution",

@@ -64,6 +64,7 @@ BENCHMARKS = [
     Benchmark("gpu", "benchmarks/multigrid_gpu.py"),
     Benchmark("gpu", "benchmarks/cfc_gpu.py"),
     Benchmark("gpu", "benchmarks/tov_gpu.py"),
+    Benchmark("gpu", "benchmarks/rotating_gpu.py"),
     Benchmark("gpu", "benchmarks/quadrature_gpu.py"),
     Benchmark("gpu", "benchmarks/pion_gpu.py"),
 ]

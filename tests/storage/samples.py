@@ -177,6 +177,7 @@ SAMPLES = {
     "stars_one_failed": lambda: jax.vmap(lambda rho: gravity.TOV()(POLYTROPE, rho))(jnp.array([1e-3, -1])),
     "profile": lambda: solved("star").profile(np.array([1.0, 4.0])),
     "rotating_star": lambda: gravity.Rotating(48, 8, max_error=0.1)(POLYTROPE, 1.28e-3, 0.9),
+    "initial_data": lambda: gravity.initial_data(solved("rotating_star"), 3, 4.0),
     "metric": lambda: gravity.CFC(9, 1.0)(gravity.Matter(energy_star=2e-3 * CLOUD)),
     "mean_field": lambda: pion.NJL().mean_field(np.array([0.0, 100.0])),
     "scattering_lengths": lambda: solved("mean_field").scattering_lengths,
