@@ -82,6 +82,9 @@ nav:
       - Neutron stars:
           - Static stars: gravity.md
           - Rotating stars: rotating.md
+          - Static and rotating stars: gravity.md
+          - Equations of state: equations-of-state.md
+          - Inferring the equation of state: dense-matter.md
           - The metric on a grid: metric.md
           - Multigrid: multigrid.md
       - The pion gas:

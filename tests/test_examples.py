@@ -42,6 +42,7 @@ SLOW = {
     "nlo.md",
     "nuclei.md",
     "fibres.md",
+    "dense-matter.md",
     "files.md",
     "extending.md",
     "gravity.md",

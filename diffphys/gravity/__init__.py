@@ -6,9 +6,19 @@ which gives its matter at any point to the solver in `metric`.
 
 from . import units
 from .eos.base import AbstractEOS
+from .eos.constant_speed import ConstantSoundSpeed
+from .eos.crust import WithCrust
 from .eos.formats import read_eos
 from .eos.polytropes import PiecewisePolytrope, Polytrope
+from .eos.self_bound import SelfBound
+from .eos.sound_speed import SoundSpeedEOS
+from .eos.spectral import SpectralEOS
 from .eos.tabulated import TabulatedEOS
+from .likelihoods.base import AbstractObservation
+from .likelihoods.joint import Likelihood
+from .likelihoods.mass_radius import MassRadius
+from .likelihoods.merger import Merger
+from .likelihoods.pulsar import HeavyPulsar
 from .metric.cfc import CFC
 from .metric.initial_data import InitialData, initial_data
 from .metric.matter import GridField, Matter
@@ -22,25 +32,37 @@ from .rotating.sequences import (
     rotating_sequence,
 )
 from .rotating.solver import Rotating
+from .static.branches import Branches, stable_branches
 from .static.sequences import heaviest_star, mass_radius_curve, star_of_mass
 from .static.star import Profile, Star
 from .static.tov import TOV
 
 __all__ = [
-    "CFC",
-    "TOV",
     "AbstractEOS",
+    "AbstractObservation",
+    "Branches",
+    "CFC",
+    "ConstantSoundSpeed",
     "GridField",
+    "HeavyPulsar",
     "InitialData",
+    "Likelihood",
+    "MassRadius",
     "Matter",
+    "Merger",
     "Metric",
     "PiecewisePolytrope",
     "Polytrope",
     "Profile",
     "Rotating",
     "RotatingStar",
+    "SelfBound",
+    "SoundSpeedEOS",
+    "SpectralEOS",
     "Star",
+    "TOV",
     "TabulatedEOS",
+    "WithCrust",
     "collapse_line",
     "heaviest_rotating_star",
     "heaviest_star",
@@ -50,6 +72,7 @@ __all__ = [
     "read_field",
     "rotating_mass_radius_curve",
     "rotating_sequence",
+    "stable_branches",
     "star_of_mass",
     "units",
 ]

@@ -13,7 +13,8 @@ _PUBLIC = {
     "bk": """Data Dipole StructureFunctions Gaussian MV FixedCoupling RunningCoupling Solver
         Nucleus NuclearDipole KinematicalConstraint TargetRapidity NLO""",
     "gravity": """Polytrope PiecewisePolytrope TabulatedEOS TOV Star Profile Rotating RotatingStar
-        CFC GridField InitialData Matter Metric""",
+        CFC GridField InitialData Matter Metric SpectralEOS SoundSpeedEOS ConstantSoundSpeed SelfBound
+        WithCrust Branches Likelihood MassRadius Merger HeavyPulsar""",
     "inference": """FitResult MinimizeResult Posterior SensitivityResult Profile Contour Propagated Refits
         SobolResult SobolBounds""",
     "multigrid": "Poisson Solution",
@@ -37,6 +38,8 @@ KINDS = {
     **{f"tracking.{name}": Kind(f"tracking:{name}", convert="elements") for name in _ELEMENTS.split()},
     "tracking.Ring": Kind("tracking:Ring", convert="rings", labels=ring_labels),
     "FitResult.Uncertainty": Kind("inference.optimizers.linearization:Uncertainty"),
+    "gravity.Likelihood.Mixture": Kind("gravity.likelihoods.mixture:Mixture"),
+    "gravity.Likelihood.SpinResponse": Kind("gravity.likelihoods.spin:SpinResponse"),
     "gravity.Star.Interior": Kind("gravity.static.star:Interior"),
     "gravity.RotatingStar.Spacetime": Kind("gravity.rotating.rotating_star:Spacetime"),
     "gravity.RotatingStar.Scales": Kind("gravity.rotating.equilibrium:Scales"),

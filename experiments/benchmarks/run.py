@@ -65,6 +65,7 @@ BENCHMARKS = [
     Benchmark("gpu", "benchmarks/cfc_gpu.py"),
     Benchmark("gpu", "benchmarks/tov_gpu.py"),
     Benchmark("gpu", "benchmarks/rotating_gpu.py"),
+    Benchmark("gpu", "gravity_eos_observations.py"),
     Benchmark("gpu", "benchmarks/quadrature_gpu.py"),
     Benchmark("gpu", "benchmarks/pion_gpu.py"),
 ]

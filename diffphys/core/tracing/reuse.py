@@ -196,12 +196,21 @@ class _Key:
         if jaxprs.is_trace(value):
             return self._inner(value)
         library = str(getattr(value, "__module__", "")).partition(".")[0]
-        if isinstance(value, frozenset) or (library in ("jax", "jaxlib") and isinstance(value, Hashable)):
+        if isinstance(value, frozenset) or (library in ("jax", "jaxlib") and _has_hash(value)):
             # A callback runs when the program does, so the same function is up to date whatever it reads.
             return type(value), value, id(getattr(value, "callback_func", None))
         # Anything else may be read while compiling, and may have changed. Only this very operation is the
         # same, as it is when JAX has kept the trace of a jitted function.
         return equation
+
+
+def _has_hash(value: Any) -> bool:
+    """A class may define a hash that fails for some of its objects, as JAX 0.11's batched roots do."""
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _contents(value: Any) -> Hashable:
