@@ -82,7 +82,6 @@ nav:
       - Neutron stars:
           - Static stars: gravity.md
           - Rotating stars: rotating.md
-          - Static and rotating stars: gravity.md
           - Equations of state: equations-of-state.md
           - Inferring the equation of state: dense-matter.md
           - The metric on a grid: metric.md
