@@ -11,11 +11,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import diffphys as dp
 from diffphys import tracking
 from diffphys.tracking import Particles, Tracker
+from diffphys.tracking.elements import Wiggler
 from diffphys.tracking.engine import eager, xla
 from diffphys.tracking.engine.gpu import adjoint_kernel
 from diffphys.tracking.maps import noise
 
 BEAM = tracking.Beam("electron", energy=4.0)
+# Of δ, per metre at a curvature of 1/m: 55 r ƛ γ⁵/(24√3).
+DIFFUSION = 55 / (24 * math.sqrt(3)) * 2.8179403262e-15 * 3.8615926796e-13 * (4.0 / 0.51099895e-3) ** 5
 CELL = [
     tracking.Multipole("qf", knl=[0, 0.75]),
     tracking.SBend("b", l=1.5, angle=math.pi / 6),
@@ -71,14 +74,18 @@ def test_the_noise_of_a_line_is_that_of_sands(model):
     )
     start = Particles(delta=np.full(count, rigidity - 1))
     out = tracking.trajectory(line, start, Tracker(model, radiation=True), excitation=3).particles
-    gamma = 4.0 / 0.51099895e-3
-    rate = 55 / (24 * math.sqrt(3)) * 2.8179403262e-15 * 3.8615926796e-13 * gamma**5 * rigidity**4
     fields = np.array([rigidity * angle / 2, 4e-3 / 0.5, 4.0 * out.y[2].mean() / 0.4])
-    expected = rate * fields**3 * [2.0, 0.5, 0.4]
+    expected = DIFFUSION * rigidity**4 * fields**3 * [2.0, 0.5, 0.4]
     assert_allclose(np.diff(out.delta, axis=0).var(1), expected, rtol=0.02)
     # The dispersion from the place of emission to the exit is θ s²/2L, so this needs all five moments of s.
     assert_allclose(out.x[1].var(), expected[0] * (angle / rigidity) ** 2 / 5, rtol=0.02)
     assert_allclose(out.px[1].var(), expected[0] * angle**2 / 3, rtol=0.02)
+
+
+def test_the_noise_of_a_wiggler_has_the_mean_cube_of_its_field():
+    line = tracking.Ring([Wiggler("w", l=2.0, period=0.1, by=1.5)], beam=BEAM)
+    out = Tracker("matrix", radiation=True)(line, Particles(x=np.zeros(50000)), excitation=0).particles
+    assert_allclose(out.delta.var(), DIFFUSION * 2.0 * 4 / (3 * np.pi) * (1.5 * 0.299792 / 4) ** 3, rtol=0.02)
 
 
 def test_a_key_decides_the_tracks(monkeypatch, tmp_path):

@@ -140,7 +140,7 @@ def momentum_aperture(
     offsets = resolution * np.outer(np.arange(1, steps + 1), [-1, 1])
 
     def prepare(ring: Ring, tracker: Tracker) -> _Scan:
-        return _prepare(ring, tracker, indices, offsets.min())
+        return _prepare(ring, tracker, indices, float(offsets.min()))
 
     def solve(scan: _Scan, tracker: Tracker) -> MomentumAperture:
         particles, arrived = _scattered(scan, indices, offsets[..., None], WIDER * tracker.limit)

@@ -58,7 +58,7 @@ def _varied_cells(program: Program) -> tuple[Bool[Array, "stages width"], Int[Ar
     """Which entries of the table are read from the lanes instead, and from which of their rows."""
     widths = jnp.array([routine.width * routine.varied for routine in program.routines])[program.codes]
     columns = np.arange(program.table.shape[1], dtype=np.int32)
-    return columns < widths[:, None], program.offsets[:, None] + columns
+    return widths[:, None] > columns, program.offsets[:, None] + columns
 
 
 @functools.partial(jax.jit, static_argnames=("scheme", "dtype"))

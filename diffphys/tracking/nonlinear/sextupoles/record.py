@@ -77,7 +77,7 @@ class Record:
         if self.trade:
             return (areas.sum() * criteria[areas.size :].prod(),)
         raises_worst = areas.min() > (1 + ROUNDING) * self.start.areas.min()
-        return raises_worst, np.count_nonzero(criteria), np.log(criteria[criteria > 0]).sum()
+        return raises_worst, int(np.count_nonzero(criteria)), np.log(criteria[criteria > 0]).sum()
 
     @property
     def weights(self) -> Float[np.ndarray, " criteria"]:
