@@ -1,12 +1,14 @@
 """The nonlinear Schrödinger equation in one, two and three dimensions.
 
 An `equation`, with any `terms`, is made `discrete` on a `grid`, with the user's `functions` traced.
-`propagation` evolves a state under it, and `stationary` finds ground states and modes. Both use the finite
-differences of `scheme`, on `pairs` of real arrays, the transforms of `calculus`, and the spectral tail of
-`resolution`. `fibres` states the equation of a pulse. `observables`, `vortices` and `plots` read states, and
-`exact` has solutions to compare with.
+`propagation` evolves a state under it, and `stationary` finds stationary states and modes. Both use the
+finite differences of `scheme`, on `pairs` of real arrays, the transforms of `calculus`, and the tail of
+`resolution`. `fibres` states the equation of a pulse, and `condensates` that of a gas. `observables`, `box`,
+`vortices` and `plots` read states, and `exact` has solutions to compare with.
 """
 
+from .condensates.flight import Flight, time_of_flight
+from .condensates.laboratory import Condensate
 from .equation import Equation, absorbing_layer
 from .exact import (
     akhmediev_breather,
@@ -27,11 +29,17 @@ from .pairs import density
 from .propagation.run import Run
 from .propagation.solvers import RK4, RK4IP, SplitStep, accurate_dt
 from .propagation.stability import stable_dt
+from .stationary.excited import StationaryState, stationary_state
 from .stationary.ground import GroundState, ground_state
 from .stationary.modes import Modes, bogoliubov
+from .terms.dipolar import Dipolar
 from .terms.kinds import AbstractGeneral, AbstractLocal, AbstractNonLocal, AbstractSpectral, AbstractTerm
+from .terms.lee_huang_yang import LeeHuangYang
+from .terms.noise import Noise, wigner_noise
 from .terms.space import Space
+from .terms.spin import SpinExchange
 from .terms.stated import General, Local, NonLocal, Spectral
+from .terms.three_body import ThreeBodyLoss
 from .vortices import Vortices, find_vortices
 
 __all__ = [
@@ -56,6 +64,17 @@ __all__ = [
     "Local",
     "NonLocal",
     "Spectral",
+    "Condensate",
+    "Flight",
+    "time_of_flight",
+    "Dipolar",
+    "LeeHuangYang",
+    "ThreeBodyLoss",
+    "SpinExchange",
+    "Noise",
+    "wigner_noise",
+    "StationaryState",
+    "stationary_state",
     "Equation",
     "Grid",
     "GroundState",

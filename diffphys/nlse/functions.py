@@ -164,6 +164,13 @@ def value_at(coefficient: Any, t: Any, *coordinates: Any, name: str = "A coeffic
     return values.astype(jnp.result_type(values, float))
 
 
+def field_at(name: str, coefficient: Any, t: Any, coordinates: Sequence[Any]) -> Array:
+    """`value_at`, for a coefficient that is one number or a field on the grid."""
+    return fitting(
+        name, value_at(coefficient, t, *coordinates, name=name), tuple(x.size for x in coordinates)
+    )
+
+
 def takes_coordinates(function: Any) -> bool:
     """Whether a function needs more than the time, or takes any number of arguments."""
     try:

@@ -41,6 +41,12 @@ class Pair:
     def __mul__(self, factor: Real | float) -> "Pair":
         return Pair(self.re * factor, self.im * factor)
 
+    def conj(self) -> "Pair":
+        return Pair(self.re, -self.im)
+
+    def times(self, other: "Pair") -> "Pair":
+        return Pair(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
+
     def times_i(self) -> "Pair":
         return Pair(-self.im, self.re)
 

@@ -1,9 +1,10 @@
-"""Pictures of states and runs."""
+"""Pictures and films of states and runs."""
 
 from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
 from ..core import require_choice, require_count
@@ -73,3 +74,51 @@ def draw_run(
         index = require_count("index", index, -len(shown), len(shown) - 1)
         draw_state(ax, grid, states[index], kind)
         ax.set_title(f"t = {shown[index]:g}")
+
+
+def draw_flight(
+    ax: Axes, times: Any, widths: Any, frames: list[tuple[Grid, Any]], kind: str, index: int
+) -> None:
+    require_choice("kind", kind, ("density", "widths"))
+    if kind == "density":
+        draw_state(ax, *frames[index], kind)
+        ax.set_title(f"t = {times[index]:g}")
+        return
+    for name, line in zip("xyz", np.asarray(widths).T, strict=False):
+        ax.plot(times, line, label=name)
+    ax.set(xlabel="t", ylabel="width", ylim=(0, None))
+    ax.legend()
+
+
+def animate(
+    ax: Axes, times: np.ndarray, frames: list[tuple[Grid, Any]], kind: str, fps: float, names: tuple[str, str]
+) -> FuncAnimation:
+    """Each frame is a grid and a state. All share one scale, unless the grid grows."""
+    cuts = [_cut(psi, grid, 2) for grid, psi in frames]
+    values = [np.abs(cut) ** 2 if kind == "density" else np.angle(cut) for cut in cuts]
+    (first, _), (last, _), label = frames[0], frames[-1], DENSITY if kind == "density" else "phase"
+    if last.ndim > 1:
+        values = [(value.sum(0) if kind == "density" else value[0]).T for value in values]
+    limits = (0, max(value.max() for value in values) or 1) if kind == "density" else (-np.pi, np.pi)
+    if last.ndim == 1:
+        lines, image = ax.plot(last.coordinates[0], values[0].T), None
+        ax.set(xlabel=names[0], ylabel=label, ylim=1.05 * np.array(limits))
+    else:
+        style = {"vmin": limits[0], "vmax": limits[1], "cmap": None if kind == "density" else "twilight"}
+        lines, image = [], ax.imshow(values[0], origin="lower", **style)
+        ax.figure.colorbar(image, ax=ax, label=label)
+        ax.set(xlabel="x", ylabel="y", xlim=last.bounds[0], ylim=last.bounds[1])
+
+    def show(k: int) -> list[Any]:
+        grid = frames[k][0]
+        for line, value in zip(lines, values[k], strict=False):
+            line.set_data(grid.coordinates[0], value)
+        if image is not None:
+            ends = zip(grid.coordinates[:2], grid.spacing, strict=False)
+            image.set(data=values[k], extent=[e for x, h in ends for e in (x.min() - h / 2, x.max() + h / 2)])
+            if kind == "density" and first != last:
+                image.set_clim(0, values[k].max())
+        return [ax.set_title(names[1].format(times[k]))]
+
+    show(0)
+    return FuncAnimation(ax.figure.figure, show, len(frames), interval=1000 / fps)  # pyright: ignore

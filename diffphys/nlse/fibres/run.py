@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,7 @@ class FibreRun(Run):
 
     wavelength_nm: Float[Array, ""] = quantity(unit="nm", kw_only=True)
     photon_change: Float[Array, ""] = quantity(unit="1", kw_only=True)
+    _names: ClassVar[tuple[str, str]] = "T (ps)", "z = {:.4g} m"
 
     @classmethod
     def of(cls, run: Run, fibre: Fibre, a0: Field, max_tail: float) -> "FibreRun":

@@ -217,6 +217,7 @@ def next_checks(
     if terms.absorption is not None:
         undamped = initial.norm * jnp.exp(-2 * t * terms.absorption.min())
         norm, peak = jnp.maximum(norm, 1e-3 * undamped), peak * jnp.maximum(1, undamped / norm)
+    limits = _with_noise(limits, terms, psi, peak, block, grid)
     tail = jnp.maximum(now.tail, peaks.tail * math.prod(grid.spacing))
     faults = {
         # Without the barrier a GPU reads the whole potential in the one thread that picks the fault.
@@ -233,6 +234,7 @@ def next_checks(
     return checks._replace(
         fault=jnp.where(sound, first_failure(faults), checks.fault),
         time=jnp.where(sound, t, checks.time),
+        limits=limits,
         growth=growth,
         norm_change=jnp.maximum(checks.norm_change, jnp.abs(now.true_norm - initial.true_norm)),
         background=jnp.minimum(checks.background, now.wall.background),
@@ -240,6 +242,17 @@ def next_checks(
         tail=jnp.maximum(checks.tail, tail / norm),
         faces=jnp.maximum(checks.faces, jnp.maximum(now.faces, peaks.faces) / peak),
     )
+
+
+def _with_noise(limits: Limits, terms: Terms, psi: Field, peak: Array, block: Block, grid: Grid) -> Limits:
+    """With room for what noise has added during a block, to the spectral tail and on the faces."""
+    if terms.extra is None or not terms.extra.is_noisy:
+        return limits
+    kicked = density(terms.balanced(fourier.with_noise(terms, psi, block.start, block) - psi)).astype(float)
+    kept = 1.0 if terms.absorption is None else jnp.exp(-block.count * block.dt * terms.absorption.min())
+    noise = kept * limits.noise + 2 * block.count * integrate(grid, kicked).sum()
+    faces = 100 * noise / (math.prod(grid.spacing) * math.prod(grid.points) * peak)
+    return limits._replace(noise=noise, faces=jnp.maximum(limits.faces, faces))
 
 
 def warn_of_boundaries(checks: Checks, grid: Grid) -> None:

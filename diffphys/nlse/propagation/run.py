@@ -1,18 +1,19 @@
 """The result of an evolution."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
-from ...core import AbstractResult, Status, placeholder
+from ...core import AbstractResult, InputError, Status, placeholder, require_between, require_choice
 from ...core.plots import checked_axes
 from ...core.quantities import Labels, quantity, user_field
 from ..grid import Grid
 from .diagnostics import Fault
 
 if TYPE_CHECKING:
+    from matplotlib.animation import FuncAnimation
     from matplotlib.axes import Axes
 
 FAILURES = {
@@ -118,6 +119,8 @@ class Run(AbstractResult):
     tail: Float[Array, ""] | None = quantity(unit="1", default=None)
     edge_density: Float[Array, ""] | None = quantity(unit="1", default=None)
 
+    _names: ClassVar[tuple[str, str]] = "x", "t = {:.4g}"  # of the first axis and of a frame
+
     @property
     def advice(self) -> dict[Status, str]:  # pyright: ignore[reportIncompatibleVariableOverride]
         first = np.argmax(np.ravel(self._fault) != 0)
@@ -163,3 +166,24 @@ class Run(AbstractResult):
         ax = checked_axes(self, ax)
         draw_run(ax, self.grid, np.asarray(self.times), self.psi, self.final, self.observed, kind, index)
         return ax
+
+    def animate(self, ax: "Axes | None" = None, kind: str = "density", fps: float = 20.0) -> "FuncAnimation":
+        """A film of the saved states: along x in one dimension, and otherwise in the middle x-y plane.
+
+        Write it with its `save("run.gif")`, or show it in a notebook with its `to_jshtml()`.
+
+        Args:
+            ax: Where to draw. None opens a figure.
+            kind: "density" or "phase".
+            fps: Frames in a second.
+        """
+        from ..plots import animate
+
+        require_choice("kind", kind, ("density", "phase"))
+        fps, frames = require_between("fps", fps, 0, 1000), self.check()._frames()
+        return animate(checked_axes(self, ax), np.asarray(self.times), frames, kind, fps, self._names)
+
+    def _frames(self) -> list[tuple[Grid, Any]]:
+        if self.psi is None:
+            raise InputError("The run has kept no states to animate: run it without observe.")
+        return [(self.grid, psi) for psi in np.asarray(self.psi)]

@@ -21,6 +21,7 @@ from ...core.devices.memory import require_memory
 from ...core.devices.meshes import MeshLike, as_mesh, mesh_field, placed
 from ...core.io.checkpoints import checkpointing, require_untraced
 from ...core.io.files import FilePath
+from ..box import FILLED, warn_if_cut
 from ..discrete import Terms, as_field, field_shape, prepare
 from ..equation import Equation
 from ..fibres.fibre import Fibre
@@ -103,6 +104,8 @@ class AbstractPropagator(eqx.Module):
         with _eagerly(self.dt is None and checkpoint is None):
             job = _plan_job(self, equation, grid, psi0, times, start, jumps, keeps_states=observe is None)
         require_untraced(checkpoint, job.terms, job.psi)
+        if isinstance(equation, Equation):
+            warn_if_cut("psi0", job.psi, equation, grid, FILLED)
         choices = job.dt, job.method.backend.name
         if job.pieces or job.jumps.size or self.dt is None:
             choices += job.pieces, job.jumps, job.rtol

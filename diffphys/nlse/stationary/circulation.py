@@ -1,4 +1,4 @@
-"""Whether a minimisation has lost the vortices of its guess. Unlike `find_vortices`, this can be traced."""
+"""Whether a search has lost the vortices or nodes of its guess. This can be traced."""
 
 import functools
 import itertools
@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Complex, Int
 from ..pairs import Field, density
 
 CLOUD = 0.1  # of the peak density: a winding counts if the cloud lies on all four sides of it
+LOBE = 1e-3  # of the peak density: a node counts between two lobes that are so dense
 FRINGE = 1e-4  # of a guess's peak density: down to this, its cloud extends as far as that of the result
 
 
@@ -25,6 +26,33 @@ def vortices_lost(
     to point, or by three or more vortices of each sign.
     """
     return jax.vmap(_lost, (0, 0, None))(guess, psi, rotating).any() if psi.ndim > 2 else jnp.asarray(False)
+
+
+def keeps_pattern(guess: Complex[Array, "components *points"], psi: Field) -> Bool[Array, ""]:
+    """Whether each component has the nodes of a real guess, or the vortices and the phase of another."""
+    total = density(psi).sum()
+
+    def alike(guess: Field, psi: Field) -> Array:
+        before, after = density(guess), density(psi)
+        lit, known = after > LOBE * after.max(), before > 1e-12 * before.max()
+        nodes = _nodes(guess, (before > LOBE * before.max()) | (lit & known)) == _nodes(psi, lit)
+        turns = jnp.exp(1j * jnp.angle(psi * guess.conj()))
+        in_phase = jnp.abs((after * turns).sum(where=known)) > after.sum(where=known) / 2
+        in_phase &= ~_lost(guess, psi, jnp.asarray(False)) if psi.ndim > 1 else True
+        return jnp.where(_is_real(guess), nodes.all(), in_phase) | (after.sum() < 1e-12 * total)
+
+    return jax.vmap(alike)(guess, psi).all()
+
+
+def _nodes(field: Field, lit: Array) -> Int[Array, " axes"]:
+    """For each axis, the most changes of sign between the `lit` points of any line along it."""
+    counts = []
+    for axis in range(field.ndim):
+        line, bright = (jnp.moveaxis(x, axis, -1) for x in (field, lit))
+        last = lax.cummax(jnp.where(bright, jnp.arange(line.shape[-1]), -1), field.ndim - 1)[..., :-1]
+        flips = (jnp.take_along_axis(line, last, -1).conj() * line[..., 1:]).real < 0
+        counts.append((flips & bright[..., 1:] & (last >= 0)).sum(-1).max())
+    return jnp.stack(counts)
 
 
 def _lost(guess: Field, psi: Field, rotating: Array) -> Bool[Array, ""]:

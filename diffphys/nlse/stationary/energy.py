@@ -7,7 +7,8 @@ groups that each have a fixed norm. Each group is a unit vector, and ψ is that 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -23,6 +24,8 @@ from ..resolution import UNRESOLVED, spectral_tail
 from ..terms.space import Space
 
 Vector = Float[Array, "2 groups members *points"]
+
+NEGLIGIBLE = 1e-12  # the squared length of a direction that counts as none
 
 
 def times_i(u: Vector) -> Vector:
@@ -47,16 +50,21 @@ class EnergyFunctional(eqx.Module):
     """An equation on the points inside the walls, where ψ = 0, at given norms.
 
     Derivatives are spectral along periodic axes, and along the others those of `RK4`'s compact scheme.
+
+    Attributes:
+        magnetization: Per norm, if it is fixed too. The three components are then one group.
     """
 
     terms: Terms  # on the whole grid
     norms: Float[Array, " groups"]
+    magnetization: Float[Array, ""] | None
     grid: Grid = eqx.field(static=True)
     components: int = eqx.field(static=True)
 
-    def __init__(self, terms: Terms, norms: Array, grid: Grid) -> None:
+    def __init__(self, terms: Terms, norms: Array, grid: Grid, magnetization: Array | None = None) -> None:
         self.norms, self.grid, self.components = norms, grid, len(terms.s) if terms.s.ndim else 1
         self.terms = terms.at(0.0, grid)
+        self.magnetization = None if magnetization is None else magnetization / norms[0]
 
     @property
     def space(self) -> Space:
@@ -160,11 +168,102 @@ class EnergyFunctional(eqx.Module):
         """The product in which the Hessian is symmetric: that of the fields."""
         return (self.weights * u * v).sum()
 
+    @property
+    def spins(self) -> Float[Array, "3 *ones"]:
+        """The m of each component, less the fixed mean."""
+        return along(-1 - self.grid.ndim, jnp.array([1.0, 0, -1]) - self.magnetization)  # pyright: ignore
+
+    def is_at_apex(self, u: Vector) -> Bool[Array, ""] | bool:
+        """Whether one component has all the norm, so that no small change alters the magnetization."""
+        return self.magnetization is not None and ((self.spins * u) ** 2).sum() < NEGLIGIBLE
+
+    def retract(self, u: Vector, is_pinned: Any = False) -> Vector:
+        """`u` with its norms and, unless `is_pinned`, its magnetization, by factors in geometric series."""
+        if self.magnetization is None:
+            return unit(u)
+        shares = jnp.where(is_pinned, 1, density(self.field(u)).sum(tuple(self.grid.axes)) + 1e-100)
+        mean = jnp.where(is_pinned, 0, self.magnetization)
+        (major, level, minor), size = (
+            jnp.where(mean < 0, shares[::-1], shares),
+            jnp.where(mean < 0, -mean, mean),
+        )
+        rest = jnp.maximum(1 - size, 0) + 1e-40
+        ratio = (
+            2
+            * rest
+            * major
+            / (size * level + jnp.sqrt((size * level) ** 2 + 4 * rest * (1 + size) * major * minor))
+        )
+        factors = jnp.stack([jnp.ones(()), jnp.sqrt(ratio), ratio])
+        return unit(u * along(-1 - self.grid.ndim, jnp.where(mean < 0, factors[::-1], factors)))
+
+    def multiplier(self, u: Vector, h_u: Vector) -> Float[Array, ""]:
+        """λ in Hψ = (μ + λm)ψ."""
+        normal = self.spins * u
+        return (normal * tangent(u, h_u)).sum() / ((normal**2).sum() + 1e-100)
+
+    def gradient(self, u: Vector, h_u: Vector) -> Vector:
+        """Hu less the forces of the constraints."""
+        if self.magnetization is None:
+            return tangent(u, h_u)
+        return tangent(u, h_u - self.multiplier(u, h_u) * self.spins * u)
+
+    def projector(self, u: Vector, held: Sequence[Vector] = ()) -> Callable[[Vector], Vector]:
+        """`tangent`, which also removes the directions `held`, and those of the magnetization."""
+        directions, total = [], self.norms.sum()
+
+        def project(v: Vector) -> Vector:
+            v = tangent(u, v)
+            return functools.reduce(jnp.subtract, [d * self.inner(d, v) for d in directions], v)
+
+        for v in (*(() if self.magnetization is None else (self.spins * u, times_i(self.spins * u))), *held):
+            size = self.inner(v := project(v), v)
+            counts = size > NEGLIGIBLE * total
+            directions.append(v * counts * lax.rsqrt(jnp.where(counts, size, 1)))
+        return project
+
     def hessian(self, u: Vector) -> Callable[[Vector], Vector]:
-        """Half the Hessian of E − μN, for directions that are tangent at `u`."""
+        """Half the Hessian of E − μN − λM, for directions that are tangent at `u`."""
         h_u, derivative = jax.linearize(self.hamiltonian, u)
-        mu = dot(u, h_u)
-        return lambda v: tangent(u, derivative(v) - mu * v)
+        mu, project = dot(u, h_u), self.projector(u)
+        if self.magnetization is not None:
+            mu += self.multiplier(u, h_u) * self.spins
+        return lambda v: project(derivative(v) - mu * v)
+
+    @property
+    def _movable_axes(self) -> list[int]:
+        """Those along which a state might be free. A cubic equation with a potential is not tested."""
+        is_trapped = self.terms.extra is None and self.terms.potential is not None
+        return [] if is_trapped else [axis for axis in self.grid.axes if axis not in self.grid.walled_axes]
+
+    def free_axes(self, u: Vector) -> Bool[Array, " axes"]:
+        """For each of those, whether the potential is flat along it, and H commutes with a shift of `u`."""
+        if not (axes := self._movable_axes):
+            return jnp.zeros(0, bool)
+        potential, shifts = self.terms.potential, [functools.partial(jnp.roll, shift=1, axis=k) for k in axes]
+        is_flat = jnp.array([potential is None or (shift(potential) == potential).all() for shift in shifts])
+        if self.terms.extra is None and self.terms.rotation is None:
+            return is_flat
+        for axis in axes:  # so that nothing crosses a face, at which a term may end
+            u *= along(axis, np.arange(u.shape[axis]) < u.shape[axis] - 1)
+        moved = lax.map(self.hamiltonian, jnp.stack([u, *(shift(u) for shift in shifts)]))
+        changes = [jnp.linalg.norm(moved[k + 1] - shift(moved[0])) for k, shift in enumerate(shifts)]
+        return is_flat & (jnp.stack(changes) <= 1e-11 * jnp.linalg.norm(moved[0]))
+
+    def free_moves(self, u: Vector, is_free: Array | None = None) -> list[Vector]:
+        """About the change of `u` as it moves along each axis, or zero where it is not free to."""
+        is_free = self.free_axes(u) if is_free is None else is_free
+        return [
+            is_free[k] * (jnp.roll(u, 1, axis) - jnp.roll(u, -1, axis))
+            for k, axis in enumerate(self._movable_axes)
+        ]
+
+    def idle_moves(self, u: Vector, gradient: Vector, scale: Array, is_free: Array) -> list[Vector]:
+        """The `free_moves` along which only the grid and the box exert a force, which a search ignores."""
+        limit = (1e-6 * scale) ** 2 * self.norms.sum()
+        return [
+            v * (self.inner(v, gradient) ** 2 < limit * self.inner(v, v)) for v in self.free_moves(u, is_free)
+        ]
 
     def energy_scale(self, u: Vector) -> Float[Array, ""]:
         """The size of the terms of H, per norm. It does not depend on units or on a constant in V."""

@@ -1,17 +1,17 @@
 """Ground states, by preconditioned conjugate gradients at fixed norm, differentiated implicitly."""
 
+import dataclasses
 import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Int
 
 from ...core import AbstractResult, InputError, Status, first_failure, is_traced, nan_where, placeholder
@@ -20,11 +20,15 @@ from ...core.devices.backends import default_device
 from ...core.devices.memory import require_memory
 from ...core.plots import checked_axes
 from ...core.quantities import Labels, quantity
+from ..box import warn_if_on_faces
 from ..discrete import Terms, as_field, field_shape, prepare, require_energy
 from ..equation import Equation
 from ..grid import Grid, one_time
+from ..observables import integrate
+from ..pairs import density
 from .circulation import vortices_lost
-from .energy import EnergyFunctional, Vector, dot, tangent, times_i, unit
+from .energy import EnergyFunctional, Vector, dot, times_i
+from .implicit import with_derivatives
 from .starts import cubic_model, plan_starts, start_field
 from .symmetry import symmetry_projector
 
@@ -33,7 +37,7 @@ if TYPE_CHECKING:
 
 MAX_ANGLE = 0.5  # of the unit vector in one step
 SCREENING_RTOL = 1e-6  # to which several starts are followed before the best is chosen
-ON_FACE = 1e-4  # of the peak density, on a face of a periodic box
+State = TypeVar("State", bound="GroundState")
 
 VORTEX_LOST = (
     "A vortex of guess was lost: without rotation it leaves the cloud, unless a symmetry or the potential "
@@ -55,6 +59,8 @@ class GroundState(AbstractResult):
         grid: That of the state.
         residual: ‖Hψ − μψ‖/‖ψ‖.
         vortex_lost: Whether the state lacks a vortex of its guess, or under rotation all of them.
+        magnetization: As it was given, or None.
+        magnetic_potential: With a magnetization, λ = ∂E/∂M. Component m then turns as exp(−i(μ + λm)t).
     """
 
     psi: Complex[Array, "*field"] = quantity(axes="*grid")
@@ -66,11 +72,15 @@ class GroundState(AbstractResult):
     status: Int[Array, ""]
     grid: Grid = eqx.field(static=True)
     vortex_lost: Bool[Array, ""] | bool = False
+    magnetization: Float[Array, ""] | None = None
+    magnetic_potential: Float[Array, ""] | None = None
 
+    title: ClassVar[str] = "Ground state"
     advice: ClassVar = {
         Status.INVALID_INPUT: (
             "The input is not physical: a value is not finite, a or norm is not positive, guess is zero, or "
-            "an energy depends on the phase of psi."
+            "an energy depends on the phase of psi. A magnetization needs an equation that keeps it, and a "
+            "guess whose components can hold it."
         ),
         Status.NOT_CONVERGED: (
             "The minimisation did not converge. Raise max_iterations, loosen rtol, or give a nearer guess."
@@ -98,8 +108,11 @@ class GroundState(AbstractResult):
         if text := placeholder(self):
             return text
         mu = ", ".join(f"{value:.10g}" for value in np.ravel(self.chemical_potential))
+        if self.magnetization is not None and self.magnetic_potential is not None:
+            populations = ", ".join(f"{x:.6g}" for x in np.asarray(integrate(self.grid, density(self.psi))))
+            mu += f"\n  norms {populations}, magnetic potential {float(self.magnetic_potential):.6g}"
         return (
-            f"Ground state on {' x '.join(map(str, self.grid.shape))} points\n"
+            f"{self.title} on {' x '.join(map(str, self.grid.shape))} points\n"
             f"  energy {float(self.energy):.10g}, chemical potential {mu}\n"
             f"  residual {float(self.residual):.1e} after {int(self.iterations)} iterations"
         )
@@ -124,6 +137,7 @@ def ground_state(
     norm: ArrayLike = 1.0,
     guess: ArrayLike | None = None,
     *,
+    magnetization: ArrayLike | None = None,
     t: float = 0.0,
     rtol: float = 1e-10,
     max_iterations: int = 20000,
@@ -147,16 +161,43 @@ def ground_state(
             unless the guess is random. With rotation, the loss of all gives a warning. The default tries each
             well that may hold the lowest state, each arrangement of the components and, with rotation,
             several numbers of vortices.
+        magnetization: For three components of spin 1, M = ∫|ψ₁|² − |ψ₋₁|², which is then fixed too. It lies
+            between −`norm` and `norm`.
         t: The time at which to take what depends on it.
         rtol: On the residual, relative to the size of the terms of H.
         max_iterations: For each start.
         throw: Whether a failure raises `SolverError`, if the values are concrete.
     """
-    shape = field_shape(equation, grid)
+    given = norm, guess, magnetization, t, rtol, max_iterations
+    problem = checked_problem("ground_state", _ground_state, equation, grid, *given)
+    state = _ground_state(problem, grid)
+    warn_if_on_faces("The state", state.psi, equation, problem.terms, grid)
+    if guess is not None and not is_traced(state) and state.vortex_lost and state.ok:
+        warnings.warn("The vortices of guess were lost: rotate faster to keep them.", stacklevel=2)
+    return state.check() if throw else state
+
+
+class Problem(NamedTuple):
+    """The checked arguments of a search for a stationary state."""
+
+    terms: Terms
+    norm: Array
+    guess: Any
+    magnetization: Array | None
+    rtol: Any
+    max_iterations: Any
+
+    def functional(self, grid: Grid) -> EnergyFunctional:
+        return EnergyFunctional(self.terms, jnp.atleast_1d(self.norm), grid, self.magnetization)
+
+
+def checked_problem(caller: str, program: Any, equation: Equation, grid: Grid, *given: Any) -> Problem:
+    """`given` are norm, guess, magnetization, t, rtol and max_iterations. `program` must fit in memory."""
+    (norm, guess, magnetization, t, rtol, max_iterations), shape = given, field_shape(equation, grid)
     # The search holds ψ, Hψ and a direction.
-    job = f"A ground state of shape {shape}", 3 * 16 * math.prod(shape), "use fewer points"
+    job = f"A {caller.replace('_', ' ')} of shape {shape}", 3 * 16 * math.prod(shape), "use fewer points"
     require_memory(*job, equation, norm, guess)
-    terms, norm = stationary_terms(equation, grid, t, "ground_state"), as_float("norm", norm)
+    terms, norm = stationary_terms(equation, grid, t, caller), as_float("norm", norm)
     if norm.shape not in ((), shape[: -grid.ndim]) or (norm.ndim and terms.mixes_components):
         raise InputError(
             "norm must be one number or, without rabi or another term that mixes the components, one for "
@@ -164,39 +205,20 @@ def ground_state(
         )
     if not is_traced(norm) and not ((np.asarray(norm) > 0) & np.isfinite(np.asarray(norm))).all():
         raise InputError(f"norm must be positive and finite, not {norm}.")
+    if magnetization is not None:
+        magnetization = as_float("magnetization", magnetization)
+        if shape[: -grid.ndim] != (3,) or norm.ndim or magnetization.ndim:
+            raise InputError("magnetization must be one number, and needs three components with one norm.")
+        if not is_traced(magnetization, norm) and not abs(np.asarray(magnetization)) <= np.asarray(norm):
+            raise InputError(f"magnetization must lie between -norm and norm = {norm}, not {magnetization}.")
     rtol = require_between("rtol", rtol, 0, 1)
     start = None if guess is None else as_field("guess", guess, shape)
     if start is not None and not is_traced(start) and not np.asarray(start).any():
         raise InputError("guess is zero everywhere.")
-    arguments = terms, norm, start, rtol, require_count("max_iterations", max_iterations, 1), grid
-    require_memory(*job, terms, norm, start, program=lambda: _ground_state.trace(*arguments))
-    state = _ground_state(*arguments)
-    warn_if_on_faces("The state", state.psi, terms, grid)
-    if start is not None and not is_traced(state) and state.vortex_lost and state.ok:
-        warnings.warn("The vortices of guess were lost: rotate faster to keep them.", stacklevel=2)
-    return state.check() if throw else state
-
-
-def warn_if_on_faces(subject: str, fields: Array, terms: Terms, grid: Grid) -> None:
-    """Warns of concrete fields on a face of a periodic box at which the potential has a kink or a jump.
-
-    A ring or a lattice is smooth there. A trap is not, and the box was then meant to be wider than the cloud.
-    """
-    if is_traced(fields, terms) or terms.potential is None:
-        return
-    potential, densities = np.asarray(terms.at(0.0, grid).potential), np.abs(np.asarray(fields)) ** 2
-    for axis in sorted(set(grid.axes) - set(grid.walled_axes)):
-        bends = np.abs(np.diff(potential.take(range(-4, 5), axis, mode="wrap"), 2, axis))
-        seam, beside = (bends.take(points, axis).max() for points in ([2, 3], [0, 1, 4, 5, 6]))
-        share = densities.take([0, -1], axis).max() / densities.max()
-        if seam > 3 * beside + 1e-9 * np.ptp(potential) and share > ON_FACE:
-            warnings.warn(
-                f"{subject} has {share:.1g} of its peak density at the ends of the periodic "
-                f"{'xyz'[: grid.ndim][axis]} axis, where the potential does not join smoothly. It differs "
-                "from one in open space: enlarge the box.",
-                stacklevel=3,
-            )
-            return
+    limit = require_count("max_iterations", max_iterations, 1)
+    problem = Problem(terms, norm, start, magnetization, rtol, limit)
+    require_memory(*job, problem[:4], program=lambda: program.trace(problem, grid))
+    return problem
 
 
 def stationary_terms(equation: Equation, grid: Grid, t: float, caller: str) -> Terms:
@@ -223,7 +245,7 @@ class _Search(NamedTuple):
     iterations: Array
 
 
-def _minimise(
+def minimise(
     functional: EnergyFunctional,
     u: Vector,
     rtol: Array,
@@ -238,18 +260,21 @@ def _minimise(
 
     def iterate(search: _Search) -> _Search:
         u, h_u = search.u, search.h_u
-        gradient, scale = tangent(u, h_u), functional.energy_scale(u)
-        preconditioned = functional.preconditioner(u, scale)(gradient)
+        gradient, scale = functional.gradient(u, h_u), functional.energy_scale(u)
+        held = [] if is_free is None else functional.idle_moves(u, gradient, scale, is_free)
+        along = functional.projector(u, held)
+        again = along if held or functional.magnetization is not None else jnp.asarray
+        preconditioned = again(functional.preconditioner(u, scale)(gradient := again(gradient)))
         size = inner(gradient, preconditioned)
         beta = jnp.maximum(0, (size - inner(gradient, search.previous)) / search.previous_size)
-        direction = beta * tangent(u, search.direction) - preconditioned
+        direction = beta * along(search.direction) - preconditioned
         direction = jnp.where(inner(direction, gradient) < -1e-3 * size, direction, -preconditioned)
         curvature = inner(direction, functional.hessian(u)(direction))
         longest = search.max_angle * lax.rsqrt(dot(direction, direction).max())
         step = jnp.where(
             curvature > 0, jnp.minimum(-inner(direction, gradient) / curvature, longest), longest
         )
-        trial = unit(project(u + step * direction))
+        trial = functional.retract(project(u + step * direction))
         h_trial = functional.hamiltonian(trial)
         before, after = search.energy, functional.energy(trial, h_trial)
         lower = after <= before + 1e-12 * (jnp.abs(before) + scale * inner(u, u))
@@ -275,7 +300,8 @@ def _minimise(
             search.iterations + 1,
         )
 
-    u = unit(project(u))
+    u = functional.retract(project(u))
+    is_free = None if functional.terms.extra is None else functional.free_axes(u)
     h_u, zero, infinite = functional.hamiltonian(u), jnp.zeros_like(u), jnp.asarray(np.inf)
     start = _Search(
         u,
@@ -301,7 +327,7 @@ class _Best(NamedTuple):
 def _from_guess(functional: EnergyFunctional, guess: Array, rtol: Array, max_iterations: Array) -> _Best:
     u = functional.from_psi(guess)
     project = symmetry_projector(functional, functional.state(u))
-    end = _minimise(functional, u, rtol, max_iterations, functools.partial(functional.on_field, project))
+    end = minimise(functional, u, rtol, max_iterations, functools.partial(functional.on_field, project))
     return _Best(end.u, end.energy, end.residual, end.iterations)
 
 
@@ -317,7 +343,7 @@ def _from_starts(functional: EnergyFunctional, norm: Array, rtol: Array, max_ite
 
     def attempt(row: Array, best: _Best) -> _Best:
         tolerance = jnp.where(row == last, rtol, jnp.maximum(rtol, SCREENING_RTOL))
-        end = _minimise(functional, jnp.where(row == count, best.u, start(row)), tolerance, max_iterations)
+        end = minimise(functional, jnp.where(row == count, best.u, start(row)), tolerance, max_iterations)
         iterations = end.iterations + (row == count) * best.iterations
         new = _Best(end.u, end.energy, end.residual, iterations)
         # Of equal minima the first stays, so that rounding does not choose between them.
@@ -329,75 +355,60 @@ def _from_starts(functional: EnergyFunctional, norm: Array, rtol: Array, max_ite
     return lax.fori_loop(0, last + 1, attempt, nothing)
 
 
-def _implicit(functional: EnergyFunctional, found: Vector) -> Vector:
-    """`found`, with the derivatives of the state that stays stationary, normalised and in phase with it."""
-    fixed = lax.stop_gradient(functional)
-    scale = fixed.energy_scale(found)
-
-    def conditions(u: Vector) -> Vector:
-        direction = unit(u)
-        gauge = u * (dot(u, u) - 1) / 2 + times_i(found) * dot(times_i(found), u)
-        return fixed.weights * (tangent(direction, functional.hamiltonian(direction)) + scale * gauge)
-
-    def precondition(v: Vector) -> Vector:
-        along_surface = tangent(found, v)
-        return (
-            fixed.preconditioner(found, scale)(along_surface) + (v - along_surface) / scale
-        ) / fixed.weights
-
-    def solve(matrix: Callable[[Vector], Vector], right: Vector) -> Vector:
-        x, _ = cg(matrix, right, tol=1e-11, maxiter=5000, M=precondition)
-        return nan_where(~(jnp.linalg.norm(matrix(x) - right) <= 1e-6 * jnp.linalg.norm(right)), x)
-
-    return lax.custom_root(
-        conditions, found, lambda _, u: u, lambda g, y: lax.custom_linear_solve(g, y, solve, symmetric=True)
-    )
-
-
 @functools.partial(jax.jit, static_argnames="grid")
-def _ground_state(
-    terms: Terms, norm: Array, guess: Array | None, rtol: Array, max_iterations: Array, grid: Grid
-) -> GroundState:
-    functional = EnergyFunctional(terms, jnp.atleast_1d(norm), grid)
-    fixed, now, guess = lax.stop_gradient((functional, terms.at(0.0, grid), guess))
-    lost, rotating = jnp.asarray(False), jnp.asarray(now.rotation is not None and now.rotation != 0)
+def _ground_state(problem: Problem, grid: Grid) -> GroundState:
+    functional = problem.functional(grid)
+    fixed, norm, guess = lax.stop_gradient((functional, problem.norm, problem.guess))
+    lost, rotation = jnp.asarray(False), fixed.terms.rotation
+    rotating = jnp.asarray(rotation is not None and rotation != 0)
     if guess is None:
-        found, lowest, residual, iterations = _from_starts(
-            fixed, lax.stop_gradient(norm), rtol, max_iterations
-        )
+        end = _from_starts(fixed, norm, problem.rtol, problem.max_iterations)
     else:
-        found, lowest, residual, iterations = _from_guess(fixed, guess, rtol, max_iterations)
-        lost = vortices_lost(guess.reshape(-1, *grid.shape), fixed.to_psi(found), rotating)
-    u = _implicit(functional, found)
+        end = _from_guess(fixed, guess, problem.rtol, problem.max_iterations)
+        lost = vortices_lost(guess.reshape(-1, *grid.shape), fixed.to_psi(end.u), rotating)
+    state = result_of(GroundState, problem, functional, end.u, end.residual, end.iterations, lost & ~rotating)
+    lost &= state.status == jnp.where(rotating, Status.OK.value, Status.UNSTABLE.value)
+    return dataclasses.replace(state, vortex_lost=lost)
+
+
+def result_of(
+    kind: type[State],
+    problem: Problem,
+    functional: EnergyFunctional,
+    found: Vector,
+    residual: Array,
+    iterations: Array,
+    is_unlike_guess: Array,
+) -> State:
+    """The state that a search has found, judged, and with its derivatives."""
+    fixed, norm, u = lax.stop_gradient(functional), problem.norm, with_derivatives(functional, found)
     h_u, psi = functional.hamiltonian(u), functional.to_psi(u)
+    energy, mu, multiplier = functional.energy(u, h_u), dot(u, h_u).reshape(norm.shape), None
+    if functional.magnetization is not None:
+        multiplier = functional.multiplier(u, h_u)
+        mu -= multiplier * functional.magnetization
     failures = {
-        Status.INVALID_INPUT: ~(_has_minimum(fixed, found) & (norm > 0).all() & jnp.isfinite(lowest)),
+        Status.INVALID_INPUT: ~(_has_minimum(fixed, found) & (norm > 0).all() & jnp.isfinite(energy)),
         Status.UNRESOLVED: fixed.unresolved(fixed.to_psi(found)),
-        Status.UNSTABLE: _touches_faces(fixed, found) | (lost & ~rotating),
-        Status.NOT_CONVERGED: ~(residual <= rtol),
+        Status.UNSTABLE: _touches_faces(fixed, found) | is_unlike_guess,
+        Status.NOT_CONVERGED: ~(residual <= problem.rtol),
     }
-    status = first_failure(failures)
-    state = GroundState(
-        psi if terms.s.ndim else psi[0],
-        dot(u, h_u).reshape(norm.shape),
-        functional.energy(u, h_u),
-        norm,
-        residual * fixed.energy_scale(found),
-        iterations,
-        status,
-        grid,
-        lost & (status == jnp.where(rotating, Status.OK.value, Status.UNSTABLE.value)),
-    )
-    return nan_where(status != 0, state)
+    status, residual = first_failure(failures), residual * fixed.energy_scale(found)
+    fields = psi if fixed.terms.s.ndim else psi[0], mu, energy, norm, residual, iterations, status, fixed.grid
+    return nan_where(status != 0, kind(*fields, jnp.asarray(False), problem.magnetization, multiplier))
 
 
 def _has_minimum(functional: EnergyFunctional, u: Vector) -> Array:
     """Whether the terms are valid, with a kinetic energy that is bounded below and an energy of no phase."""
     terms = functional.terms
     checks = [terms.valid(), *((a > 0).all() for a in jax.tree.leaves(terms.a) if not terms.symbols)]
-    if terms.extra is not None and terms.extra.general:
-        turned = u * np.cos(1) + times_i(u) * np.sin(1)
-        torque = dot(times_i(turned), h_u := functional.hamiltonian(turned))
+    charges = [1.0] if terms.extra is not None and terms.extra.general else []
+    if functional.magnetization is not None:
+        checks.append(jnp.abs((functional.spins * u**2).sum()) < 1e-9)
+        charges.append(functional.spins)
+    for charge in charges:
+        turned = u * jnp.cos(charge) + times_i(u) * jnp.sin(charge)
+        torque = dot(charge * times_i(turned), h_u := functional.hamiltonian(turned))
         checks.append(jnp.abs(torque).max() <= 1e-8 * (jnp.linalg.norm(h_u) + functional.energy_scale(u)))
     return jnp.stack(checks).all()
 

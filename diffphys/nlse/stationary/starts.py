@@ -74,6 +74,9 @@ def plan_starts(functional: EnergyFunctional, terms: Terms, norm: Array) -> Star
     tables.append(lax.cond(several, lambda: _in_wells(terms, norm, grid), lambda: unwanted))
     if extra is not None:
         tables.append(_narrow(tables[0], terms, grid))
+    if extra is not None and extra.general and extra.mixes_components:  # a term may favour opposite signs
+        first = jax.tree.map(lambda column: column[:1], tables[0])
+        tables.append(first._replace(amplitude=first.amplitude.at[:, -1].set(-0.9)))
     if functional.terms.symbols:
         first = jax.tree.map(lambda column: column[np.zeros(3, int)], tables[0])
         tables = [table._replace(waves=jnp.zeros((len(table.wanted), 2))) for table in tables]

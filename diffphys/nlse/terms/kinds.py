@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from ...core import InputError, rk4_step
 from ..functions import fitting, fixed_or_traced, require_finite
+from ..grid import Grid
 from ..pairs import Field, Real
 from .space import Space
 
@@ -29,6 +30,10 @@ class AbstractTerm(eqx.Module):
         they are of this class.
         """
         return self
+
+    def open_axes(self, grid: Grid) -> tuple[int, ...]:
+        """Those of `grid.axes` along which the term takes the box for open space."""
+        return ()
 
 
 class AbstractSpectral(AbstractTerm):
@@ -61,6 +66,13 @@ class AbstractNonLocal(AbstractTerm):
         """W, which must be linear and symmetric in n. `Space.convolution` can pad it, for open space."""
         kernel = self._even_kernel(t, space)
         return space.convolution(kernel)(_source(n, space, kernel.ndim > space.grid.ndim))
+
+    def drive(self, n: Real, t: Time, space: Space) -> ArrayLike | None:
+        """A cheap stand-in for `potential`, of its size and with its jumps in time, or None.
+
+        The search for pulses samples it thousands of times.
+        """
+        return None
 
     def prepare(self, space: Space) -> AbstractTerm | Sequence[AbstractTerm]:
         """Evaluates a kernel that does not depend on time."""
@@ -103,10 +115,12 @@ class AbstractGeneral(AbstractTerm):
     Attributes:
         keeps_norm: Declare it in the class, to have runs check the total norm.
         mixes_components: Whether it can move norm from one component to another.
+        is_pointwise: Whether N reads ψ at one point only, and turns with its phase: see `time_of_flight`.
     """
 
     keeps_norm: ClassVar[bool] = False
     mixes_components: ClassVar[bool] = True
+    is_pointwise: ClassVar[bool] = False
 
     def energy_density(self, psi: Field, t: Time, space: Space) -> ArrayLike | None:
         """The real density of an energy E with N = δE/δψ*, or None if there is none."""

@@ -30,6 +30,7 @@ class Space:
         mesh: The devices over which fields are split, or None.
         platform: "cpu" or "gpu".
         zero_walls: Whether ψ vanishes on and beyond the walls, as a stationary state does.
+        scales: In an expanding frame, by how much each axis has grown about the middle of the box.
     """
 
     grid: Grid
@@ -38,6 +39,7 @@ class Space:
     mesh: Mesh | None = None
     platform: str = "cpu"
     zero_walls: bool = False
+    scales: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,7 +54,19 @@ class Space:
     @property
     def coordinates(self) -> tuple[Float[np.ndarray, "..."], ...]:
         """Those of the grid, in the precision of the run."""
-        return tuple(x.astype(self.dtype) for x in self.grid.coordinates)
+        lines = [x.astype(self.dtype) for x in self.grid.coordinates]
+        if self.scales is None:
+            return tuple(lines)
+        middles = np.mean(self.grid.bounds, axis=1).tolist()
+        return tuple(c + b * (x - c) for x, b, c in zip(lines, self.scales, middles, strict=True))
+
+    @property
+    def spacing(self) -> tuple[Any, ...]:
+        """That of the `coordinates`."""
+        return tuple(h * self._scale(axis) for axis, h in enumerate(self.grid.spacing))
+
+    def _scale(self, axis: int) -> Any:
+        return 1.0 if self.scales is None else self.scales[axis]
 
     def wavenumbers(self, points: Sequence[int] | None = None, real: bool = False) -> tuple[np.ndarray, ...]:
         """k along each axis, in the order of `fft` and shaped to broadcast. ψ varies as exp(ikx).
@@ -63,7 +77,8 @@ class Space:
         """
         lines = [np.fft.fftfreq] * (self.grid.ndim - 1) + [np.fft.rfftfreq if real else np.fft.fftfreq]
         points, spacing = points or self.grid.points, self.grid.spacing
-        return np.ix_(*(2 * np.pi * lines[k](points[k], spacing[k]) for k in self.grid.axes))
+        lines = np.ix_(*(2 * np.pi * lines[k](points[k], spacing[k]) for k in self.grid.axes))
+        return tuple(k / self._scale(axis) for axis, k in enumerate(lines))
 
     def fft(self, field: Field) -> Field:
         """The transform over the axes of the grid."""
@@ -77,15 +92,15 @@ class Space:
         """The derivative along axis 0, 1 or 2: spectral if that is periodic, and else of fourth order."""
         axis = self.grid.axes[axis]
         if axis in self.grid.walled_axes:
-            return difference_slope(field, self.grid, axis, self.zero_walls)
+            return difference_slope(field, self.grid, axis, self.zero_walls) / self._scale(axis)
         slope = spectral_slope(
             field.astype(jnp.result_type(field, np.complex64)), self.grid, axis, mesh=self.mesh
         )
-        return slope if jnp.iscomplexobj(field) else slope.real
+        return (slope if jnp.iscomplexobj(field) else slope.real) / self._scale(axis)
 
     def integrate(self, values: Array) -> Array:
         """∫ values over the box, for each component."""
-        return trapezoid(values, self.grid)
+        return trapezoid(values, self.grid) * (1.0 if self.scales is None else self.scales.prod())
 
     def convolution(self, kernel: ArrayLike, points: Sequence[int] | None = None) -> Callable[[Real], Real]:
         """The convolution of real fields with a kernel. It is a pytree, which a prepared term can hold.

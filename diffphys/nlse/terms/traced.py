@@ -20,10 +20,11 @@ from .space import Space
 
 
 class MeanField(NamedTuple):
-    """A local or non-local term: W and the energy density, as functions of t and n."""
+    """A local or non-local term: W, and a local one's energy density or the other's `drive`, of t and n."""
 
     potential: Traced
-    energy_density: Traced
+    energy_density: Traced | None = None
+    drive: Traced | None = None
 
 
 class TracedGeneral(AbstractGeneral):
@@ -104,14 +105,18 @@ class Extra(eqx.Module):
 
     def mean_field_energies(self, psi: Field) -> list[Real]:
         """The energy densities of the local and the non-local terms."""
-        return [term.energy_density(self.t, density(psi)) for term in (*self.local, *self.non_local)]
+        n = density(psi)
+        return [
+            term.energy_density(self.t, n) if term.energy_density else n * term.potential(self.t, n) / 2
+            for term in (*self.local, *self.non_local)
+        ]
 
     def drives(self, t: Time, psi: Field) -> Iterator[Real]:
         """The rates at which the terms that depend on time change ψ."""
         n, tiny = density(psi), np.finfo(self.space.dtype).tiny
         for term in (*self.local, *self.non_local):
             if term.potential.reads(0):
-                yield term.potential(t, n)
+                yield (term.drive or term.potential)(t, n)
         factors = [(symbol, psi) for symbol in self.symbols]
         for term in self.general:
             if term.of_apply.reads(0):
@@ -136,7 +141,7 @@ def trace_terms(terms: Sequence[AbstractTerm], space: Space, t: float, is_cubic:
     keeps_norm, mixes = True, False
     for number, given in enumerate(terms):
         name = f"terms[{number}] ({type(given).__name__})"
-        for term in _prepared(given, space):
+        for term in prepared(given, space):
             if isinstance(term, AbstractSpectral):
                 symbols.append(_symbol(name, term, space))
                 value = jax.eval_shape(lambda x: x(np.zeros(())) if callable(x) else x, symbols[-1])
@@ -167,12 +172,12 @@ def traces_in(tree: Any) -> list[Traced]:
     return [x for x in jax.tree.leaves(tree, lambda x: isinstance(x, Traced)) if isinstance(x, Traced)]
 
 
-def _prepared(term: AbstractTerm, space: Space) -> Iterator[AbstractTerm]:
+def prepared(term: AbstractTerm, space: Space) -> Iterator[AbstractTerm]:
     parts = term.prepare(space)
     for part in parts if isinstance(parts, Sequence) else [parts]:
         if not isinstance(part, AbstractTerm):
             raise InputError(f"{type(term).__name__}.prepare must return terms, not {type(part).__name__}.")
-        yield from [part] if type(part) is type(term) else _prepared(part, space)
+        yield from [part] if type(part) is type(term) else prepared(part, space)
 
 
 def _in_precision(term: Any, space: Space) -> Any:
@@ -228,8 +233,6 @@ def _mean_field(name: str, term: AbstractLocal | AbstractNonLocal, space: Space)
     floor = float(np.finfo(space.dtype).tiny) ** 0.4
 
     def energy_density(t: Time, n: Real) -> Real:
-        if isinstance(term, AbstractNonLocal):
-            return n * potential(t, n) / 2
         values = _call(name, term, "energy_density", "(n, t, *coordinates)", n + floor, t, *space.coordinates)
         return _real_field(f"The energy density of {name}", values, space)
 
@@ -240,7 +243,11 @@ def _mean_field(name: str, term: AbstractLocal | AbstractNonLocal, space: Space)
         return _real_field(f"The potential of {name}", values, space, is_density=False)
 
     n = jax.ShapeDtypeStruct(space.shape, space.dtype)
-    return MeanField(Traced.of_time(potential, term, n), Traced.of_time(energy_density, term, n))
+    traced = Traced.of_time(potential, term, n)
+    if isinstance(term, AbstractLocal):
+        return MeanField(traced, Traced.of_time(energy_density, term, n))
+    drive = Traced.of_time(lambda t, n: term.drive(n, t, space), term, n) if traced.reads(0) else None
+    return MeanField(traced, drive=drive if drive and drive.code.outputs.num_leaves else None)
 
 
 def _general(name: str, term: AbstractGeneral, space: Space) -> TracedGeneral:

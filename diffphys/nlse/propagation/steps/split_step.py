@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from ...calculus import phase
@@ -19,6 +20,8 @@ from . import fourier
 from .fourier import Peaks, Propagator
 from .loops import Block, Plan, repeat
 from .slabs import face_densities
+
+Flow = Callable[[Field], Field]
 
 _OUTER = 1 / (2 - 2 ** (1 / 3))
 COMPOSITIONS = {2: (1.0,), 4: (_OUTER, 1 - 2 * _OUTER, _OUTER)}  # of Strang steps; Yoshida 1990
@@ -44,19 +47,31 @@ def _propagator(terms: Terms, dt: Any, axes: tuple[int, ...], grid: Grid, platfo
     )
 
 
-def _half_flows(terms: Terms, dt: Any, space: Space) -> list[Callable[[Field], Field]]:
-    return [term.stepper(terms.t, dt / 2, space) for term in terms._replace(rotation=None).general]
+def _local_flows(terms: Terms, dt: Any, space: Space) -> list[Flow | float]:
+    """The flows on the grid, in a symmetric order. A number is the share of a step that the phase takes.
+
+    The one in the middle is applied once and the others twice, so that is the one which costs most.
+    """
+    general, extra = terms._replace(rotation=None).general, terms.extra
+    if extra is not None and extra.general and not extra.non_local:
+        general, middle = general[:-1], [0.5, general[-1].stepper(terms.t, dt, space), 0.5]
+    else:
+        middle = [1.0]
+    halves = [term.stepper(terms.t, dt / 2, space) for term in general]
+    return [*halves, *middle, *halves[::-1]]
 
 
-def _local_flow(
-    terms: Terms, psi: Field, dt: Any, halves: list[Callable[[Field], Field]], space: Space
-) -> Field:
-    """The phase keeps the density and is exact. Each general term acts half before and half after it."""
+def _local_flow(terms: Terms, psi: Field, dt: Any, flows: list[Flow | float], space: Space) -> Field:
+    """The phase keeps the density and is exact."""
 
-    def turn(psi: Field) -> Field:
-        return psi * phase(dt.astype(space.dtype) * terms.frequency(density(psi)), space.platform)
+    def turn(share: float, psi: Field) -> Field:
+        return psi * phase(share * dt.astype(space.dtype) * terms.frequency(density(psi)), space.platform)
 
-    return functools.reduce(lambda psi, flow: flow(psi), [*halves, turn, *halves[::-1]], psi)
+    for flow in flows:
+        psi = flow(psi) if callable(flow) else turn(flow, psi)
+        if terms.extra is not None and len(flows) > 1:
+            psi = lax.optimization_barrier(psi)  # or XLA computes it again for each component of the next
+    return psi
 
 
 def advance(
@@ -88,7 +103,7 @@ def advance(
     fixed, substeps = terms.at(0.0, grid), range(len(weights))
     kept_motions = None if terms.linear_part_moves else [motions(fixed, k) for k in substeps]
     flows_move = terms._replace(a=None, potential=None, rotation=None).time_dependent
-    kept_flows = None if flows_move else [_half_flows(fixed, w * dt, space) for w in weights]
+    kept_flows = None if flows_move else [_local_flows(fixed, w * dt, space) for w in weights]
 
     def along_y(psi: Field, propagator: Propagator | None) -> tuple[Field, Any]:
         if propagator is None:
@@ -105,8 +120,8 @@ def advance(
             now = terms.at(t + (sum(weights[:k]) + w / 2) * dt, grid)
             kinetic, sideways = kept_motions[k] if kept_motions else motions(now, k)
             psi, _ = along_y(backward(kinetic(spectrum), axes), sideways)
-            halves = kept_flows[k] if kept_flows else _half_flows(now, w * dt, space)
-            psi = _local_flow(now, psi, w * dt, halves, space)
+            flows = kept_flows[k] if kept_flows else _local_flows(now, w * dt, space)
+            psi = _local_flow(now, psi, w * dt, flows, space)
             psi, tail_y = along_y(
                 fourier.with_noise(now, psi, t, block) if k == len(weights) // 2 else psi, sideways
             )
@@ -123,7 +138,7 @@ def advance(
     if psi.dtype != np.complex64 or terms.absorption is not None or not terms.keeps_norm:
         return end, peaks
     # In float32 the rounding of the transforms takes 1e-7 of the norm in every step.
-    before, after = (density(jax.lax.stop_gradient(field)).astype(float).sum() for field in (psi, end))
+    before, after = (density(lax.stop_gradient(field)).astype(float).sum() for field in (psi, end))
     return end + end * jnp.where(after > 0, jnp.sqrt(before / after) - 1, 0).astype(np.float32), peaks
 
 
