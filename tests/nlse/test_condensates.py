@@ -1,0 +1,246 @@
+"""Dipoles, fluctuations, loss, spin, noise and time of flight, against closed forms and codes in NumPy."""
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import erfcx
+
+import diffphys as dp
+from diffphys import nlse
+
+
+def box(halves, points):
+    return nlse.Grid([(-half, half) for half in halves], points, "periodic")
+
+
+def widths(grid, psi):
+    return jnp.sqrt(jnp.stack([nlse.integrate(grid, x**2 * nlse.density(psi)) for x in grid.coordinates]))
+
+
+LINE = box([16], [128])
+(X,) = LINE.coordinates
+
+
+def gaussian(width, x=X):
+    return np.exp(-(x**2) / (2 * width**2)) / (np.pi * width**2) ** 0.25
+
+
+def spinor(c0, c2, p=0.0, q=0.0):
+    return nlse.Equation(0.5, -c0 * np.ones((3, 3)), X**2 / 2, terms=[nlse.SpinExchange(c2, p, q)])
+
+
+def dipolar_energy(grid, psi, *arguments, **options):
+    return nlse.energy(nlse.Equation(0.0, terms=[nlse.Dipolar(1.0, *arguments, **options)]), grid, psi)
+
+
+def energy_of_gaussian(radial, axial, cos):
+    """That of dipoles at an angle to the axis of a cigar."""
+    ratio = radial / axial
+    root = np.sqrt(1 - ratio**2 + 0j)
+    shape = (1 + 2 * ratio**2) / root**2 - 3 * ratio**2 * np.arctanh(root) / root**3
+    return -shape.real * (3 * cos**2 - 1) / 4 / ((2 * np.pi) ** 1.5 * radial**2 * axial)
+
+
+def test_the_dipolar_energy_of_a_gaussian_in_a_tight_box_and_its_derivative():
+    grid = box([2.5, 2.5, 40], [20, 20, 20])
+    x, y, z = grid.coordinates
+    psi = gaussian(0.5, x) * gaussian(0.5, y) * gaussian(8, z)
+    value, slope = jax.jvp(lambda dx: dipolar_energy(grid, psi, (dx, 2.0, 2.0)), (1.0,), (1.0,))
+    assert_allclose(value, energy_of_gaussian(0.5, 8, 2 / 3), rtol=1e-6)
+    assert_allclose(slope, energy_of_gaussian(0.5, 8, 1) * -12 / 81, rtol=1e-6)
+
+
+def test_dipoles_on_fewer_axes_and_in_a_gas_that_repeats():
+    plane = box([8, 8], [32, 32])
+    x, y = plane.coordinates
+    flat = dipolar_energy(plane, gaussian(1.5, x) * gaussian(1.5, y), (0, 1, 1), width=0.2)
+    assert_allclose(flat, energy_of_gaussian(1.5, 0.2, 0.5**0.5), rtol=1e-6)
+    assert_allclose(
+        dipolar_energy(LINE, gaussian(2), (1, 0, 0), width=0.3), energy_of_gaussian(0.3, 2, 1), 1e-6
+    )
+
+    def kernel(q):
+        return (2 - 3 * np.sqrt(np.pi) * q * erfcx(q)) / (np.sqrt(2 * np.pi) * 0.7)
+
+    waves = np.sqrt(1 + 0.5 * np.cos(np.pi * x / 2) + 0 * y)
+    expected = 128 * (kernel(0) + kernel(np.pi / 2 * 0.7 / 2**0.5) / 8)
+    assert_allclose(dipolar_energy(plane, waves, width=0.7, periodic="xy"), expected, rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_trapped_dipolar_gas():
+    grid = box([9.6, 4.8, 4.8], [36, 24, 24])
+    x, y, z = grid.coordinates
+    trap = (x**2 / 4 + y**2 + 2.25 * z**2) / 2
+    equation = nlse.Equation(0.5, -332.4918, trap, terms=[nlse.Dipolar(441.2166658)])
+    state = nlse.ground_state(equation, grid, guess=np.exp(-trap / 3), rtol=1e-7)
+    assert_allclose([state.energy, state.chemical_potential], [4.33919281, 5.81728731], rtol=5e-5)
+    assert_allclose(widths(grid, state.psi), [2.06684832, 0.871123951, 1.20211269], rtol=2e-4)
+
+
+@pytest.mark.slow
+def test_a_droplet_its_derivatives_and_its_box():
+    """In one dimension, with W = −n + γn^(3/2), the norm follows from μ by a quadrature."""
+
+    def solved(gamma, norm=5.0):
+        equation = nlse.Equation(0.5, 1.0, terms=[nlse.LeeHuangYang(gamma)])
+        return nlse.ground_state(equation, LINE, norm, gaussian(2, X - 0.1))
+
+    def values(gamma):
+        state = solved(gamma)
+        return jnp.stack([state.energy, state.chemical_potential, nlse.density(state.psi)[66]])
+
+    state = solved(0.3)
+    n = nlse.density(state.psi)
+    peak = np.fft.irfft(np.fft.rfft(n), 2**16).max() * 2**9
+    assert_allclose(state.chemical_potential, -peak / 2 + 0.4 * 0.3 * peak**1.5, rtol=1e-4)
+    slopes = jax.jacrev(values)(0.3)
+    assert_allclose(slopes[0], 0.4 * nlse.integrate(LINE, n**2.5), rtol=1e-8)
+    assert_allclose(slopes, (values(0.3001) - values(0.2999)) / 2e-4, rtol=1e-3)
+    with pytest.warns(UserWarning, match="its own image"):
+        solved(0.3, 0.6)
+
+
+SPINORS = [  # c0, c2, q, M, and the energy and the norms from a minimisation in NumPy
+    (885, -4.1, 0.0, 0.5, 36.1364582, [0.5625, 0.375, 0.0625]),
+    (241, 7.5, 0.0, 0.2, 15.2599358, [0.6, 0, 0.4]),
+    (241, 7.5, 0.0, 0.5, 15.3208929, [0.75, 0, 0.25]),
+    (885, -4.1, 0.1, 0.3, 36.1861712, [0.376353, 0.547294, 0.076353]),
+    (241, 7.5, 0.5, -0.3, 15.5025054, [0.013374, 0.673253, 0.313374]),
+]
+
+
+@pytest.mark.slow
+def test_spinors_of_fixed_magnetization():
+    for c0, c2, q, magnetization, energy, norms in SPINORS:
+        state = nlse.ground_state(spinor(c0, c2, q=q), LINE, magnetization=magnetization)
+        assert_allclose(state.energy, energy, rtol=0, atol=2e-6)
+        assert_allclose(nlse.norm(LINE, state.psi), norms, atol=1e-4)
+    for magnetization, norms in ((0.0, [0, 1, 0]), (1.0, [1, 0, 0])):
+        state = nlse.ground_state(spinor(241, 7.5, q=0.5), LINE, magnetization=magnetization)
+        assert_allclose(nlse.norm(LINE, state.psi), norms, atol=1e-9)
+    assert "magnetic potential" in repr(state)
+
+
+@pytest.mark.slow
+def test_derivatives_at_fixed_magnetization():
+    def values(point):
+        guess = np.ones((3, 1)) * gaussian(4)
+        state = nlse.ground_state(spinor(200, -4, q=point[0]), LINE, point[1], guess, magnetization=point[2])
+        return jnp.stack(
+            [state.energy, nlse.norm(LINE, state.psi)[1], state.chemical_potential, state.magnetic_potential]
+        )
+
+    point, direction = np.array([0.1, 1.5, 0.4]), np.array([0.3, -1, 0.7])
+    both = jax.jit(lambda point: (values(point), jax.jacrev(values)(point)))
+    (_, level, mu, multiplier), slopes = both(point)
+    assert_allclose(slopes[0], [1.5 - level, mu, multiplier], rtol=1e-7)
+    differences = (both(point + 1e-4 * direction)[0] - both(point - 1e-4 * direction)[0]) / 2e-4
+    assert_allclose(slopes @ direction, differences, rtol=1e-4)
+
+
+def test_spin_mixing():
+    psi0 = (np.sqrt([0.2, 0.7, 0.1]) * np.exp([0, 0.5j, 0]))[:, None] * gaussian(2)
+    run = nlse.SplitStep()(spinor(50, -5, 0.2, 0.3), LINE, psi0, [2.0, 5.0])
+    expected = [[0.224509777, 0.650980447, 0.124509777], [0.297373108, 0.505253784, 0.197373108]]
+    assert_allclose(nlse.norm(LINE, run.psi), expected, atol=1e-5)
+
+
+def test_three_body_loss():
+    equation = nlse.Equation(0.5, -10 * (1 + 0.5 * np.tanh(X)), X**2 / 2, terms=[nlse.ThreeBodyLoss(2.0)])
+    run = nlse.SplitStep()(equation, LINE, gaussian(1.5), [3.0, 6.0])
+    assert_allclose(nlse.norm(LINE, run.psi), [0.734883016, 0.583331295], atol=1e-5)
+    space, psi, loss = nlse.Space(LINE), gaussian(1) + 0j, equation.terms[0]
+    slope = jax.jvp(lambda dt: loss.flow(psi, 0.0, dt, space), (0.0,), (1.0,))[1]
+    assert_allclose(slope, -1j * loss.apply(psi, 0.0, space), atol=1e-15)
+
+
+def test_noise_keeps_half_a_particle_in_each_mode_and_resumes(tmp_path):
+    def run(key, **options):
+        equation = nlse.Equation(0.5, absorption=2.0, terms=[nlse.Noise(2**0.5, key)])
+        return nlse.SplitStep(5e-3)(equation, LINE, gaussian(1), np.arange(4.0, 44), **options).psi
+
+    first = run(1, checkpoint=tmp_path / "run.nc")
+    assert_allclose(nlse.norm(LINE, first).mean(), 64, rtol=0.05)
+    assert (run(1, checkpoint=tmp_path / "run.nc") == first).all()
+    assert abs(np.vdot(run(2), first)) < 0.1 * np.vdot(first, first).real
+    assert_allclose(nlse.norm(LINE, nlse.wigner_noise(LINE, 0, components=40, atoms=64)).mean(), 1, rtol=0.05)
+
+
+@pytest.mark.slow
+def test_time_of_flight_equals_a_run_in_a_large_box(tmp_path):
+    terms = [nlse.Dipolar(3.0, (1, 0, 1), width=0.5), nlse.LeeHuangYang(2.0), nlse.ThreeBodyLoss(1.0)]
+    small, large = box([10], [96]), box([64], [768])
+    (x,), (wide,) = small.coordinates, large.coordinates
+    flight = nlse.time_of_flight(
+        nlse.Equation(0.4, -5.0, x**2, terms=terms), small, gaussian(1.4, x), [1.0, 6.0]
+    )
+    direct = nlse.SplitStep()(nlse.Equation(0.4, -5.0, terms=terms), large, gaussian(1.4, wide), [6.0]).final
+    waves = np.exp(1j * np.outer(flight.coordinates()[0] + 64, 2 * np.pi * np.fft.fftfreq(768, 1 / 6)))
+    assert flight.scales[-1, 0] > 4
+    assert_allclose(flight.state(), waves @ np.fft.fft(direct) / 768, atol=2e-4)
+    assert_allclose(flight.widths[-1], widths(large, direct) / nlse.norm(large, direct) ** 0.5, rtol=1e-4)
+    dp.save(tmp_path / "flight.nc", flight)
+    assert repr(dp.load(tmp_path / "flight.nc")) == repr(flight)
+    assert flight.plot(kind="widths").lines and flight.plot().lines
+    flight.animate().save(tmp_path / "flight.gif", writer="pillow")
+    plt.close("all")
+
+
+def test_laboratory_units():
+    gas = nlse.Condensate("Dy-164", 5000, scattering_length_bohr=80, dipolar_length_bohr=130.8)
+    assert_allclose(
+        [gas.g, gas.g_dd, gas.gamma()], [265.9934781152, 434.8993367184, 165.6095579469], rtol=1e-9
+    )
+    assert_allclose(
+        nlse.Condensate("164Dy", 1, scattering_length_bohr=80).dipolar_length_bohr, 130.8, rtol=1e-3
+    )
+    # In ⁸⁷Rb the oscillator length is 1 µm at 116.30 Hz, and 1 nK is 20.8366 Hz.
+    gas = nlse.Condensate("87Rb", 1000, (116.30, 500, 500), spinor=True)
+    assert_allclose([gas.energy_hz, gas.energy_hz / gas.energy_nk], [116.30, 20.8366], rtol=1e-4)
+    equation = gas.equation(LINE, q_hz=11.63)
+    assert_allclose(equation.potential, X**2 / 2, rtol=1e-4)
+    assert_allclose(equation.s, -2 * 1000 * (101.8 + 2 * 100.4) / 3 * 5.29177e-5 * 500 / 116.3, rtol=1e-4)
+    assert_allclose([equation.terms[0].q, gas.c2 / gas.g], [0.1, -1.4 / 302.6], rtol=1e-4)
+    assert "1.36" in repr(gas)
+
+
+def test_built_in_terms_load_without_code(tmp_path):
+    terms = [nlse.Dipolar(1.0, width=0.5, periodic="x"), nlse.LeeHuangYang(2.0), nlse.ThreeBodyLoss(3.0)]
+    terms += [nlse.SpinExchange(4.0, q=X), nlse.Noise(5.0, 6)]
+    saved = nlse.Equation(0.5, np.ones((3, 3)), terms=terms), nlse.Condensate("23Na", 1e4, 50)
+    dp.save(tmp_path / "terms.nc", saved)
+    loaded = dp.load(tmp_path / "terms.nc")
+    assert jax.tree.all(jax.tree.map(np.array_equal, saved, tuple(loaded)))
+
+
+def energy_with(term):
+    return nlse.energy(nlse.Equation(terms=[term]), LINE, gaussian(1))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: nlse.Dipolar(1.0, (0, 0, 0)), "direction"),
+        (lambda: nlse.Dipolar(1.0, width=-1), "width"),
+        (lambda: nlse.Dipolar(1.0, periodic=True), "name axes"),
+        (lambda: energy_with(nlse.Dipolar(1.0)), "width"),
+        (lambda: energy_with(nlse.LeeHuangYang(np.ones(3))), "gamma has the shape"),
+        (lambda: energy_with(nlse.SpinExchange(1.0)), "three components"),
+        (lambda: energy_with(nlse.ThreeBodyLoss(1.0)), "needs an energy"),
+        (lambda: nlse.ThreeBodyLoss(-1.0), "negative"),
+        (lambda: nlse.ground_state(spinor(1, 1), LINE, magnetization=1.5), "between"),
+        (lambda: nlse.ground_state(nlse.Equation(), LINE, magnetization=0.5), "three components"),
+        (lambda: nlse.time_of_flight(nlse.Equation(0.5, X), LINE, gaussian(1), [1.0]), "array on the grid"),
+        (lambda: nlse.Condensate("Rb", 1), "87Rb"),
+        (lambda: nlse.Condensate("39K", 1), "no default"),
+        (lambda: nlse.Condensate("87Rb", -1), "atoms"),
+        (lambda: nlse.Condensate("87Rb", 1).equation(LINE), "trap_hz"),
+    ],
+)
+def test_bad_input(call, words):
+    with pytest.raises(dp.InputError, match=words):
+        call()
