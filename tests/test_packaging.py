@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-DISTRIBUTIONS = {"tfs": "tfs-pandas"}
+DISTRIBUTIONS = {"tfs": "tfs-pandas", "arviz_base": "arviz"}
 LOADED_BY_OTHERS = {"absl-py", "h5netcdf", "h5py"}
 
 
@@ -21,7 +21,8 @@ def libraries_imported_by(path):
 
 def test_dependencies_are_those_imported():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    requirements = project["dependencies"] + project["optional-dependencies"]["sample"]
+    extras = project["optional-dependencies"]
+    requirements = project["dependencies"] + extras["sample"] + extras["arviz"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     imported = {name for path in ROOT.glob("diffphys/**/*.py") for name in libraries_imported_by(path)}
     used = {DISTRIBUTIONS.get(name, name) for name in imported - sys.stdlib_module_names - {"diffphys"}}
