@@ -153,6 +153,14 @@ def test_the_rings_that_come_with_pyat(file):
     np.testing.assert_allclose(tunes, at_tunes(tracking.to_at(ring)), atol=5e-6, rtol=0)
 
 
+def test_a_cavity_that_is_off_beside_one_that_is_on_has_no_voltage():
+    main, third = (at.RFCavity(name, 0.0, 1e6, 5e8, 1, ENERGY) for name in ("main", "third"))
+    third.PassMethod = "IdentityPass"
+    lattice = lattice_of(main, third, at.Drift("d", 0.6))
+    assert tracking.from_at(lattice).values("rfcavity", "volt").tolist() == [1, 0]
+    assert tracking.from_at(lattice.disable_6d(copy=True)).values("rfcavity", "volt").tolist() == [1, 1]
+
+
 def test_elements_of_one_name_are_a_family():
     magnets = [at.Quadrupole("QF 1", 0.3, k) for k in (1.0, 1.0, 1.1)]
     ring = tracking.from_at(lattice_of(*magnets, at.Marker("QF 1"), at.Drift("2", 1.0), periodicity=2))
@@ -320,10 +328,10 @@ def halbach_kicks(field=1.8, length=2.0, kx=30.0, kz=2 * np.pi / 0.05):
     return potential(X + 1e-30j, Y[:, None]).imag / 1e-30, potential(X, Y[:, None] + 1e-30j).imag / 1e-30
 
 
-def radia_table(blocks):
+def radia_table(blocks, titles=2 * ["Kick [T2m2]"] + 2 * ["Kick [Tm]"]):
     lines = ["# Undulator Length [m]", "2.0", "# Number of Horizontal Points", "21", "# Vertical", "11"]
-    for block in blocks:
-        lines += ["# Kick [T2m2]", "START", " ".join(map(str, X))]
+    for block, title in zip(blocks, titles, strict=False):
+        lines += [f"# {title}", "START", " ".join(map(str, X))]
         lines += [" ".join(map(str, [y, *row])) for y, row in zip(Y, block, strict=True)]
     return "\n".join(lines) + "\n"
 
@@ -366,6 +374,9 @@ def test_a_kick_map_of_pyat_tracks_alike_and_ends_at_its_edge(tmp_path):
         (lambda text: text.replace("2.0", "2,0", 1), "line 2: '2,0' is not a number"),
         (lambda text: text.replace("\n11\n", "\n12\n"), "line 8: this block has"),
         (lambda text: text.replace("[T2m2]", "[micro-rad]"), "angles"),
+        (lambda text: text.replace("[T2m2]", "[T^2 mm^2]"), "in T2mm2, where T2m2"),
+        (lambda text: text.replace("[T2m2]", "of first order (T m)"), "in Tm, where T2m2"),
+        (lambda text: text.replace("Length [m]", "Length [mm]"), "length in mm"),
         (lambda text: text[: text.rindex("# Kick")], "1 blocks"),
         (lambda _: radia_table(halbach_kicks()[::-1]), "not the gradient"),
     ],
@@ -374,6 +385,20 @@ def test_faulty_kick_tables(change, cause, tmp_path):
     (tmp_path / "id.txt").write_text(change(radia_table(halbach_kicks())))
     with pytest.raises(InputError, match=cause):
         tracking.read_kick_map(tmp_path / "id.txt")
+
+
+def test_the_comments_of_a_kick_table_say_what_it_holds(tmp_path):
+    def read(*table, **options):
+        (tmp_path / "id.txt").write_text(radia_table(*table))
+        return tracking.read_kick_map(tmp_path / "id.txt", **options).attributes["potential"]
+
+    kicks, rigidity = np.array(halbach_kicks()), float(fodo()["beam->brho"])
+    titles = 2 * ["Total 2nd Order Kick [T2m2]"] + 2 * ["Final Position [m]"]
+    np.testing.assert_array_equal(read([*kicks, *np.meshgrid(X, Y)], titles), read(kicks))
+    angles = read(1e6 * kicks / rigidity**2, 2 * ["Kick [micro-rad]"], energy=3.0)
+    np.testing.assert_allclose(angles, read(kicks), atol=1e-14)
+    with pytest.raises(InputError, match="energy= is for angles"):
+        read(kicks, energy=3.0)
 
 
 @pytest.fixture(scope="module")

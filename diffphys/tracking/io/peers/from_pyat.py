@@ -52,6 +52,7 @@ class _Machine(NamedTuple):
         rigidity: In T m.
         circumference: Of all periods, in m.
         charge: Its size. pyAT's voltages are the energy that a particle gains, in eV.
+        has_rf: Whether any cavity acts. If so, the others are switched off on purpose.
     """
 
     beta: float
@@ -59,13 +60,14 @@ class _Machine(NamedTuple):
     rigidity: float
     circumference: float
     charge: float
+    has_rf: bool
 
 
 def from_at(lattice: Any) -> Ring:
     """The ring of a pyAT lattice, with all its periods.
 
-    Elements of one `FamName` are a family. Cavities keep their voltage whether or not the lattice is
-    six-dimensional, since here the `Tracker` decides on cavities and radiation.
+    Elements of one `FamName` are a family. Cavities keep their voltage in a four-dimensional lattice too,
+    since here the `Tracker` decides on cavities and radiation. One that is off while others are on has none.
 
     Args:
         lattice: An `at.Lattice`.
@@ -88,7 +90,9 @@ def convert(lattice: Any, has_energy: bool) -> Ring:
     pc = math.sqrt(energy**2 - mass**2)
     circumference = periods * math.fsum(element.Length for element in lattice)
     beta, rigidity = pc / energy if has_energy else 1.0, 1e9 * pc / abs(charge) / SPEED_OF_LIGHT
-    machine = _Machine(beta, beta if particle.rest_energy else 1.0, rigidity, circumference, abs(charge))
+    has_rf = any(element.PassMethod in ("RFCavityPass", "CavityPass") for element in lattice)
+    at_beta = beta if particle.rest_energy else 1.0
+    machine = _Machine(beta, at_beta, rigidity, circumference, abs(charge), has_rf)
     converted: dict[int, list[Part]] = {}  # a lattice may hold one object many times
     for element in lattice:
         if id(element) not in converted:
@@ -103,8 +107,8 @@ def _body(element: Any, machine: _Machine) -> Part:
     if method in ("Identity", "BeamMoments", "SliceMoments", "Aperture", "EAperture") and length:
         return _matrix(name, np.eye(6), np.zeros(6), length, machine)
     if method in ("RFCavity", "Cavity") or (kind == "RFCavity" and method in ("Drift", "Identity")):
-        wave = _wave(element, machine, 0.5)
-        return Part(name, RFCavity, {"l": length, "volt": 1e-6 * element.Voltage / machine.charge, **wave})
+        volt = 1e-6 * element.Voltage / machine.charge if "Cavity" in method or not machine.has_rf else 0.0
+        return Part(name, RFCavity, {"l": length, "volt": volt, **_wave(element, machine, 0.5)})
     if method == "CrabCavity":
         return _crab_cavity(element, machine)
     if method in ("Drift", "ExactDrift", "Identity", "BeamMoments", "SliceMoments", "Aperture", "EAperture"):
