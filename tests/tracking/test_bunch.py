@@ -159,6 +159,26 @@ def test_scattering_without_dispersion_keeps_the_energy():
     assert rates[2] > 0 > rates[1] and abs(energies.sum()) < 1e-8 * energies[2]
 
 
+def test_no_average_through_a_matrix_that_hides_its_optics(fodo):
+    def lifetime(element):
+        return float(tracking.touschek_lifetime(fodo.insert(element, 0), 1e-3, 0.02, **BUNCH).seconds)
+
+    drift = lifetime(tracking.Drift("m", l=0.5))
+    assert lifetime(tracking.Matrix("m", l=0.5, rm12=0.5, rm34=0.5)) == pytest.approx(drift, rel=1e-6)
+    with pytest.raises(dp.SolverError, match="long Matrix"):
+        lifetime(tracking.Matrix("m", l=20.0, rm11=-1, rm22=-1, rm33=-1, rm44=-1))
+
+
+def test_slow_protons_never_reach_a_wide_aperture():
+    ring = tracking.Ring(
+        [tracking.Solenoid("s", l=1.0, ks=0.5), tracking.Solenoid("t", l=1.0, ks=-0.5)],
+        beam=tracking.Beam("proton", 1.0),
+    )
+    bunch = {"emittance": (1e-7, 1e-7), "energy_spread": 1e-3, "bunch_length": 1.0}
+    near, far = (tracking.touschek_lifetime(ring, 1.0, delta, **bunch) for delta in (1e-3, 0.05))
+    assert 0 < near.seconds < far.seconds == np.inf
+
+
 def test_a_tracked_aperture_is_interpolated_for_each_machine(ring):
     rings, places = tracking.Ring.stack([ring, ring]), np.array([[1.0, 30.0]] * 2)
     delta = np.array([[[-0.01, 0.02]] * 2, [[-0.01, 0.02], [-0.02, 0.03]]])
@@ -200,6 +220,13 @@ def test_bad_input(fodo, ring):
     with pytest.raises(dp.SolverError, match="no vertical emittance"):
         tracking.touschek_lifetime(flat, 1e-3, 0.02)
     assert tracking.touschek_lifetime(flat, 1e-3, 0.02, emittance=(None, 1e-10)).ok
+    with pytest.raises(dp.SolverError, match="RF voltage"):
+        tracking.matched_bunch(ring.set({"rf->volt": 1e-6}), 10)
+    protons = fodo.set({"beam->mass": 0.938, "beam->energy": 2.0})
+    with pytest.raises(dp.SolverError, match="hardly radiates"):
+        tracking.intrabeam_rates(protons, 1e10, emittance=(1e-6, 1e-6), bunch_length=1.0)
+    with pytest.raises(dp.SolverError, match="hardly radiates"):
+        tracking.matched_bunch(protons, 10, emittance=(1e-6, 1e-6))
     for arguments, options, cause in [
         ((fodo, 1e-3, 0.02), {}, "bunch_length"),
         ((ring, 1e-3, (0.02, 0.03)), {}, "negative, positive"),

@@ -32,7 +32,7 @@ def design_emission(ring: Ring) -> Emission:
     columns, count = ring.attributes(), len(ring)
     drift = np.zeros((4, 5))
     drift[[0, 2], [1, 3]] = 1
-    rays = np.eye(4, 5) + columns["gap"][:-1, None, None] * drift
+    rays = columns["gap"][:-1, None, None] * drift + np.eye(4, 5)
     squares, cubes = xp.zeros(count), xp.zeros((count, 6, 6))
     for members, source in radiating_points(ring.layout, columns, rays):
         if not isinstance(source, Arc):

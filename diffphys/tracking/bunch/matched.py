@@ -17,7 +17,7 @@ from ..optics.rows import Initial, Row, as_initial
 from ..optics.synchrotron import BUDGET, motion_and_modes
 from ..particles import Particles
 from ..tracker import Tracker
-from .equilibrium import Equilibrium, gaussian_bunch
+from .equilibrium import gaussian_bunch
 from .parameters import Sizes
 
 
@@ -49,18 +49,18 @@ def matched_bunch(
     if isinstance(ring, Initial | Row):
         if any(x is None for x in sizes):
             raise InputError("A line has no equilibrium: give emittance and energy_spread.")
-        return gaussian_bunch(*_at_fixed_momentum(as_initial(ring), sizes, length), count, key)
+        centre, factor = _at_fixed_momentum(as_initial(ring), sizes, length)
+        return gaussian_bunch(centre, factor, count, key)
     tracker = tracker_for(ring, tracker).with_options(apertures=False)
     if ring.is_stack:
         raise InputError("A bunch is matched to one ring: use jax.vmap for a stack.")
-    sizes, status = sizes.completed(ring, tracker)
+    sizes, status = sizes.completed(ring, tracker, throw=True)
     if tracker.cavities:
         scheme = tracker.scheme_for(ring, everywhere=True)
         motion, basis = numpy_or_compiled(BUDGET, _modes, ring, scheme=scheme)
         centre, factor = motion.check().orbit[0], _in_bucket(basis, sizes, length)
     else:
         centre, factor = _at_fixed_momentum(as_initial(twiss(ring, tracker).at("#start")), sizes, length)
-    Equilibrium(*[factor] * 5, jnp.asarray(status), ring.layout).check()
     return gaussian_bunch(centre, nan_where(status != 0, factor), count, key)
 
 

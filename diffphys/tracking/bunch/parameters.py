@@ -2,18 +2,19 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...core import InputError, Status, is_traced
+from ...core import InputError, SolverError, Status, is_traced
 from ...core.arguments import positive, require_single
 from ...core.arrays import without_compiling, xp
 from ..engine.timing import ELECTRON_RADIUS
 from ..lattice.beam import ELECTRON_MASS, SPEED_OF_LIGHT, Beam
 from ..lattice.ring import Ring
-from ..optics import twiss
+from ..optics import Optics, twiss
 from ..tracker import Tracker
-from .equilibrium import Equilibrium, equilibrium
+from .equilibrium import WEAKEST_DAMPING, Equilibrium, equilibrium
 
 ELEMENTARY_CHARGE = 1.602176634e-19  # C
 FLATTEST = 1e-8  # ratio of the emittances: below it, the smaller one is rounding
@@ -24,8 +25,13 @@ BUNCH_ADVICE = {
         "without coupling has no vertical emittance: give one, as in emittance=(None, 1e-11). Otherwise: "
         + Equilibrium.advice[Status.INVALID_INPUT]
     ),
+    Status.UNSTABLE: (
+        Equilibrium.advice[Status.UNSTABLE]
+        + " For a beam that hardly radiates, give emittance, energy_spread and bunch_length."
+    ),
     Status.UNRESOLVED: (
-        "The rate varies too quickly inside an element: pass slices=4 or more. Otherwise: "
+        "The rate varies too quickly inside an element: pass slices=4 or more. Or the optics inside one are "
+        "unknown, as in a long Matrix that is unlike a drift: cut it into parts. Otherwise: "
         + Equilibrium.advice[Status.UNRESOLVED]
     ),
 }
@@ -50,13 +56,13 @@ class Sizes(NamedTuple):
         values = pair[0], pair[1], energy_spread, bunch_length
         return cls(*(one_number(name, x, or_zero) for name, x in zip(names, values, strict=True)))
 
-    def completed(self, ring: Ring, tracker: Tracker) -> tuple["Sizes", Int[Array, ""]]:
-        """With the equilibrium's values in place of None, and the status of that."""
+    def completed(self, ring: Ring, tracker: Tracker, throw: bool = False) -> tuple["Sizes", Int[Array, ""]]:
+        """With the equilibrium's values in place of None, and its status, which raises only with `throw`."""
         if all(x is not None for x in self):
             return self, np.int32(0)  # pyright: ignore[reportReturnType]
-        quiet, cavities = tracker.with_options(throw=False), ring.layout.is_cavity
+        tracker, cavities = tracker.with_options(throw=throw), ring.layout.is_cavity
         if cavities.any() and (is_traced(ring) or np.asarray(ring.attributes()["volt"])[cavities].any()):
-            found: Any = equilibrium(ring, quiet)
+            found: Any = equilibrium(ring, tracker)
             usual = (
                 *without_compiling(lambda x: (x[0], x[1]))(found.emittance),
                 found.energy_spread,
@@ -65,9 +71,19 @@ class Sizes(NamedTuple):
         elif self.bunch_length is None:
             raise InputError("The ring has no cavity with a voltage, so give the bunch_length in m.")
         else:
-            found = twiss(ring, quiet)
+            found = without_compiling(_if_damped)(twiss(ring, tracker))
+            if throw and not is_traced(found) and not found.ok:
+                raise SolverError(BUNCH_ADVICE[Status.UNSTABLE])
             usual = found.emittance, found.vertical_emittance, found.energy_spread, None
         return Sizes(*(y if x is None else x for x, y in zip(self, usual, strict=True))), found.status
+
+
+def _if_damped(optics: Optics) -> Optics:
+    """The optics, as a failure if the radiation is too weak for `equilibrium`."""
+    loss, energy = optics.energy_loss, optics.beam.energy
+    assert energy is not None
+    is_weak = loss < 2e9 * WEAKEST_DAMPING * energy
+    return eqx.tree_at(lambda x: x.status, optics, xp.where(is_weak, Status.UNSTABLE.value, optics.status))
 
 
 class Bunch(NamedTuple):

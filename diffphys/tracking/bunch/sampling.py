@@ -26,7 +26,7 @@ from ..optics.analysis import numpy_or_compiled
 from ..optics.chain import build_chain, linearise
 from ..optics.orbit import closed_orbit, periodic_basis
 from ..optics.radiation import Integrals, as_matrix, radiation_integrals
-from ..optics.symplectic import accumulate, conjugate, periodic_response, transform
+from ..optics.symplectic import accumulate, conjugate, periodic_response, product, transform
 from ..tracker import Result, Tracker
 from .parameters import Bunch, Sizes
 
@@ -50,6 +50,7 @@ class Samples(NamedTuple):
 
     Attributes:
         weights: Their shares of the circumference, in Kronrod's rule and in Gauss's.
+        doubt: How far the `basis` is from symplectic, which is the error of the cubic.
         owners: The element of each interval.
         positions: Those of the ring's rows.
     """
@@ -58,6 +59,7 @@ class Samples(NamedTuple):
     weights: Float[Array, "2 intervals nodes"]
     basis: Float[Array, "intervals nodes 4 4"]
     dispersion: Float[Array, "intervals nodes 4"]
+    doubt: Float[Array, "intervals nodes"]
     owners: Int[Array, " intervals"]
     positions: Float[Array, " points"]
     integrals: Integrals
@@ -67,7 +69,9 @@ class Samples(NamedTuple):
     def shares(self, local: Float[Array, "intervals nodes n"]) -> tuple[Float[Array, "elements n"], Real]:
         """Each element's part in the average of local rates, and the error relative to their size."""
         fine, coarse = (self.weights[..., None] * local).sum(2)
-        error = xp.abs(fine - coarse).sum(0) / xp.abs(fine).sum(0)
+        doubt = xp.abs((self.weights[0] * self.doubt)[..., None] * local).sum((0, 1))
+        size = xp.abs(fine).sum(0)
+        error = (xp.abs(fine - coarse).sum(0) + doubt) / xp.where(size == 0, 1.0, size)
         parts = add_at(xp.zeros((len(self.positions) - 1, local.shape[-1])), self.owners, fine)
         return parts, stop_gradient(error.max())
 
@@ -118,7 +122,7 @@ def _rule(rays: Float[Array, "n 4 5"], length: Real, slices: int) -> tuple[Real,
     waist, width = (xp.take_along_axis(x, nearest, 1) for x in (waist, width))
     first, last = xp.arcsinh(-waist / width), xp.arcsinh((length - waist) / width)
     u = first + (last - first) * ((np.arange(slices)[:, None] + (NODES + 1) / 2) / slices).ravel()
-    weights = np.tile([KRONROD, GAUSS], slices)[:, None] / (2 * slices)
+    weights: Any = np.tile([KRONROD, GAUSS], slices)[:, None] / (2 * slices)
     return (waist + width * xp.sinh(u)) / length, weights * (last - first) * width * xp.cosh(u) / length
 
 
@@ -180,6 +184,7 @@ def _sample(ring: Ring, scheme: Scheme, slices: int) -> Samples:
     position = t * t * (q * (3 - 2 * t) + p * scale * (t - 1))
     slope = t * (6 * q * (1 - t) * reciprocal(scale) + p * (3 * t - 2))
     inside = inside[:, :-1] + xp.stack([position, slope], axis=3).reshape(*fractions.shape, 4, 5)
+    areas = product(conjugate(inside[..., :4]), inside[..., :4])
 
     ends = xp.cumsum(xp.stack([columns["gap"], xp.append(columns["l"], 0.0)], axis=1).ravel())
     end = xp.concatenate([ends[2 * thick + 1], ends[2 * gaps]])[:, None]
@@ -188,6 +193,7 @@ def _sample(ring: Ring, scheme: Scheme, slices: int) -> Samples:
         weights=weights * length / ends[-1],
         basis=inside[..., :4],
         dispersion=inside[..., 4],
+        doubt=stop_gradient(xp.abs(areas - np.eye(4)).max((-2, -1))),
         owners=xp.asarray(np.minimum(np.concatenate([thick, gaps]), len(layout) - 1)),
         positions=ring.positions,
         integrals=radiation_integrals(layout, columns, basis[chain.entrances], dispersion[chain.entrances]),

@@ -77,6 +77,6 @@ def periodic_response(
     With `start`, it is the solution that begins there instead.
     """
     at_start = xp.cumsum(xp.pad(transform(conjugate(transfer[1:]), sources), ((1, 0), (0, 0))), axis=0)
-    if start is None:
-        start = solve(xp.eye(4) - transfer[-1], transform(transfer[-1], at_start[-1]))
-    return transform(transfer, start + at_start)
+    turn = transfer[-1]
+    first = solve(xp.eye(4) - turn, transform(turn, at_start[-1])) if start is None else start
+    return transform(transfer, first + at_start)

@@ -18,8 +18,8 @@ from ...core.arrays import (
     printed_in_numpy,
     set_at,
     solve,
+    stacked,
     stop_gradient,
-    vmap,
     while_loop,
     without_compiling,
     xp,
@@ -210,7 +210,17 @@ def _search(turn: Turn, period: Float[Array, ""], damping: float) -> tuple[Array
         _, u, size, matrix = while_loop(unfinished, newton, (0, u, xp.full((), xp.inf), xp.zeros((6, 6))))
         return u, size, (size <= TOLERANCE) & _oscillates(matrix, damping)
 
-    points, sizes, stable = vmap(from_start)(period * np.outer(np.fft.fftfreq(STARTS), np.eye(6)[5]))
+    phases = sorted(np.fft.fftfreq(STARTS), key=abs)
+    starts = period * np.outer(phases, np.eye(6)[5])
+    if in_numpy():  # one after the other, until those that are left lie beyond a stable point
+        found, reach = [], np.inf
+        for phase, start in zip(phases, starts, strict=True):
+            if abs(phase) < reach:
+                found.append(last := from_start(start))
+                reach = min(reach, abs(float(last[0][5] / period)) + 0.5 / STARTS if last[2] else np.inf)
+        points, sizes, stable = stacked(found)
+    else:
+        points, sizes, stable = jax.vmap(from_start)(starts)
     best = xp.where(stable, xp.abs(points[:, 5]) / period, xp.where(sizes <= TOLERANCE, 1, 2)).argmin()
     return points[best], sizes[best], stable[best]
 
