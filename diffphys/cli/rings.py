@@ -2,16 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from typer import Argument, Option, echo
 
 from .. import tracking
-from ..core import InputError, SolverError, require_count, text
+from ..core import InputError, require_count
 from ..core.io.compression import plain_name
 from ..core.io.files import as_path
-from ..inference import fit
 from ..tracking.io.formats import read_lattice
 from ..tracking.io.madx.writer import MADX_FORMAT
 from ..tracking.io.tfs import TFS_FORMAT
@@ -62,16 +61,28 @@ def twiss(
     fringe: Fringe = "physical",
     slices: Slices = None,
     delta: Annotated[float, Option(help="The momentum offset p/p0 - 1.")] = 0.0,
+    beta: Annotated[Pair | None, Option(help="For an open line: beta in x and y at its start, m.")] = None,
+    alpha: Annotated[Pair, Option(help="With --beta: alpha in x and y.")] = (0.0, 0.0),
+    dispersion: Annotated[
+        tuple[float, float, float, float], Option(help="With --beta: Dx, Dpx, Dy and Dpy, per delta.")
+    ] = (0.0, 0.0, 0.0, 0.0),
     table: Annotated[
         Path | None, Option(help="Save the optics at every element here: TFS for .tfs or .tfs.gz, else CSV.")
     ] = None,
     plot: Plot = None,
 ) -> None:
-    """Print the tunes, chromaticities and other optics of a ring."""
+    """Print the tunes, chromaticities and other optics of a ring or an open line."""
+    if beta is None and any((*alpha, *dispersion)):
+        raise InputError(
+            "--alpha and --dispersion are those at the start of a line, which also needs --beta."
+        )
+    initial = None if beta is None else tracking.Initial(beta, alpha, dispersion)
     is_tfs = table is not None and plain_name(table.name).lower().endswith(".tfs")
     form = TFS_FORMAT if is_tfs else csv_format(_COLUMNS)
     ring = _load(lattice, sequence, settings, (table, form), plot_output(plot))
-    optics = tracking.twiss(ring, tracking.Tracker(model, fringe, slices=slices), delta=delta)
+    optics = tracking.twiss(
+        ring, tracking.Tracker(model, fringe, slices=slices), delta=delta, initial=initial
+    )
     echo(optics)
     if table and is_tfs:
         tracking.write_tfs(optics, table, ring)
@@ -156,20 +167,5 @@ def _load(
 def _matched(
     ring: tracking.Ring, tracker: tracking.Tracker, targets: dict[str, Pair], free: list[str]
 ) -> tracking.Ring:
-    """The fitted ring. A least-squares compromise that misses the targets is an error."""
-
-    def predict(ring: tracking.Ring) -> dict[str, Any]:
-        optics = tracking.twiss(ring, tracker)
-        return {name: getattr(optics, name) for name in targets}
-
-    result = fit(predict, ring, {name: np.array(pair) for name, pair in targets.items()}, free=free)
-    rows = [text.row(name, [ring[name], result.params[name]], ".10g") for name in free]
-    echo(text.table([text.row("", ["start", "result"]), *rows]))
-    miss = float(np.sqrt(result.chi2))
-    echo(f"  distance from the targets after {len(result.history) - 1} steps: {miss:.1e}")
-    if not miss < 1e-6:
-        raise SolverError(
-            f"The targets were not reached ({result.message}). Vary two quadrupole families for the tunes "
-            "and two sextupole families for the chromaticities, and cross no integer or half-integer tune."
-        )
-    return result.params
+    echo(result := tracking.match(ring, free, targets, tracker))
+    return result.ring

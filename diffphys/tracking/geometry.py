@@ -1,12 +1,22 @@
 """The survey: where the reference orbit lies in the hall, in the conventions of MAD-X."""
 
+import warnings
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..core import AbstractResult, InputError, Status, as_float, first_failure, nan_where, placeholder
+from ..core import (
+    AbstractResult,
+    InputError,
+    Status,
+    as_float,
+    first_failure,
+    is_traced,
+    nan_where,
+    placeholder,
+)
 from ..core.arrays import jit, set_at, without_compiling, xp
 from ..core.plots import checked_axes
 from ..core.quantities import Labels, quantity
@@ -61,8 +71,11 @@ class Survey(AbstractResult):
 
     def saved_labels(self) -> Labels:
         """The names of the rows, the axes and the angles, for files."""
-        names = {"name": ("point", ("#start", *self.layout.names))}
-        return names | {"axis": ("axis", ["X", "Y", "Z"]), "angle": ("angle", ["theta", "phi", "psi"])}
+        return {
+            "name": ("point", ("#start", *self.layout.names)),
+            "axis": ("axis", ["X", "Y", "Z"]),
+            "angle": ("angle", ["theta", "phi", "psi"]),
+        }
 
     def __repr__(self) -> str:
         if text := placeholder(self):
@@ -109,7 +122,17 @@ def survey(ring: Ring, position: Any = (0, 0, 0), angles: Any = (0, 0, 0)) -> Su
     start = as_float("position", position), as_float("angles", angles)
     if any(x.shape != (3,) for x in start):
         raise InputError("position and angles must be three numbers each.")
-    return solve_each(lambda ring, _: without_compiling(_survey)(ring, *start), ring, None)
+
+    def solve(ring: Ring, _: Any) -> Survey:
+        if not is_traced(ring) and (skew := np.flatnonzero(ring.attributes().get("ksl0", 0))).size:
+            warnings.warn(
+                f"The ksl[0] of {ring.names[skew[0]]} bends the reference orbit, as in the optics. MAD-X's "
+                "SURVEY leaves it out: give it as knl[0] with a tilt, and the two agree.",
+                stacklevel=4,
+            )
+        return without_compiling(_survey)(ring, *start)
+
+    return solve_each(solve, ring, None)
 
 
 def _motion(rotation: list[list[Real]], shift: list[Real]) -> Float[Array, "... 4 4"]:

@@ -46,10 +46,18 @@ def test_match_writes_a_ring_that_twiss_finds_on_target(run, tmp_path):
     assert unstable.exit_code == 1 and "error: The ring is unstable" in unstable.output
 
 
-@pytest.mark.slow
 def test_a_missed_match_fails_and_writes_nothing(run, tmp_path):
     result = run("match fodo.madx --model matrix --tune 2.3 1.9 --vary sf->k2 --output new.madx")
     assert result.exit_code == 1 and "not reached" in result.output and not (tmp_path / "new.madx").exists()
+
+
+def test_twiss_of_an_open_line(run, tmp_path):
+    (tmp_path / "line.madx").write_text("d: drift, l=2; s: line=(d);")
+    result = run("twiss line.madx --beta 2 4 --alpha 0 1 --dispersion 0 0.1 0 0 --table line.tfs")
+    assert result.exit_code == 0, result.output
+    table = tracking.read_tfs("line.tfs")
+    np.testing.assert_allclose(table[["BETX", "BETY", "DX"]].iloc[-1], [4, 2, 0.2], rtol=1e-6)
+    assert "needs --beta" in run("twiss line.madx --alpha 0 1").output
 
 
 def test_commands_take_the_files_of_other_codes(run, fodo, monkeypatch):

@@ -110,6 +110,15 @@ def test_the_survey(line, madx):
     assert "Survey of 13" in repr(found) and found.plot().get_xlabel() == "Z [m]"
 
 
+def test_a_skew_thin_dipole_is_a_tilted_one():
+    def end(**field):
+        line = tracking.Ring([tracking.Multipole("b", **field), tracking.Drift("d", l=2.0)])
+        return tracking.survey(line).position[-1]
+
+    with pytest.warns(UserWarning, match="SURVEY leaves it out"):
+        np.testing.assert_allclose(end(ksl=[0.1]), end(knl=[0.1], tilt=-np.pi / 2), atol=1e-15)
+
+
 def test_a_ring_closes(fodo):
     found = tracking.survey(fodo)
     np.testing.assert_allclose(

@@ -33,6 +33,15 @@ def test_tunes_across_stop_bands_with_chromaticities(fodo, start):
     assert "chromaticity" in repr(result)
 
 
+@pytest.mark.slow
+def test_a_start_whose_nearest_stable_island_lacks_the_tunes(data):
+    pytest.importorskip("at")
+    ring, free = tracking.read_lattice(data / "tracking/more/at/thomx.m"), ["qp4->k1", "qp3->k1"]
+    start = ring.set({name: factor * ring[name] for name, factor in zip(free, (0.7, 1.3), strict=True)})
+    result = tracking.match(start, free, {"tune": tracking.twiss(ring).tune})
+    np.testing.assert_allclose(result.values, [ring[name] for name in free], rtol=1e-6)
+
+
 def test_inequalities_and_bounds(fodo):
     targets = [
         Target("tune_x", 2.15),

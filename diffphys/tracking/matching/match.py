@@ -1,7 +1,8 @@
 """`match`: the values of some parameters at which the optics meet their targets."""
 
 import functools
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 RESTARTS = 12  # of the search for a stable ring
+DESCENTS = 4  # from the stable rings that it finds, which may lie on different islands of stability
 HALF_TRACE = 0.7  # the largest that it aims at
 
 
@@ -74,7 +76,7 @@ class Match(AbstractResult):
         return RING_ADVICE | {
             Status.UNSTABLE: "No stable ring with a closed orbit was found. Free more quadrupoles.",
             Status.NOT_CONVERGED: (
-                f"The targets were not met. At best {', and '.join(missed) or 'they are not finite'}. "
+                f"The targets were not reached. At best {', and '.join(missed) or 'they are not finite'}. "
                 "Free more parameters, widen the bounds or the tolerances, or start nearer."
             ),
         }
@@ -193,14 +195,14 @@ def match(
     )
     found = _differentiable(task) if is_traced(task) else _search(task, None)
     failed = found.status != 0
-    matched = without_compiling(nan_where)(
+    ring, optics, values = without_compiling(nan_where)(
         failed, (task.ring_at(found.values), task.optics_at(found.values), found.values)
     )
-    labels, (start, report, status) = (
-        tuple(x.label for x in task.targets),
-        jax.device_put((task.start, tuple(found.report), found.status)),
+    start, (achieved, wanted, misses), status = jax.device_put(
+        (task.start, tuple(found.report), found.status)
     )
-    result = Match(*matched[:2], names, matched[2], start, labels, *report, status)
+    labels = tuple(x.label for x in task.targets)
+    result = Match(ring, optics, names, values, start, labels, achieved, wanted, misses, status)
     return result.check() if tracker.throw else result
 
 
@@ -224,8 +226,8 @@ def _or_nan(function: Any, size: int) -> Any:
     return measure
 
 
-def _stabilised(task: _Task, start: Vector) -> Vector:
-    """A point near the start at which there are periodic optics, if one is found."""
+def _stable_points(task: _Task, start: Vector) -> Iterator[Vector]:
+    """Points ever further from the start at which there are periodic optics."""
     edge, (lowest, highest) = np.full(2, np.arcsinh(HALF_TRACE)), np.array(task.bounds)
     traces = _or_nan(lambda x: [task.run(_half_traces, task.ring_at(x), task.delta)], 2)
     problem, random = (
@@ -239,19 +241,21 @@ def _stabilised(task: _Task, start: Vector) -> Vector:
             np.clip(start + attempt * spread * random.normal(size=start.size), lowest, highest), 2
         )
         if not _or_nan(lambda x: [task.optics_at(x).status], 1)(x).any():
-            return x
-    return start
+            yield x
 
 
 def _search(task: _Task, entries: int | None) -> _Solution:
     """For concrete values. Given the number of `entries`, it also finds what the derivatives need."""
-    x = np.clip(task.start, *task.bounds)
+    x, starts = np.clip(task.start, task.bounds[0], task.bounds[1]), iter(())
     if task.initial is None and int(task.optics_at(x).status) in (Status.UNSTABLE, Status.NOT_CONVERGED):
-        x = _stabilised(task, x)
+        starts = itertools.islice(_stable_points(task, x), DESCENTS)
+        x = next(starts, x)
     shapes, status = [np.shape(part) for part in task.quantities(x)], int(task.optics_at(x).status)
     limits = limits_of(task.targets, shapes)
     problem = Problem(_or_nan(task.quantities, limits.lower.size), limits, *np.array(task.bounds))
     x, found = problem.solve(x)
+    while np.abs(problem.misses(found)).max() > 1 and (other := next(starts, None)) is not None:
+        x, found = min((x, found), problem.solve(other), key=lambda end: np.abs(problem.misses(end[1])).max())
     misses = np.abs(problem.misses(found))
     if status:
         status = Status.UNSTABLE if status == Status.NOT_CONVERGED and task.initial is None else status

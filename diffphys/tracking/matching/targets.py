@@ -152,7 +152,8 @@ def as_targets(targets: Any) -> tuple[Target, ...]:
 
 def limits_of(targets: tuple[Target, ...], shapes: list[tuple[int, ...]]) -> Limits:
     """For quantities of these shapes."""
-    xp, parts = jnp if is_traced(targets) else np, []
+    xp: Any = jnp if is_traced(targets) else np
+    parts = []
     for target, shape in zip(targets, shapes, strict=True):
         try:
             lower, upper = (
