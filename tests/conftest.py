@@ -26,7 +26,7 @@ gc.set_threshold(200_000, 50, 100)  # JAX keeps millions of objects, which each 
 # The tests that compute for longer than they compile
 OPTIMIZED = re.compile(
     "bk|nlse|multigrid|metric|pion|quadrature|posterior|test_sample|test_cfc|test_matter"
-    "|peer|test_loco|test_sextupoles|reference_tracking|ring_design|nonlinear.md|test_demo"
+    "|peer|test_loco|test_sextupoles|reference_tracking|ring_design|nonlinear.md|test_demo|relaxes"
 )
 SMALL = re.compile(
     "tests/devices|nlse/test_adjoint|quadrature/test_(nested|error|defaults|singular)"

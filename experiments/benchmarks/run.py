@@ -53,6 +53,7 @@ BENCHMARKS = [
     Benchmark("gpu", "benchmarks/tracking_gpu.py", ALBA),
     Benchmark("gpu", "benchmarks/tracking_adjoint_gpu.py", ALBA),
     Benchmark("gpu", "benchmarks/tracking_6d_gpu.py", ALBA),
+    Benchmark("gpu", "benchmarks/lifetime_gpu.py", ALBA),
     Benchmark("gpu", "benchmarks/derivatives_gpu.py", ALBA),
     Benchmark("gpu", "benchmarks/bk_gpu.py"),
     Benchmark("gpu", "bk_posterior.py", HERA),

@@ -24,6 +24,7 @@ from ...core.arrays import (
     without_compiling,
     xp,
 )
+from ...core.devices.backends import on_gpu
 from ...core.plots import checked_axes
 from ...core.quantities import quantity
 from ...core.text import row, table
@@ -48,6 +49,7 @@ STARTS = 8  # of Newton's method, spread over an RF period: the stable phase can
 TOLERANCE = 1e-9  # on the last correction; the error after it is about its square
 SMALLEST_TUNE = 1e-7  # and distance from a half: below it, rounding decides whether a mode oscillates
 BUDGET = NumPyBudget(seconds=15.0)
+UNLIMITED = NumPyBudget(seconds=np.inf)  # compiled for a GPU, one ring takes longer than in NumPy
 
 Turn = Callable[[Any], tuple[Any, Any]]
 """From the coordinates at the start to the matrices from there to each exit, and the coordinates."""
@@ -152,7 +154,8 @@ def synchrotron_motion(ring: Ring, tracker: Tracker | None = None) -> Synchrotro
         raise InputError("There is no synchrotron motion without cavities: use Tracker(cavities=True).")
 
     def solve_one(ring: Ring, tracker: Tracker) -> SynchrotronMotion:
-        return numpy_or_compiled(BUDGET, _solve, ring, scheme=tracker.scheme_for(ring, everywhere=True))
+        budget = UNLIMITED if on_gpu() else BUDGET
+        return numpy_or_compiled(budget, _solve, ring, scheme=tracker.scheme_for(ring, everywhere=True))
 
     return solve_each(solve_one, ring, tracker.with_options(apertures=False))
 
