@@ -76,7 +76,7 @@ def test_a_trapped_dipolar_gas():
     x, y, z = grid.coordinates
     trap = (x**2 / 4 + y**2 + 2.25 * z**2) / 2
     equation = nlse.Equation(0.5, -332.4918, trap, terms=[nlse.Dipolar(441.2166658)])
-    state = nlse.ground_state(equation, grid, guess=np.exp(-trap / 3), rtol=1e-7)
+    state = nlse.ground_state(equation, grid, rtol=1e-7)
     assert_allclose([state.energy, state.chemical_potential], [4.33919281, 5.81728731], rtol=5e-5)
     assert_allclose(widths(grid, state.psi), [2.06684832, 0.871123951, 1.20211269], rtol=2e-4)
 

@@ -112,6 +112,16 @@ class EnergyFunctional(eqx.Module):
         groups = psi.reshape(len(self.norms), -1, *self.grid.shape)
         return jax.vmap(lambda group: spectral_tail(group, self.grid))(groups).max() > UNRESOLVED
 
+    def has_collapsed(self, u: Vector) -> Bool[Array, ""]:
+        """Whether a non-local attraction, which no local term opposes, has shrunk the state to a cell or two.
+
+        The energy of dipoles has no lower bound, and their ground state is a minimum that resists that.
+        """
+        extra = self.terms.extra
+        if extra is None or not extra.non_local or extra.local or extra.symbols:
+            return jnp.asarray(False)
+        return jnp.stack([(jnp.diff(u, axis=axis) ** 2).sum() for axis in self.grid.axes]).max() > 1
+
     def _of_kinetic(self, function: Callable[[Real], Real], field: Field) -> Field:
         """A function of −a∇² and the spectral terms that mix no components.
 

@@ -256,7 +256,8 @@ def minimise(
     inner = functional.inner
 
     def unfinished(search: _Search) -> Array:
-        return (search.residual > rtol) & (search.iterations < max_iterations)
+        goes_on = (search.residual > rtol) & (search.iterations < max_iterations)
+        return goes_on & ~(functional.has_collapsed(search.u) & (search.iterations > 20))
 
     def iterate(search: _Search) -> _Search:
         u, h_u = search.u, search.h_u
@@ -345,7 +346,8 @@ def _from_starts(functional: EnergyFunctional, norm: Array, rtol: Array, max_ite
         tolerance = jnp.where(row == last, rtol, jnp.maximum(rtol, SCREENING_RTOL))
         end = minimise(functional, jnp.where(row == count, best.u, start(row)), tolerance, max_iterations)
         iterations = end.iterations + (row == count) * best.iterations
-        new = _Best(end.u, end.energy, end.residual, iterations)
+        energy = jnp.where(functional.has_collapsed(end.u), jnp.inf, end.energy)
+        new = _Best(end.u, energy, end.residual, iterations)
         # Of equal minima the first stays, so that rounding does not choose between them.
         lower = new.energy < best.energy - 1e-9 * norm.sum() * functional.energy_scale(end.u)
         return jax.tree.map(functools.partial(jnp.where, lower | (row == 0) | (row == last)), new, best)

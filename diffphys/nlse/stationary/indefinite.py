@@ -30,24 +30,31 @@ class Spectrum(NamedTuple):
     Attributes:
         left: For each mode x the vector y with y†Ax = ω·y†(−iJ)x, whatever the change of x.
         parts: 1 or 0 for the real and the imaginary part of each frequency: whether it is above rounding.
-        overflow: Whether A has more negative directions than there was room for.
+        overflow: Whether each part of the `Room` was too small.
     """
 
     right: Complex[Array, "modes unknowns"]
     left: Complex[Array, "modes unknowns"]
     parts: Bool[Array, "2 modes"]
     residual: Float[Array, ""]
-    overflow: Bool[Array, ""]
+    overflow: Bool[Array, "2"]
 
 
-def is_dense(unknowns: int, count: int, room: int) -> bool:
-    return unknowns <= max(DENSE, 12 * (count + 2 * room))
+class Room(NamedTuple):
+    """How many vectors a subspace keeps.
+
+    Attributes:
+        directions: Eigenvectors of A, which must outnumber the negative ones.
+        modes: An unstable mode, or one of negative energy, converges fast only with all modes below it.
+    """
+
+    directions: int
+    modes: int
 
 
-def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: int) -> Spectrum:
-    """`room` is the number of eigenvectors of A that a subspace keeps."""
+def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: Room) -> Spectrum:
     scale, roots = functional.energy_scale(u), jnp.sqrt(functional.weights)
-    dense, slots = is_dense(u.size, count, room), count + room + 2
+    (softest, slots), dense = room, u.size <= max(DENSE, 12 * sum(room))
 
     def on_rows(operator: Callable[[Vector], Vector]) -> Callable[[Rows], Rows]:
         return jax.vmap(lambda row: (roots * operator(row.reshape(u.shape) / roots)).ravel())
@@ -93,14 +100,14 @@ def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: int) -> 
         rank = jnp.where(is_zero | is_needed, -2 * scale * 1e6 + jnp.abs(omega), order)
         kept = jnp.argsort(jnp.where((omega.real > 0) | ~has_real, rank, jnp.inf))[:slots]
         mix = vectors[:, kept] * lax.rsqrt(jnp.abs(curvature))[:, None]  # in the eigenvectors of A
-        mix, soft = mix / jnp.linalg.norm(mix, axis=0), principal[:, :room]
+        mix, soft = mix / jnp.linalg.norm(mix, axis=0), principal[:, :softest]
         mix, excess = _times_complex(principal, mix), _times_complex(principal * (stiff - curvature), mix)
         errors = (
             _combined(mix, images)
             - _combined(excess, basis)
             + 1j * omega[kept, None] * _combined(mix, turned)
         )
-        soft_errors = soft.T @ images - (soft * stiff[:room]).T @ basis
+        soft_errors = soft.T @ images - (soft * stiff[:softest]).T @ basis
         errors = along(jnp.concatenate([errors.real, errors.imag, soft_errors]))
         corrections = precondition(errors)
         of_real, of_imaginary, of_soft = jnp.split(sizes(errors, corrections), [slots, 2 * slots])
@@ -108,10 +115,12 @@ def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: int) -> 
         below = (curvature < 0).sum() + is_flat.sum()
         residual = jnp.maximum(
             jnp.where(counts, of_real + of_imaginary, 0).max(),
-            1e-4 * jnp.where(jnp.arange(room) <= below, of_soft, 0).max(),
+            1e-4 * jnp.where(jnp.arange(softest) <= below, of_soft, 0).max(),
         )
-        fits = (below < room) & (lowest[:, None] == kept).any(1).all()
-        spectrum = Spectrum(right, left, parts, jnp.sqrt(residual), ~fits & (not dense))
+        is_buried = jnp.where(is_needed, order, 0).max() > jnp.where(is_needed, 0, order)[kept].max()
+        lacks_modes = ~(lowest[:, None] == kept).any(1).all() | (is_buried & (residual > TOLERANCE**2))
+        overflow = jnp.stack([below >= softest, lacks_modes]) & (not dense)
+        spectrum = Spectrum(right, left, parts, jnp.sqrt(residual), overflow)
         return spectrum, jnp.concatenate([mix.real, mix.imag, soft], 1), corrections
 
     def orthonormal(rows: Rows) -> tuple[Array, Array]:
@@ -127,11 +136,11 @@ def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: int) -> 
         axes, is_unused = orthonormal(rows := along(jnp.eye(u.size)))
         return in_units(rayleigh_ritz(axes.T @ rows, is_unused)[0])
 
-    size = 2 * slots + room
+    size = 2 * slots + softest
 
     def iterate(state: tuple) -> tuple:
         iterations, _, kept, others = state
-        rows = _unit(along(jnp.concatenate([kept, others, turn(kept[-room:])])))
+        rows = _unit(along(jnp.concatenate([kept, others, turn(kept[-softest:])])))
         axes, is_unused = orthonormal(rows)
         spectrum, mix, corrections = rayleigh_ritz(axes.T @ rows, is_unused)
         mix = (axes @ mix).T
@@ -141,7 +150,7 @@ def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: int) -> 
 
     def unfinished(state: tuple) -> Array:
         iterations, spectrum = state[:2]
-        gives_up = spectrum.overflow & (iterations >= 30)
+        gives_up = spectrum.overflow.any() & (iterations >= 40)
         return (iterations == 0) | (
             (spectrum.residual > TOLERANCE) & ~gives_up & (iterations < MAX_ITERATIONS)
         )

@@ -51,7 +51,7 @@ SPARE = 4  # vectors beyond those asked for, so that a cluster of frequencies is
 SHIFT = 1e-9  # of the energy scale, added to A so that a broken symmetry leaves it positive
 TOLERANCE = 1e-6  # on the vectors; the frequencies get its square
 MAX_ITERATIONS = 2000
-ROOM, MOST_ROOM = 8, 64  # for the negative directions of A
+MOST_ROOM = 64  # for negative directions of A, and twice as much for modes beyond those asked for
 PINNED = 3e-4  # of the highest frequency: the most by which aliasing may shift one
 
 
@@ -154,14 +154,19 @@ def bogoliubov(
     arguments = terms, state.psi, state.norm, state.magnetization, grid, count
     job, needed = f"Finding {count} modes of shape {shape}", 2 * 16 * count * math.prod(shape)  # u and v
     remedy = "lower count, or use fewer points"
-    is_excited, room = isinstance(state, StationaryState), max(ROOM, count // 2)
+    is_excited, directions = isinstance(state, StationaryState), max(8, count // 2)
+    room = indefinite.Room(directions, count + directions + 2)
     while True:
         program, rest = (_of_any_state, (room,)) if is_excited else (_bogoliubov, ())
         require_memory(
             job, needed, remedy, arguments[:4], program=functools.partial(program.trace, *arguments, *rest)
         )
         modes, overflow = program(*arguments, *rest)
-        if is_traced(overflow) or not overflow or (room := 2 * room) > MOST_ROOM:
+        if overflow is None or is_traced(overflow) or not np.any(overflow):
+            break
+        directions, kept = (n * (1 + is_full) for n, is_full in zip(room, overflow.tolist(), strict=True))
+        room = indefinite.Room(directions, max(kept, count + directions + 2))
+        if directions > MOST_ROOM or kept > count + 2 * MOST_ROOM:
             break
     warn_if_on_faces("A mode", modes.u, equation, terms, grid)
     return modes.check() if throw else modes
@@ -274,7 +279,7 @@ def _bogoliubov(
 
 @functools.partial(jax.jit, static_argnames=("grid", "count", "room"))
 def _of_any_state(
-    terms: Terms, psi: Array, norm: Array, spin: Any, grid: Grid, count: int, room: int
+    terms: Terms, psi: Array, norm: Array, spin: Any, grid: Grid, count: int, room: indefinite.Room
 ) -> tuple[Modes, Array]:
     """The modes, and whether there was too little `room`."""
     functional = EnergyFunctional(terms, jnp.atleast_1d(norm), grid, spin)
@@ -289,7 +294,7 @@ def _of_any_state(
     omega, grows = lax.complex(omega.real * end.parts[0], omega.imag * end.parts[1]), end.parts[1]
     action = jnp.where(grows, _diagonal(functional, x, x), _diagonal(functional, x, _symplectic(x)))
     failures = {
-        Status.NOT_CONVERGED: ~(end.residual <= indefinite.TOLERANCE) | end.overflow,
+        Status.NOT_CONVERGED: ~(end.residual <= indefinite.TOLERANCE) | end.overflow.any(),
         Status.UNRESOLVED: jnp.abs(quotients(_aliasing(functional, u, x))).max()
         > PINNED * jnp.abs(omega).max(),
     }
