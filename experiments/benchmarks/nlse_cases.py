@@ -74,3 +74,46 @@ def spectrum_error(field, exact):
     """The relative 2-norm of the error of the spectral density."""
     density, reference = (np.abs(np.fft.fft(a)) ** 2 for a in (field, exact))
     return float(np.linalg.norm(density - reference) / np.linalg.norm(reference))
+
+
+def spinor_runs(points, steps):
+    """Strang splitting of spin 1 on a square by diffphys and by pygpe, and their largest difference."""
+    import pygpe.spinone as gpe
+    from pygpe.spinone.evolution import cp
+
+    grid = nlse.Grid([(-12, 12)] * 2, [points] * 2, "periodic")
+    trap = sum(x**2 for x in grid.coordinates) / 2
+    equation = nlse.Equation(0.5, -200 * np.ones((3, 3)), trap, terms=[nlse.SpinExchange(-20, 0.2, 0.3)])
+    spinor = np.sqrt([0.2, 0.7, 0.1]) * np.exp([0, 0.5j, 0])
+    psi0 = spinor[:, None, None] * np.exp(-trap / 4) / np.sqrt(4 * np.pi)
+    dt, start = float(nlse.stable_dt(equation, grid, psi0, "fourier")), jax.device_put(psi0)
+    settings = {"c0": 200, "c2": -20, "p": 0.2, "q": 0.3, "trap": cp.asarray(trap), "dt": dt}
+    peer_grid, peer_start, ends = gpe.Grid(grid.shape, grid.spacing), cp.asarray(psi0), {}
+
+    def peer():
+        state = gpe.SpinOneWavefunction(peer_grid)
+        state.set_wavefunction(*peer_start)
+        state.fft()
+        with np.errstate(invalid="ignore"):
+            for _ in range(steps):
+                gpe.step_wavefunction(state, settings)
+        state.ifft()
+        ends["peer"] = cp.stack([state.plus_component, state.zero_component, state.minus_component])
+        return float(state.zero_component[0, 0].real)  # waits for the device
+
+    def own():
+        ends["own"] = nlse.SplitStep(dt)(equation, grid, start, [steps * dt]).final
+        return ends["own"]
+
+    return own, peer, lambda: float(abs(cp.asarray(np.asarray(ends["own"])) - ends["peer"]).max())
+
+
+def droplet(points):
+    """The ground state of 5000 atoms of dysprosium without a trap, and the relative error of its energy."""
+    grid = nlse.Grid([(-2.6, 2.6), (-2.6, 2.6), (-7.6, 7.6)], points, "periodic")
+    gas = nlse.Condensate("164Dy", 5000, scattering_length_bohr=80, dipolar_length_bohr=130.8)
+    x, y, z = grid.coordinates
+    equation, guess = gas.equation(grid), np.exp(-(x**2 + y**2) / 0.18 - z**2 / 12.5)
+    return lambda: nlse.ground_state(equation, grid, guess=guess), lambda state: abs(
+        float(state.energy) / -2.63448412 - 1
+    )

@@ -18,6 +18,7 @@ from ..observables import integrate
 from ..pairs import Field, Real, density
 from ..propagation.run import Run
 from ..propagation.solvers import RK4IP, AbstractPropagator
+from ..terms.space import Space
 from .frame import dispersions, expanding, follow, offsets, quadratic
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Flight(Run):
     def coordinates(self, index: int = -1) -> tuple[Real, ...]:
         """Where the points are in the laboratory, at the save time of this index."""
         scales = self.scales[self._index(index)]
-        return tuple(x + (scales[k] - 1) * offsets(self.grid)[k] for k, x in enumerate(self.grid.coordinates))
+        return tuple(map(jnp.asarray, Space(self.grid, scales=scales).coordinates))
 
     def state(self, index: int = -1) -> Field:
         """ψ at those points. Its phase turns too fast for them, so take no derivative of it."""

@@ -153,7 +153,9 @@ def _interactions(equation: Equation, grid: Grid, scales: Scales) -> tuple[np.nd
     """An s of zeros that keeps the components, and the terms in the frame, with the true s among them."""
     components = field_shape(equation, grid)[: -grid.ndim]
     terms = [Contact(equation.s, bool(components)), *equation.terms]
-    return np.zeros(components * 2), _stretched(terms, scales, Space(grid, *components))
+    return np.zeros(components * 2), _stretched(
+        terms, scales, Space(grid, components[0] if components else None)
+    )
 
 
 def dispersions(equation: Equation, grid: Grid) -> Float[Array, "components axes"]:

@@ -34,7 +34,8 @@ class StationaryState(GroundState):
     """A solution of Hψ = μψ that need not be a minimum of the energy. It has the fields of `GroundState`."""
 
     title: ClassVar[str] = "Stationary state"
-    advice: ClassVar = GroundState.advice | {
+    advice: ClassVar = {
+        **GroundState.advice,
         Status.NOT_CONVERGED: (
             "Newton's method found no stationary state. There may be none near guess: a soliton or a vortex "
             "rests only where no force acts on it. Give a nearer guess, such as the state for similar "
@@ -180,6 +181,8 @@ def _stationary_state(problem: Problem, grid: Grid) -> StationaryState:
         return ~((last.residual <= problem.rtol) & last.is_alike) & (last.number < len(RELAXED))
 
     zero = jnp.zeros((), int)
-    end = lax.while_loop(unfinished, attempt, _Attempt(zero, start, start, jnp.inf, zero, jnp.asarray(False)))
+    end = lax.while_loop(
+        unfinished, attempt, _Attempt(zero, start, start, jnp.asarray(np.inf), zero, jnp.asarray(False))
+    )
     differs = (end.residual <= problem.rtol) & ~end.is_alike
     return result_of(StationaryState, problem, functional, end.u, end.residual, end.iterations, differs)

@@ -404,7 +404,7 @@ def _has_minimum(functional: EnergyFunctional, u: Vector) -> Array:
     """Whether the terms are valid, with a kinetic energy that is bounded below and an energy of no phase."""
     terms = functional.terms
     checks = [terms.valid(), *((a > 0).all() for a in jax.tree.leaves(terms.a) if not terms.symbols)]
-    charges = [1.0] if terms.extra is not None and terms.extra.general else []
+    charges = [jnp.ones(())] if terms.extra is not None and terms.extra.general else []
     if functional.magnetization is not None:
         checks.append(jnp.abs((functional.spins * u**2).sum()) < 1e-9)
         charges.append(functional.spins)
