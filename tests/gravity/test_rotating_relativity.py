@@ -150,6 +150,15 @@ def test_a_table_that_ends_under_pressure_is_unresolved():
         SOLVER(eos, DENSITY, 0.9)
 
 
+def test_the_default_grid_is_refined_for_a_light_quark_star():
+    eos, given = linear(1 / 3, 7e-4), {"central_log_enthalpy": 0.025, "mass_shedding": True}
+    assert gravity.Rotating(72, throw=False)(eos, **given).status == dp.Status.UNRESOLVED
+    star = SOLVER(eos, **given)
+    assert star.error < 4e-4 and np.isclose(star.omega, star.kepler_omega, rtol=1e-9)
+    both = gravity.rotating_sequence(eos, **given | {"central_log_enthalpy": [0.025, 0.3]})
+    assert_allclose(numbers(both)[:, 0], numbers(star), rtol=1e-12)
+
+
 def test_a_star_of_the_first_release_is_conformally_flat_and_has_everything(tmp_path):
     old = dp.load(Path(__file__).parents[1] / "storage" / "version_1" / "rotating_star.nc")
     new = gravity.Rotating(theory="conformally_flat")(STANDARD, DENSITY, 0.9)

@@ -67,8 +67,8 @@ class RotatingStar(AbstractStar):
         ),
         Status.UNRESOLVED: (
             "The star is not resolved: raise modes if it is very flat or near mass shedding, and otherwise "
-            "cells. Next to the largest rate or mass, give the axis ratio or the density instead. A table "
-            "needs a crust, or a surface at zero pressure."
+            "cells. Next to the largest rate or mass, give mass_shedding=True, the axis ratio or the density "
+            "instead. A table needs a crust, or a surface at zero pressure."
         ),
     }
 

@@ -20,9 +20,10 @@ from ..eos.base import AbstractEOS, any_table_length
 from .problem import SPINS, Problem, Settings, find, solve
 from .rotating_star import RotatingStar
 from .searches import SPAN, Trial
-from .solver import SPIN_NAMES, Rotating, posed
+from .solver import SPIN_NAMES, Rotating, posed, refined
 
 _LIGHTEST = 0.15  # Hc of the first star of a curve, over that of the heaviest
+_ROUGH = 0.02  # the error of the stars that only say where a curve starts
 
 
 def rotating_sequence(
@@ -39,7 +40,7 @@ def rotating_sequence(
     solver, problem = _checked(solver), posed(eos, conditions, arrays=True)
     if 0 in (shape := common_shape(problem.given)):
         raise InputError(f"A sequence needs at least one star, but its conditions have the shape {shape}.")
-    stars = _for_each(lambda one: solve(one, solver.settings)[0], problem, shape)
+    stars = _resolved(solver, lambda settings: _batch(problem, settings, shape))
     return stars.check() if throw and solver.throw else stars
 
 
@@ -57,8 +58,8 @@ def heaviest_rotating_star(
         throw: Whether a failure with concrete values raises `SolverError`.
         **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
     """
-    solver = _checked(solver)
-    star = _heaviest(_at_spin(eos, spin), solver.settings, causal)
+    solver, problem = _checked(solver), _at_spin(eos, spin)
+    star = _resolved(solver, lambda settings: _heaviest(problem, settings, causal))
     return _checked_maximum(star) if throw and solver.throw else star
 
 
@@ -85,18 +86,18 @@ def rotating_mass_radius_curve(
         **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
     """
     solver, points = _checked(solver), require_count("points", points, 2, 10_000)
-    problem, settings = _at_spin(eos, spin), solver.settings
-    top = _heaviest(problem, settings, causal)
+    problem, rough = _at_spin(eos, spin), solver.settings._replace(max_error=max(solver.max_error, _ROUGH))
+    top = _resolved(solver, lambda settings: _heaviest(problem, settings, causal))
     if throw and solver.throw:
         _checked_maximum(top)
     low, high = _LIGHTEST * top.central_log_enthalpy, top.central_log_enthalpy
     for name, goal in problem.among(("omega", "angular_momentum")).items():
         limit = Problem(eos, problem.among(("j_law",)) | {"mass_shedding": xp.ones(())})
-        goal = xp.maximum(goal, getattr(solve(_centred(limit, low), settings)[0], name))
-        first = solve(Problem(eos, limit.given | {f"shedding_{name}": goal}), settings)[0]
+        goal = xp.maximum(goal, getattr(solve(_centred(limit, low), rough)[0], name))
+        first = solve(Problem(eos, limit.given | {f"shedding_{name}": goal}), rough)[0]
         low = xp.where(first.ok, 1.02 * first.central_log_enthalpy, low)
     centres = (low**0.5 + (high**0.5 - low**0.5) * np.linspace(0, 1, points)) ** 2
-    stars = _for_each(lambda one: solve(one, settings)[0], _centred(problem, centres), (points,))
+    stars = _resolved(solver, lambda settings: _batch(_centred(problem, centres), settings, (points,)))
     return stars.check() if throw and solver.throw else stars
 
 
@@ -115,12 +116,27 @@ def collapse_line(
         throw: Whether a failure with concrete values raises `SolverError`.
     """
     solver, points = _checked(solver), require_count("points", points, 2, 50)
-    last = heaviest_rotating_star(eos, solver=solver, throw=throw)
-    spins = Problem(eos, {"angular_momentum": last.angular_momentum * np.linspace(0, 1, points)[:-1]})
-    stars = _for_each(lambda one: _heaviest(one, solver.settings), spins, (points - 1,))
+    throws = throw and solver.throw
     joined = without_compiling(lambda *both: jax.tree.map(lambda a, b: xp.concatenate([a, b[None]]), *both))
-    stars = _with_eos(joined(_with_eos(stars, None), _with_eos(last, None)), eos)
-    return stars.check() if throw and solver.throw else stars
+
+    def line(settings: Settings) -> RotatingStar:
+        last = _heaviest(_at_spin(eos, {}), settings)
+        if throws and not is_traced(last) and int(last.status) != Status.UNRESOLVED:
+            _checked_maximum(last)
+        spins = Problem(eos, {"angular_momentum": last.angular_momentum * np.linspace(0, 1, points)[:-1]})
+        stars = _for_each(lambda one: _heaviest(one, settings), spins, (points - 1,))
+        return _with_eos(joined(_with_eos(stars, None), _with_eos(last, None)), eos)
+
+    stars = _resolved(solver, line)
+    return stars.check() if throws else stars
+
+
+def _resolved(solver: Rotating, stars_of: Callable[[Settings], RotatingStar]) -> RotatingStar:
+    return refined(solver, stars_of(solver.settings), stars_of)
+
+
+def _batch(problem: Problem, settings: Settings, shape: tuple) -> RotatingStar:
+    return _for_each(lambda one: solve(one, settings)[0], problem, shape)
 
 
 def _checked(solver: Any) -> Rotating:

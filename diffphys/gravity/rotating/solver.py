@@ -1,5 +1,6 @@
 """The solver for rotating stars, and the checks of its arguments."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import equinox as eqx
@@ -25,10 +26,14 @@ from .spin_up import MASSES
 from .theories import THEORIES
 
 SPIN_NAMES = *SPINS[:2], "frequency_hz", *SPINS[2:]
+_CELLS, _MODES = 72, 24
 
 
 class Rotating(eqx.Module):
     """Stationary, axisymmetric stars in general relativity.
+
+    The default grid has 72 cells and 24 modes. Unless either is given, a star of concrete values that this
+    does not resolve is solved again with twice as many of each.
 
     Args:
         cells: Radial cells within the equatorial radius. Errors fall as the fourth power of their width, or
@@ -48,11 +53,12 @@ class Rotating(eqx.Module):
     max_error: float = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
     theory: str = eqx.field(static=True, default="conformally_flat")  # which files that name none hold
+    refines: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
-        cells: int = 72,
-        modes: int = 24,
+        cells: int | None = None,
+        modes: int | None = None,
         *,
         theory: Literal["general", "conformally_flat"] = "general",
         rtol: float = 1e-11,
@@ -60,7 +66,9 @@ class Rotating(eqx.Module):
         max_error: float = 1e-3,
         throw: bool = True,
     ) -> None:
-        self.cells, self.modes = require_count("cells", cells, 16, 8192), require_count("modes", modes, 4, 64)
+        self.cells = _CELLS if cells is None else require_count("cells", cells, 16, 8192)
+        self.modes = _MODES if modes is None else require_count("modes", modes, 4, 64)
+        self.refines = cells is None and modes is None
         require_choice("theory", theory, THEORIES)
         self.rtol = require_between("rtol", rtol, 0, 1)
         self.max_error = require_between("max_error", max_error, 0, 1)
@@ -105,6 +113,7 @@ class Rotating(eqx.Module):
         spins |= {"angular_momentum": angular_momentum, "mass_shedding": mass_shedding}
         problem = posed(eos, centres | spins | {"mass": mass, "baryon_mass": baryon_mass, "j_law": j_law})
         star, found = solve(problem, self.settings)
+        star = refined(self, star, lambda settings: solve(problem, settings)[0])
         if not self.throw or is_traced(star):
             return star
         if found.peak is not None and int(found.equilibrium.status) == Status.UNSTABLE:
@@ -117,6 +126,14 @@ class Rotating(eqx.Module):
     def settings(self) -> Settings:
         """The numerical choices, as the compiled parts take them."""
         return Settings(self.theory, self.cells, self.modes, self.rtol, self.max_iterations, self.max_error)
+
+
+def refined(solver: Rotating, stars: RotatingStar, again: Callable[[Settings], RotatingStar]) -> RotatingStar:
+    """These stars or, if fewer of them fail there, those of a finer grid. A batch has one grid."""
+    if not solver.refines or is_traced(stars) or Status.UNRESOLVED.value not in np.asarray(stars.status):
+        return stars
+    finer = again(solver.settings._replace(cells=2 * solver.cells, modes=2 * solver.modes))
+    return min(stars, finer, key=lambda each: np.count_nonzero(np.asarray(each.status)))
 
 
 def posed(
