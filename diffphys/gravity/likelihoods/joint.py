@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...core import InputError, SolverError, Status, is_traced, quantity, require_choice
+from ...core import InputError, SolverError, Status, is_traced, printable, quantity, require_choice
 from ...core.quantities import user_field
 from ..eos.base import AbstractEOS
 from ..rotating.solver import Rotating
@@ -130,6 +130,7 @@ class Likelihood(eqx.Module):
             raise SolverError(_SPIN_FAILED)
         return eqx.tree_at(lambda each: each.responses, self, responses, is_leaf=lambda node: node is None)
 
+    @printable
     def __repr__(self) -> str:
         frozen = ", with a fixed response to spin" if self.responses else ""
         title = f"Likelihood of stars from {self.lightest:g} M☉ on, acausal={self.acausal!r}{frozen}"

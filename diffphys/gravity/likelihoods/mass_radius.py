@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ...core import InputError, is_traced, quantity
+from ...core import InputError, is_traced, printable, quantity
 from ...core.arguments import fixed_number
 from .. import units
 from ..static.branches import Branches
@@ -70,6 +70,7 @@ class MassRadius(AbstractObservation):
         logs = self.density.log_density(masses, radii / units.KM)
         return log_weighted_sum(logs, (high - low) * 2 * _NODES * _WEIGHTS)
 
+    @printable
     def __repr__(self) -> str:
         spin = f" at {self.frequency_hz:g} Hz" if self.frequency_hz else ""
         if is_traced(self):

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 from scipy.special import erfinv
 
-from ...core import InputError, is_traced, quantity
+from ...core import InputError, is_traced, printable, quantity
 from ..static.branches import Branches
 from .base import (
     AbstractObservation,
@@ -99,12 +99,13 @@ class Merger(AbstractObservation):
         weights = self.chirp_spread * (_CHIRP_WEIGHTS * np.exp(_CHIRP_NODES**2 / 2))[:, None]
         return log_weighted_sum(logs, 2 * weights * widths * _WEIGHTS)
 
+    @printable
     def __repr__(self) -> str:
         if is_traced(self):
             return "Merger(traced)"
         chirp, _, tide, _ = np.asarray(self.density.centre)
         count = self.density.quadratics.shape[1]
-        return f"Merger(chirp mass {np.exp(chirp):.4f} M☉, Λ̃ near {tide**3:.0f}; {count} Gaussians)"
+        return f"Merger(chirp mass {np.exp(chirp):.4f} M☉, combined Λ {tide**3:.0f}; {count} Gaussians)"
 
 
 def _tidal_weights(log_ratio: Any, xp: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax.scipy.special import log_ndtr
 from jaxtyping import Array, ArrayLike, Float
 
-from ...core import bounded, is_traced, quantity, require_single
+from ...core import bounded, is_traced, printable, quantity, require_single
 from ..static.branches import Branches
 from .base import AbstractObservation, log_weighted_sum
 
@@ -33,5 +33,6 @@ class HeavyPulsar(AbstractObservation):
         below, above = log_ndtr((family.mass_ranges.T - self.mass) / self.sigma)
         return log_weighted_sum(above, -jnp.expm1(below - above))
 
+    @printable
     def __repr__(self) -> str:
         return "HeavyPulsar(traced)" if is_traced(self) else f"HeavyPulsar({self.mass:g} ± {self.sigma:g} M☉)"
