@@ -79,6 +79,8 @@ nav:
           - Nonlinear Schrödinger: nlse.md
           - Terms: terms.md
           - Fibres: fibres.md
+          - Dipoles and spinors: condensates.md
+          - Excited states: excited-states.md
       - Neutron stars:
           - Static stars: gravity.md
           - Rotating stars: rotating.md

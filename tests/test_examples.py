@@ -42,6 +42,8 @@ SLOW = {
     "nlo.md",
     "nuclei.md",
     "fibres.md",
+    "condensates.md",
+    "excited-states.md",
     "dense-matter.md",
     "files.md",
     "extending.md",

@@ -18,7 +18,8 @@ _PUBLIC = {
     "inference": """FitResult MinimizeResult Posterior SensitivityResult Profile Contour Propagated Refits
         SobolResult SobolBounds""",
     "multigrid": "Poisson Solution",
-    "nlse": "Grid Equation RK4 SplitStep Run GroundState Modes Vortices Fibre DispersionTable RK4IP FibreRun",
+    "nlse": """Grid Equation RK4 SplitStep Run GroundState Modes Vortices Fibre DispersionTable RK4IP FibreRun
+        Dipolar LeeHuangYang ThreeBodyLoss SpinExchange Noise Condensate Flight StationaryState""",
     "pion": "NJL Vacuum MeanField ScatteringLengths Damping Rates CrossSections Width",
     "quadrature": "Nested Integral Linear SquareRoot Resonance Tail",
     "tracking": """Beam Errors Tracker Particles Tracks Trajectory Aperture MomentumAperture Optics

@@ -152,6 +152,18 @@ SAMPLES = {
         nlse.RK4IP(),
     ],
     "fibre_run": lambda: nlse.RK4IP(0.1)(nlse.Fibre([-0.02], 0.01), LINE, np.exp(-(X**2) / 2), [0.1, 0.2]),
+    "condensate": lambda: [
+        nlse.Condensate("164Dy", 5000, 50, scattering_length_bohr=80),
+        nlse.Dipolar(1.0, width=0.5, periodic="x"),
+        nlse.LeeHuangYang(2.0),
+        nlse.ThreeBodyLoss(3.0),
+        nlse.SpinExchange(4.0, q=0.5),
+        nlse.Noise(5.0, 6),
+    ],
+    "flight": lambda: nlse.time_of_flight(
+        TRAP, LINE, np.exp(-(X**2) / 2), [0.1], solver=nlse.SplitStep(0.01)
+    ),
+    "stationary_state": lambda: nlse.stationary_state(TRAP, LINE, X * np.exp(-(X**2) / 2)),
     "vortices": lambda: nlse.Vortices(np.array([[0.5, -1.0]]), np.array([1])),
     "ground_state": lambda: nlse.ground_state(TRAP, LINE),
     "modes": lambda: nlse.bogoliubov(TRAP, LINE, solved("ground_state"), 2),

@@ -87,7 +87,8 @@ def test_every_public_class_is_in_the_table():
         classes.remove(of_code)  # they pass only between a ring and the code of an element
     classes.remove(nlse.Space)  # likewise between a solver and a term
     classes.remove(bk.CustomKernel)  # nothing without its function, so it is saved as a user's class
-    classes = [c for c in classes if not issubclass(c, nlse.AbstractTerm)]  # as are the stated terms
+    for stated in (nlse.Spectral, nlse.Local, nlse.NonLocal, nlse.General):
+        classes.remove(stated)  # likewise
     assert [c for c in classes if not name_of(c) and not c.__name__.startswith("Abstract")] == []
 
 
