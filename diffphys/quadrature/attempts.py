@@ -33,6 +33,12 @@ def evaluations(problem: Problem, points: Points) -> int:
     return math.prod(level.panels * n for level, n in zip(problem.levels, points, strict=True))
 
 
+def may_have_kinks(problem: Problem) -> bool:
+    """Whether the integrand has branches, in a nest shallow enough for iterated quadrature to be a check."""
+    depth = len(problem.levels)
+    return depth < 3 and any(map(problem.stages.has_switches, range(depth)))
+
+
 @functools.partial(jax.jit, static_argnames=("points", "budget", "goal"))
 def by_rule(
     problem: Problem,
@@ -170,7 +176,7 @@ def by_cells(
         certain = _within(sums, magnitude, volume, tolerance, jnp.where(rough, _MARGIN, 1))
         if slopes is not None:
             certain &= _everywhere(functools.partial(_slope_within, tolerance), slopes[0], magnitude)
-            if depth < 3 and any(map(problem.stages.has_switches, range(depth))):
+            if may_have_kinks(problem):
                 # The rules do not see the motion of a jump, and are even exact if it lies between two cells.
                 rough |= cells._replace(parts=parts).size > 1
                 certain &= ~rough

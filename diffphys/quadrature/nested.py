@@ -25,7 +25,7 @@ from ..core.devices.backends import on_gpu
 from ..core.devices.meshes import MeshLike, as_mesh, mesh_field, placed
 from .adaptive.bisection import partition
 from .adaptive.survey import survey
-from .attempts import Points, Tolerance, by_rule, by_rule_on_demand, evaluations
+from .attempts import Points, Tolerance, by_rule, by_rule_on_demand, evaluations, may_have_kinks
 from .integral import Integral
 from .iterated.nest import Guide
 from .maps import AbstractMap
@@ -158,9 +158,14 @@ class Nested(eqx.Module):
         """By the rule on each cell of a partition. If that fails, each level is adapted for itself."""
         found = survey(problem, budget, choose_ends=tolerance is not None or len(problem.levels) > 1)
         # Deep nests can afford few cuts, since their numbers multiply.
-        allowed = max(1e-6 if len(problem.levels) < 3 else 1e-4, 100 * float(np.finfo(self.dtype).eps))
+        allowed = 1e-6 if len(problem.levels) < 3 else 1e-4
+        if tolerance and len(problem.levels) == 1 and may_have_kinks(problem):
+            allowed = min(allowed, max(tolerance[0] / 3, 1e-12))  # only the scan sees a kink next to an end
+        allowed = max(allowed, 100 * float(np.finfo(self.dtype).eps))
         cuts = partition(_off_zero(problem), found, rules[0], budget, allowed)
-        plan = Plan(tuple(rules), budget, tolerance, self.refinements, self.max_evaluations)
+        unmapped = all(level.map is None for level in problem.levels)
+        smooth = is_traced(cuts) and unmapped and problem.stages.is_entire()
+        plan = Plan(tuple(rules), budget, tolerance, self.refinements, self.max_evaluations, smooth)
         return _nan_if_failed(refine(problem, Guide(found, cuts), plan))
 
     def _fixed(

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool
 from ..core import Status, any_member, is_traced
 from .adaptive.bisection import Partition
 from .adaptive.cells import Cells, with_derivative
-from .attempts import Attempt, Effort, Points, Tolerance, by_cells, evaluations
+from .attempts import Attempt, Effort, Points, Tolerance, by_cells, evaluations, may_have_kinks
 from .components import from_components, real_components
 from .integral import Integral
 from .iterated.derivatives import with_derivatives
@@ -33,13 +33,19 @@ _Outcome = tuple[Attempt, Any]
 
 
 class Plan(NamedTuple):
-    """The solver's settings. `rules` are the points of each level, and those of the refinements."""
+    """The solver's settings.
+
+    Attributes:
+        rules: The points of each level, and those of the refinements.
+        smooth: Whether the integrand is traced and known to be smooth, so that product rules will do.
+    """
 
     rules: tuple[Points, ...]
     budget: Budget
     tolerance: Tolerance | None
     refinements: int
     max_evaluations: float
+    smooth: bool
 
     @property
     def compiled(self) -> tuple[Points, ...]:
@@ -55,7 +61,7 @@ class Plan(NamedTuple):
         # Iterated quadrature takes about as long as a product rule with this many nodes.
         dear = (2e4, 2e6, 3e7)[depth - 1] if depth < 4 else 1500 * 40.0 ** (depth - 1)
         cuts = len(self.rules) - 1 - index if index == len(self.compiled) - 1 else 0
-        return Effort(cuts, most, int(np.clip(dear // nodes, 1, most)))
+        return Effort(cuts, most, None if self.smooth else int(np.clip(dear // nodes, 1, most)))
 
     def goal(self, problem: Problem) -> Goal:
         """For iterated quadrature."""
@@ -64,8 +70,9 @@ class Plan(NamedTuple):
         return Goal(1e-8 if len(problem.levels) < 3 else 1e-6, 0.0, 1e-4, self.max_evaluations)
 
     def iterates(self, needed: Array) -> bool:
-        """Without a tolerance it is not worth compiling iterated quadrature in case it is needed."""
-        return self.refinements > 0 and (self.tolerance is not None or not is_traced(needed))
+        """Only for a tolerance, on what may be singular, is iterated quadrature compiled just in case."""
+        likely = self.tolerance is not None and not self.smooth
+        return self.refinements > 0 and (likely or not is_traced(needed))
 
 
 def refine(problem: Problem, guide: Guide, plan: Plan) -> Integral:
@@ -119,6 +126,11 @@ def _attempts(problem: Problem, guide: Guide, direction: Direction | None, plan:
     for index in range(1, len(plan.compiled)):
         missed = _known(outcome[0].integral.status) == Status.NOT_CONVERGED.value
         outcome = where_needed(missed, functools.partial(by_rule, index, outcome[0].rough), outcome)
+    if plan.tolerance and may_have_kinks(problem):
+        # The rules all agree, and are all wrong, if a kink lies between the edge of a cell and their nodes.
+        counts = guide.partition.counts if len(problem.levels) == 1 else cuts.counts
+        final = _known(outcome[0].final) & (_known(counts) == 1).all()
+        outcome = outcome[0]._replace(final=final), outcome[1]
     needed = ~_known(outcome[0].final)
     if not plan.iterates(needed):
         return outcome

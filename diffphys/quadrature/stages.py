@@ -31,6 +31,11 @@ _SWITCHES: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("floor", "ceil"), lambda x: x - jnp.round(x)),
     "round": lambda x: x - jnp.floor(x) - 0.5,
 }
+# The operations that have no singularity at any finite argument.
+_ENTIRE = frozenset(
+    {"add", "sub", "mul", "neg", "square", "exp", "expm1", "sin", "cos", "sinh", "cosh", "erf", "dot_general"}
+    | {"reduce_sum", "reduce_prod", "broadcast_in_dim", "reshape", "squeeze", "slice", "concatenate", "stack"}
+)
 
 
 class _Step(NamedTuple):
@@ -80,6 +85,12 @@ class Stages:
     def enter(self, level: int, values: Values, x: Array) -> Values:
         """Runs the stage that needs the variable `x` of this level, after the earlier ones gave `values`."""
         return self._run(level + 1, values | {level: x})
+
+    def is_entire(self) -> bool:
+        """Whether the operations on the variables show that the function has no singularity and no kink."""
+        steps = [step for stage in self.steps[1:] for step in stage]
+        variable = {*range(len(self.steps) - 1), *(slot for step in steps for slot in step.outputs)}
+        return bool(self.steps) and all(_is_entire(step, variable) for step in steps)
 
     def has_switches(self, level: int) -> bool:
         """Whether the stage of this level compares real numbers, rounds them or takes their sign or size."""
@@ -195,6 +206,17 @@ def _needed(steps: list[_Step], outputs: list[int]) -> list[_Step]:
             needed.append(step)
             wanted.update(step.inputs)
     return needed[::-1]
+
+
+def _is_entire(step: _Step, variable: set[int]) -> bool:
+    match name := step.equation.primitive.name:
+        case "div":
+            return step.inputs[1] not in variable
+        case "integer_pow":
+            return step.equation.params["y"] >= 0
+        case "convert_element_type":
+            return jnp.issubdtype(step.equation.outvars[0].aval.dtype, np.inexact)
+    return name in _ENTIRE
 
 
 def _is_switch(step: _Step) -> bool:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from diffphys.quadrature import Linear, Nested, stages
 from diffphys.quadrature.attempts import by_rule
+from diffphys.quadrature.problem import Problem
 
 BUDGET = 2**21
 
@@ -134,6 +135,22 @@ def test_the_integrand_is_called_whole_if_its_trace_cannot_be_interpreted(broken
     monkeypatch.setattr(f"{stages.__name__}.{broken}", fail)
     c = np.array([0.7, 2.0])
     assert_allclose(jax.jit(jax.vmap(jax.value_and_grad(integrate)))(c), [c**7 / 8, 7 * c**6 / 8], rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("f", "upper", "entire"),
+    [
+        (lambda x, y: jnp.exp(-((x - y) ** 2) / 3) * jnp.cos(x * np.arange(3)).sum(), lambda x: 1 - x, True),
+        (lambda x, y: x * y, jnp.sqrt, False),
+        (lambda x, y: 1 / (x + y), 1, False),
+        (lambda x, y: y**-1, 1, False),
+        (lambda x, y: x**0.3, 1, False),
+        (lambda x, y: x * (x < y), 1, False),
+        (lambda x, y: x * (3 * y).astype(int), 1, False),
+    ],
+)
+def test_what_is_known_to_need_no_iterated_quadrature(f, upper, entire):
+    assert Problem(f, [(0, 1), (0, upper)], None, None, np.dtype(float), False).stages.is_entire() == entire
 
 
 def test_an_error_on_demand_is_that_of_the_usual_sum():

@@ -140,11 +140,27 @@ def test_a_regulator_is_not_extrapolated_away(solve):
         assert_allclose(result.value, 10 * ((1 + case["shift"]) ** 0.1 - case["shift"] ** 0.1), rtol=RTOL)
 
 
+def test_kinks_next_to_an_end_and_cutoffs_far_out():
+    """Values alone, so that no derivative calls for iterated quadrature."""
+
+    @jax.jit
+    def integrate(upper, kink, power, sharp, soft):
+        def f(x):
+            return jnp.abs(x - kink) ** power * (x < sharp) / (1 + jnp.exp(1e-7 * (x - soft)))
+
+        return Nested(rtol=1e-10, refinements=1)(f, [(0, upper)]).value
+
+    for kink in (1e-4, 1 - 3e-4, 0.06251, *np.random.default_rng(0).uniform(size=30).tolist()):
+        assert_allclose(integrate(1.0, kink, 1.0, 2.0, 1e30), (kink**2 + (1 - kink) ** 2) / 2, rtol=1e-10)
+    for sharp, soft in [(1e12, 1e300), (1e40, 1e300), (1e300, 1e13)]:
+        assert_allclose(integrate(np.inf, -1.0, -1.1, sharp, soft), 10 - 10 * min(sharp, soft) ** -0.1, 1e-10)
+
+
 def test_any_level_of_a_nest():
     """Concrete values, and new ones compile nothing."""
 
     def nest(outer=0.0, lower=0.0, upper=0.0, kink=0.0, slope=1.0):
-        p = np.array([outer, lower, upper, kink, slope])
+        p = jnp.array([outer, lower, upper, kink, slope])  # a NumPy exponent would be compiled in
 
         def f(x, y):
             return x ** p[0] * y ** p[1] * (x - y) ** p[2] * jnp.abs(y - p[4] * x) ** p[3]

@@ -82,17 +82,20 @@ def nodes(side: Side, first: Array, last: Array, dtype: np.dtype) -> Nodes:
     return Nodes(x, slope, jnp.where(~to_end & (jnp.abs(shift).max() < 1e-3), shift, 0))
 
 
-def apply_rule(side: Side, first: Array, last: Array, laid: Nodes, f: Estimate) -> Outcome:
-    """The rule on the integrand `f` at the nodes, which may itself be an inner integral."""
+def apply_rule(side: Side, first: Array, last: Array, laid: Nodes, f: Estimate, cut_off: Array) -> Outcome:
+    """The rule on the integrand `f` at the nodes, which may itself be an inner integral.
+
+    `cut_off` says that a comparison may end a tail far out.
+    """
     t, weights, derivative, highest = _lobatto()
     to_end, eps, x = jnp.isinf(last), float(jnp.finfo(laid.x.dtype).eps), laid.x.astype(float)
     failed = ~jnp.isfinite(laid.slope[:, None] * (f.size + f.error)).all(1)
     g, size, inherited = (jnp.where(failed[:, None], 0, laid.slope[:, None] * part) for part in f)
     height = jnp.abs(g)
-    # Far out on a tail, a sudden zero is a denominator that has overflowed.
-    overflowed = (
-        (side.outward > 0) & (first >= FINE) & ((g[1:] == 0) & (height[:-1] > 1e-3 * height.max(0))).any()
-    )
+    # Far out on a tail, a drop to zero that bisection cannot resolve is a denominator that has overflowed.
+    far = (side.outward > 0) & (first >= FINE) & ~cut_off
+    drops = far & ((g[1:] == 0) & (height[:-1] > 1e-3 * height.max(0))).any()
+    overflowed = drops & (last - first < 1e-5)
     g = g - laid.shift[:, None] * (derivative @ g)
 
     size = weights @ jnp.where(to_end & (t == 1)[:, None], size[-2], size)  # a singular end would swamp it
@@ -108,7 +111,7 @@ def apply_rule(side: Side, first: Array, last: Array, laid: Nodes, f: Estimate) 
     isolated = (~failed | (x == point)).all()
     alone = isolated & failed.any() & ~failed[-1]
     singular = divisible & (alone | ~to_end & (jnp.abs(x[-1] - x[0]) < 4 * blur))
-    reducible = jnp.where(divisible, jnp.where(alone, np.inf, reducible), 0)
+    reducible = jnp.where(divisible, jnp.where(alone | drops & ~broken, np.inf, reducible), 0)
     steps = jnp.abs(jnp.diff(g, axis=0))
     sudden = (steps.max(0) > 0.9 * steps.sum(0)) & (reducible > 0) & ~broken & ~to_end
     jump = jnp.where(sudden, steps.max(0) / (side.depth(last) - side.depth(first)), 0)

@@ -36,6 +36,7 @@ class Line(NamedTuple):
         edges: The limits and breakpoints, rising.
         blurs: Their rounding.
         scale: Of an infinite panel.
+        cut_off: Whether a comparison in the integrand changes its outcome far out on a tail.
         marks: Places where the integrand is known to have narrow features.
         widths: An interval that holds a mark is cut down to this.
     """
@@ -43,6 +44,7 @@ class Line(NamedTuple):
     edges: Float[Array, " edges"]
     blurs: Float[Array, " edges"]
     scale: Float[Array, ""]
+    cut_off: Bool[Array, ""]
     marks: Float[Array, " marks"]
     widths: Float[Array, " marks"]
 
@@ -139,7 +141,7 @@ def integrate(
 
         def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
             store, (worst, going, _) = state
-            halves = _evaluate(integrand, table, store, worst, room, going, evaluations)
+            halves = _evaluate(integrand, line, table, store, worst, room, going, evaluations)
             forced = _too_wide(halves, line, room) | _jumps(halves, room, store, allowed)
             store = _replace(store, worst, halves, forced, going)
             return store, choose(store)
@@ -170,6 +172,7 @@ def _opened(exists: Array, room: Room, cost: Array) -> _Store:
 
 def _evaluate(
     integrand: Integrand,
+    line: Line,
     table: Array,
     store: _Store,
     worst: Array,
@@ -187,7 +190,8 @@ def _evaluate(
     side = Side(*table[index.astype(int)].T)
     laid = jax.vmap(functools.partial(nodes, dtype=room.dtype))(side, first, last)
     f, cost = integrand(laid.x, side, going, (evaluations - store.cost[0]) / (2 * NODES))
-    return _Halves(index, side, first, last, laid.x, jax.vmap(apply_rule)(side, first, last, laid, f), cost)
+    found = jax.vmap(functools.partial(apply_rule, cut_off=line.cut_off))(side, first, last, laid, f)
+    return _Halves(index, side, first, last, laid.x, found, cost)
 
 
 def _too_wide(halves: _Halves, line: Line, room: Room) -> Bool[Array, " 2"]:
@@ -267,7 +271,6 @@ def _total(table: Array, store: _Store, allowed: Callable[[Array], Array], order
         return ends & ~is_end, jnp.where(mine[:, None, None] & better, replaced, parts)
 
     start = needed & jnp.isinf(places.last) & (places.first >= 4), jnp.stack(store.estimate, axis=1)
-    value, size, error = lax.while_loop(lambda state: any_member(state[0].any()), extrapolate, start)[1].sum(
-        0
-    )
+    _, parts = lax.while_loop(lambda state: any_member(state[0].any()), extrapolate, start)
+    value, size, error = parts.sum(0)
     return Estimate(value, size, jnp.where(finished, error, np.inf))

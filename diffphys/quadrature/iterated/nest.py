@@ -88,7 +88,7 @@ def iterate(
             return jax.tree.map(lambda part: part.reshape(2, NODES, -1), f), cost.max(0)
 
         bounds = read(stages.outputs[k], values)
-        line, sign = _line(problem, guide, k, bounds)
+        line, sign = _line(problem, guide, k, values)
         found, cost = integrate(
             integrand, line, rooms[k], lambda size: jnp.maximum(aim, eps) * scale(size), wanted, evaluations
         )
@@ -133,15 +133,7 @@ def _room(problem: Problem, k: int, own: int, order: int, budget: Budget) -> Roo
     intervals = (
         int(np.clip(budget.memory // _bytes(components), 192, intervals)) + 8 * problem.levels[k].panels
     )
-    return Room(
-        intervals,
-        singular_points,
-        pieces,
-        components,
-        order,
-        depth - 1 - k,
-        problem.dtype,
-    )
+    return Room(intervals, singular_points, pieces, components, order, depth - 1 - k, problem.dtype)
 
 
 def _bytes(components: int) -> int:
@@ -159,14 +151,34 @@ def _together(problem: Problem, rooms: Sequence[Room], k: int, budget: Budget) -
     return points <= max(budget.points, 2 * NODES) and inner <= budget.memory
 
 
-def _line(problem: Problem, guide: Guide, k: int, bounds: Bounds) -> tuple[Line, Array]:
+def _line(problem: Problem, guide: Guide, k: int, values: Values) -> tuple[Line, Array]:
     """Level k, and the sign of its integral."""
+    bounds = read(problem.stages.outputs[k], values)
     edges, sign = rising_edges(bounds)
     edges = edges.astype(float)
     size = jnp.where(jnp.isinf(edges), 0, jnp.abs(edges))
     median, further = guide.found.reaches[k, 0], guide.found.reaches[k, 1]
     scale = jnp.where(further < 1e4 * median, median, 1.0)  # a slow tail has no scale
-    return Line(edges, np.finfo(problem.dtype).eps * size, scale, *_marks(problem, guide, k, bounds)), sign
+    blurs, cut_off = np.finfo(problem.dtype).eps * size, _is_cut_off(problem, k, values, scale)
+    return Line(edges, blurs, scale, cut_off, *_marks(problem, guide, k, bounds)), sign
+
+
+def _is_cut_off(problem: Problem, k: int, values: Values, scale: Array) -> Array:
+    """Whether a comparison on this level or an inner one changes its outcome far out on a tail."""
+    stages, levels = problem.stages, range(k, len(problem.levels))
+    if not (problem.levels[k].can_be_infinite and any(map(stages.has_switches, levels))):
+        return jnp.asarray(False)
+
+    def signs(x: Array) -> Array:
+        known, gaps = values, []
+        for level in levels:
+            gaps += [stages.switches(level, known, x)] if stages.has_switches(level) else []
+            known, x = stages.enter(level, known, x), jnp.ones_like(x)
+        return jnp.sign(jnp.concatenate(gaps))
+
+    distances = jnp.stack([1e9 * scale, np.finfo(problem.dtype).max ** 0.45]).astype(problem.dtype)
+    near, far = jax.vmap(jax.vmap(signs))(jnp.stack([distances, -distances], 1))
+    return (near * far < 0).any()
 
 
 def _marks(problem: Problem, guide: Guide, k: int, bounds: Bounds) -> tuple[Array, Array]:
