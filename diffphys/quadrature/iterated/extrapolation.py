@@ -32,7 +32,12 @@ def limit(side: Side, shells: Estimate, count: Array, negligible: Array, logarit
     beyond = jnp.where(k < count, 0, shells.size).sum()
 
     # The series, twice with its errors added, and once as if the singularity lay a rounding error away.
-    changes = [0 * errors, errors * (-1.0) ** k, errors * (-1.0) ** (k // 2), 2 * terms * side.noise(k + 1.0)]
+    changes = [
+        0 * errors,
+        errors * (-1.0) ** k,
+        errors * (-1.0) ** (k // 2),
+        2 * terms * side.noise(jnp.asarray(k + 1.0)),
+    ]
     summing = (k[:, None] < j).astype(float)
     sums, accumulated = (terms + jnp.stack(changes)) @ summing, errors @ summing
     table = _epsilon(sums)

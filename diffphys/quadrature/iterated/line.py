@@ -83,7 +83,7 @@ class _Place(NamedTuple):
 class _Store(NamedTuple):
     """`cost` holds the evaluations of the integrand, and then the most nodes on each level from this one."""
 
-    count: Array
+    used: Array
     places: Float[Array, "intervals fields"]
     estimate: Estimate
     reducible: Float[Array, "intervals components"]
@@ -93,7 +93,7 @@ class _Store(NamedTuple):
 class _Halves(NamedTuple):
     """The two intervals that replace one, and the `cost` of their dearest node."""
 
-    index: Float[Array, " 2"]
+    row: Float[Array, " 2"]
     side: Side
     first: Float[Array, " 2"]
     last: Float[Array, " 2"]
@@ -134,7 +134,7 @@ def integrate(
             """The worst interval, whether to divide it, and whether it has come down to a singular point."""
             excess = (store.reducible / allowed(store.estimate.size.sum(0))).max(1)
             worst = jnp.argmax(excess)
-            affordable = (store.count < room.intervals - 2) & (store.cost[0] < evaluations)
+            affordable = (store.used < room.intervals - 2) & (store.cost[0] < evaluations)
             more = again & affordable & (excess.sum() > 1)
             singular = ~jnp.isnan(_Place(*store.places[worst]).point)
             return worst, more & ~singular, more & singular
@@ -235,7 +235,7 @@ def _replace(store: _Store, worst: Array, halves: _Halves, forced: Array, going:
     point, nothing = jnp.where(found.singular, found.point, np.nan), jnp.zeros_like(was)
     places = jnp.stack(_Place(index, first, last, jnp.full(2, stalls), point, found.blur), 1)
     end = jnp.array([parent.side, last[1], np.inf, 0, np.nan, 0])
-    rows = jnp.array([worst, store.count, jnp.where(descending, store.count + 1, room)])
+    rows = jnp.array([worst, store.used, jnp.where(descending, store.used + 1, room)])
 
     def put(old: Array, two: Array, third: Array) -> Array:
         return old.at[jnp.where(going, rows, room)].set(jnp.concatenate([two, third[None]]), mode="drop")
@@ -243,7 +243,7 @@ def _replace(store: _Store, worst: Array, halves: _Halves, forced: Array, going:
     thirds = Estimate(nothing, nothing, jnp.maximum(rest, deeper))
     estimate = jax.tree.map(put, store.estimate, Estimate(value, size, error), thirds)
     hopeless = (~found.defined & (last <= 2)).any()
-    count = jnp.where(going & hopeless, room, store.count + going * (1 + descending))
+    count = jnp.where(going & hopeless, room, store.used + going * (1 + descending))
     own = store.cost[:2] + 2 * NODES * jnp.array([inner[0], 1])
     cost = jnp.where(going, jnp.concatenate([own, jnp.maximum(store.cost[2:], inner[1:])]), store.cost)
     return _Store(
