@@ -131,7 +131,7 @@ class Dipole(AbstractResult):
         r"""The dipole in momentum space, right to 1 % at each point.
 
         Where the estimate of its error is larger it raises `SolverError`, or gives NaN under tracing or with
-        `throw=False`. The tail of the S-matrix needs `freezing="smooth"` and `points_per_octave=8`.
+        `throw=False`. The tail of the S-matrix needs `freezing="smooth"`.
 
         Args:
             k: The transverse momentum in GeV, from 1/r_max to 0.01/r_min.
@@ -243,8 +243,8 @@ def require_dipole(dipole: Any) -> None:
         )
 
 
-def over_batch(function: Callable[[Dipole], Any], dipole: Dipole) -> Any:
-    """`function` of each member, if the dipole is a batch."""
+def over_batch(function: Callable[[Any], Any], dipole: Any) -> Any:
+    """`function` of each member, if the dipole, or a sample of it that has its `status`, is a batch."""
     for _ in range(dipole.status.ndim):
         function = jax.vmap(function)
     return function(dipole)
@@ -397,7 +397,7 @@ def _require_accurate_transform(function: Quantities, dipole: Dipole, k: Array, 
     density = math.log(2) / dipole.spacing
     if np.isnan(np.asarray(dipole.step_error)[member]):
         remedy = "The table is too coarse, short, kinked or noisy for that: solve the equation with "
-        remedy += "freezing='smooth' and points_per_octave=8."
+        remedy += "freezing='smooth'."
     elif rippled.any():
         remedy = "A kink in N puts ripples on it, which no grid resolves. "
         if dipole._kinked_start is not None and dipole._kinked_start[member]:

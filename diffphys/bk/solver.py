@@ -51,8 +51,9 @@ class Solver(eqx.Module):
         stepper: "rk4" or "euler".
         dy: The largest step in rapidity. The default is 0.2 for RK4 and 0.01 for Euler, and less for a
             strong coupling that is not traced.
-        points_per_octave: Grid points for each factor of 2 in r. The default is 4, and 6 for the kernels of
-            fits beyond leading order. If the initial condition needs more, the solver says how many.
+        points_per_octave: Grid points for each factor of 2 in r. The default is 4; 8 with smooth freezing,
+            for momentum space; and 6 for the kernels of fits beyond leading order. If the initial condition
+            needs more, the solver says how many.
         stencil: The even number of points that interpolate N.
         rtol: The evolution fails if `step_error` exceeds this: by default 0.01 for RK4 and 0.5 for Euler.
         dtype: float64 or float32. The weights are always computed in float64.
@@ -154,8 +155,9 @@ class Solver(eqx.Module):
         return dipole.check() if self.throw else dipole
 
     def _density(self, default: int) -> int:
-        density = self.points_per_octave or default
-        if (points := density * (math.log2(self.r_max) - math.log2(self.r_min))) > MAX_POINTS:
+        octaves = math.log2(self.r_max) - math.log2(self.r_min)
+        density = self.points_per_octave or min(default, max(USUAL_DENSITY, int(MAX_POINTS / octaves)))
+        if (points := density * octaves) > MAX_POINTS:
             raise InputError(
                 f"The grid would have {points:.0f} points, and the limit is {MAX_POINTS}: narrow r_min and "
                 "r_max, or lower points_per_octave."

@@ -10,6 +10,8 @@ from diffphys import bk
 from diffphys.bk.bessel import j_ratio, k0_k1
 from diffphys.bk.quadrature import Grid
 
+COARSE = bk.Solver(points_per_octave=4)  # the least of the defaults
+
 
 def panels(edges, count):
     nodes, weights = special.roots_legendre(count)
@@ -79,14 +81,12 @@ def test_rate_equals_direct_quadrature(kernel):
     for parameters in random.uniform([0.05, 0.95, 1], [0.3, 1.15, 20], (2, 3)):
         r = np.array([1e-3, 0.05, 0.5, 2.0]) * random.uniform(0.8, 1.2, 4)
         expected = [direct_rate(kernel, mv(*parameters), size) for size in r]
-        assert_allclose(bk.Solver()(kernel, bk.MV(*parameters), 10.0).rate(r, 0.0), expected, rtol=1e-5)
+        assert_allclose(COARSE(kernel, bk.MV(*parameters), 10.0).rate(r, 0.0), expected, rtol=1e-5)
 
 
 def test_rate_equals_adaptive_quadrature():
     kernels = bk.RunningCoupling(7.2, freezing="smooth"), bk.RunningCoupling(7.2, "smallest", "smooth", True)
-    rates = [
-        bk.Solver()(kernel, bk.MV(0.06, 1, 18.9), 10.0).rate(np.full(4, 0.5), 0.0)[0] for kernel in kernels
-    ]
+    rates = [COARSE(kernel, bk.MV(0.06, 1, 18.9), 10.0).rate(np.full(4, 0.5), 0.0)[0] for kernel in kernels]
     assert_allclose(rates, [0.0067438019, 0.0052934201], rtol=1e-7)
 
 

@@ -11,7 +11,8 @@ import diffphys as dp
 from diffphys import bk
 
 SMOOTH, MVE = bk.RunningCoupling(7.2, freezing="smooth"), bk.MV(0.06, 1.0, 18.9)
-LENIENT, FINE = bk.Solver(throw=False), bk.Solver(1e-4, points_per_octave=8)
+COARSE, FINE = bk.Solver(points_per_octave=4), bk.Solver(1e-4, points_per_octave=8)
+LENIENT = bk.Solver(points_per_octave=4, throw=False)
 K = np.geomspace(0.1, 30, 32)
 
 
@@ -37,7 +38,7 @@ def assert_right_or_nan(found, expected, at_least):
 
 def test_closed_forms():
     k = np.array([0.005, 0.05, 0.3, 1.0, 2.0, 3.0, 10.0, 1000.0])
-    gaussian = bk.Solver()(SMOOTH, bk.Gaussian(1.0), 10.0)
+    gaussian = COARSE(SMOOTH, bk.Gaussian(1.0), 10.0)
     assert_allclose(gaussian.momentum_space(k[:5], 0.0), special.exp1(k[:5] ** 2) / 2, atol=3e-7, rtol=0)
     expected = 4 * np.pi * np.exp(-(k[:5] ** 2))
     assert_allclose(gaussian.momentum_space(k[:5], 0.0, "s_matrix"), expected, atol=3e-4, rtol=0)
@@ -46,7 +47,7 @@ def test_closed_forms():
             gaussian.momentum_space(k[6:], 0.0, of)
 
     # Power tails: 1 - N = (1 + r²)^(-3/2) gives 2π exp(-k), and the logarithm of MV gives π Qs²/k⁴ · 2.
-    algebraic = bk.Solver()(SMOOTH, lambda r: -np.expm1(-1.5 * np.log1p(r**2)), 10.0)
+    algebraic = COARSE(SMOOTH, lambda r: -np.expm1(-1.5 * np.log1p(r**2)), 10.0)
     assert_allclose(algebraic.momentum_space(k[2:6], 0.0, "s_matrix"), 2 * np.pi * np.exp(-k[2:6]), rtol=1e-3)
     mv = bk.Solver()(bk.RunningCoupling(7.2), bk.MV(0.1), 10.0)
     assert_allclose(mv.momentum_space(1000.0, 0.0, "s_matrix"), 2 * np.pi * 0.1 / 1000.0**4, rtol=5e-3)
@@ -73,7 +74,7 @@ def test_a_kink_that_the_grid_hides_is_found(corner, jump):
     assert_right_or_nan(dipole.momentum_space(k, 0.0, "s_matrix"), expected, 10)
 
 
-def test_the_remedy_gives_the_transform_of_an_independent_solution(fine):
+def test_the_default_and_the_remedy_give_the_transform_of_an_independent_solution(fine):
     expected = [
         [36.2048, 0.787096, 0.00110616, 0.000296536, 6.04527e-05, 7.03639e-06, 7.71866e-07],
         [34.9574, 1.23531, 0.0315082, 0.00519428, 0.000592571, 3.51765e-05, 2.34254e-06],
@@ -81,7 +82,8 @@ def test_the_remedy_gives_the_transform_of_an_independent_solution(fine):
     ]
     k, y = [0.3, 1, 2, 3, 5, 10, 20], np.array([0.0, 1.0, 5.0])[:, None]
     with pytest.raises(dp.SolverError, match="Solve with points_per_octave=8"):
-        bk.Solver()(SMOOTH, MVE, 10.0).momentum_space(k, y, "s_matrix")
+        COARSE(SMOOTH, MVE, 10.0).momentum_space(k, y, "s_matrix")
+    assert_allclose(bk.Solver()(SMOOTH, MVE, 10.0).momentum_space(k, y, "s_matrix"), expected, rtol=2e-4)
     assert_allclose(fine.momentum_space(k, y, "s_matrix"), expected, rtol=1e-3)
     by_hand = FINE(SMOOTH, lambda r: 1 - np.exp(-0.015 * r**2 * np.log(1 / (0.241 * r) + 18.9 * np.e)), 5.0)
     assert_allclose(by_hand.momentum_space(k, y, "s_matrix"), expected, rtol=1e-3)
@@ -89,7 +91,7 @@ def test_the_remedy_gives_the_transform_of_an_independent_solution(fine):
 
 @pytest.mark.parametrize("y", [0.1, 0.5, 1.3, 5.0])
 @pytest.mark.parametrize("of", ["amplitude", "s_matrix"])
-def test_the_default_grid_against_a_fine_one(fine, y, of):
+def test_a_coarse_grid_against_a_fine_one(fine, y, of):
     assert_right_or_nan(
         LENIENT(SMOOTH, MVE, 10.0).momentum_space(K, y, of), np.asarray(fine.momentum_space(K, y, of)), 16
     )
@@ -108,7 +110,7 @@ def test_sharp_freezing_fails_in_the_tail(mve):
 
 
 def test_long_steps_fail():
-    euler = bk.Solver(stepper="euler", dy=0.2)(SMOOTH, MVE, 10.0)
+    euler = bk.Solver(stepper="euler", dy=0.2, points_per_octave=4)(SMOOTH, MVE, 10.0)
     with pytest.raises(dp.SolverError, match="RK4 and dy=0.05"):
         euler.momentum_space(10.0, 5.0, "s_matrix")
 

@@ -141,7 +141,8 @@ def test_shadowing_grows_towards_small_x_and_fades_for_small_dipoles(lead):
 @pytest.mark.slow
 def test_derivatives_of_the_modification():
     def f(p):
-        return bk.evolve_nucleus(SMOOTH, bk.MV(p[0], 1.0, 18.9), p[1], p[2]).modification(1e-4, 5.0).f2
+        proton, solver = bk.MV(p[0], 1.0, 18.9), bk.Solver(points_per_octave=4)
+        return bk.evolve_nucleus(SMOOTH, proton, p[1], p[2], solver=solver).modification(1e-4, 5.0).f2
 
     p = np.array([0.06, 208, 16.36])
     slopes = [(f(p + step) - f(p - step)) / (2 * step.sum()) for step in np.diag(1e-4 * p)]

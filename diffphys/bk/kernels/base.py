@@ -22,6 +22,7 @@ Scalar = Float[Array, ""]
 USUAL_FIXED, USUAL_FROZEN = 0.3, 0.8
 # Fits beyond leading order have initial conditions as steep as γ = 3.5, which need the finer grid.
 USUAL_DENSITY, FINER_DENSITY = 4, 6
+SPECTRAL_DENSITY = 8  # gives the tail of the S-matrix in momentum space to 1e-3, if N has no kink
 # u and gap of two triangles. No sides are equal, since a formula may be 0/0 there.
 _NEARLY_EQUILATERAL, _SCALENE = np.array([[-1e-4], [5e-4]]), np.array([[-0.5], [1.2]])
 

@@ -16,7 +16,16 @@ from ...core.arrays import jit, without_compiling, xp
 from ..bessel import j_ratio
 from ..operators import AbstractScheme, Operator, cached_weights
 from ..quadrature import COLOURS, Nodes
-from .base import FINER_DENSITY, USUAL_DENSITY, USUAL_FIXED, USUAL_FROZEN, AbstractKernel, Scalar, Scales
+from .base import (
+    FINER_DENSITY,
+    SPECTRAL_DENSITY,
+    USUAL_DENSITY,
+    USUAL_FIXED,
+    USUAL_FROZEN,
+    AbstractKernel,
+    Scalar,
+    Scales,
+)
 
 LAMBDA_QCD = 0.241  # GeV
 PRESCRIPTIONS = ("balitsky", "smallest", "parent")
@@ -114,10 +123,10 @@ class AbstractRunningCoupling(AbstractKernel):
 
     def scales(self) -> Scales:
         require_single("Each of c_sq, lambda_qcd, alpha_max and k_sub", self)
-        density = USUAL_DENSITY if self.k_sub is None else FINER_DENSITY
-        return Scales(
-            self.alpha_max / USUAL_FROZEN, _log_freezing_radius(self), self.freezing == "sharp", density
-        )
+        has_kink = self.freezing == "sharp"
+        at_leading_order = USUAL_DENSITY if has_kink else SPECTRAL_DENSITY
+        density = at_leading_order if self.k_sub is None else FINER_DENSITY
+        return Scales(self.alpha_max / USUAL_FROZEN, _log_freezing_radius(self), has_kink, density)
 
     def discretized(self, scheme: AbstractScheme) -> Operator:
         """C² only moves the grid, so the weights depend on no parameter but `alpha_max` and `k_sub`."""

@@ -94,7 +94,7 @@ def forward_hadrons(
     `SolverError`, or gives NaN under tracing or with `throw=False`. The kinematics broadcast.
 
     Args:
-        dipole: From `Solver` or `read_dipole`, best with `freezing="smooth"` and `points_per_octave=8`.
+        dipole: From `Solver` or `read_dipole`, best with `freezing="smooth"`.
         p_t: The hadron's transverse momentum in GeV. It is the scale μ of the functions below.
         rapidity: Its rapidity in the centre of mass, positive along the projectile.
         sqrt_s: The energy of a pair of nucleons in GeV.
