@@ -33,7 +33,7 @@ from .initial import MILLIBARN
 from .interpolation import hermite
 from .kernels.base import AbstractKernel, require_kernel
 from .kernels.delayed import KinematicalConstraint
-from .nlo.scattering import Sampling, couplings, nlo_terms, sampling_for
+from .nlo.scattering import Sample, Sampling, couplings, nlo_terms, sample_of, sampling_for
 from .quadrature import COLOURS, gauss_nodes
 from .quarks import Quarks, Shift, chosen_quarks
 
@@ -232,7 +232,8 @@ def _require_nlo(dipole: Dipole, kernel: Any, quark_mass: ArrayLike | None, has_
     if in_target_rapidity:
         raise InputError(
             "The next-to-leading-order impact factors are written in the rapidity of the projectile, and "
-            "TargetRapidity evolves in that of the target. Use KinematicalConstraint or a resummed kernel."
+            "TargetRapidity evolves in that of the target, as does a table with TBK in its name or title. "
+            "Use KinematicalConstraint or a resummed kernel."
         )
     if has_heavy or (quark_mass is not None and np.any(known(as_constant("quark_mass", quark_mass)))):
         raise InputError(
@@ -282,10 +283,7 @@ def _leading_order(dipole: Dipole, x: Array, q_sq: Array, area: Array, quarks: l
     if not _may_pad(dipole, points, area, quarks):
         return _convolve(dipole, *points, area, quarks, [_photon(bins, each.mass) for each in quarks])
     photons = [_photon(_padded(bins, _FEWEST_BINS), each.mass) for each in quarks]
-    # The dipole cannot be padded. NumPy serves each new grid until compiling for it would have paid.
-    problem = dipole.values.shape, dipole.spacing, dipole.r_min, dipole.y_max
-    in_numpy = not dipole.status.ndim and _IN_NUMPY.allows(problem)
-    convolve = functools.partial(_IN_NUMPY.run, problem, _convolve) if in_numpy else _convolve
+    convolve = _for_any_grid(_convolve, dipole)
     return _at_padded(lambda *points: convolve(dipole, *points, area, quarks, photons), points)
 
 
@@ -295,9 +293,21 @@ def _next_order(
     sampling = sampling_for(dipole.spacing, q_sq, NLO_Q_SQ_RANGE)
     y0 = kernel.y0 if isinstance(kernel, KinematicalConstraint) else None
     numbers = area, quarks, sampling, couplings(kernel, sampling.log_r), y0
+
+    def at(sample: Callable[..., Sample], *points: Any) -> _Found:
+        sampled = sample(dipole, sampling.radii, sampling.log_r, *points)
+        return _convolve_nlo(sampled, *points, *numbers, dtype=dipole.values.dtype)
+
     if _may_pad(dipole, (x, q_sq), numbers):
-        return _at_padded(lambda *points: _convolve_nlo(dipole, *points, *numbers), (x, q_sq))
-    return _convolve_nlo(dipole, x, q_sq, *numbers)
+        return _at_padded(functools.partial(at, _for_any_grid(sample_of, dipole)), (x, q_sq))
+    return at(sample_of, x, q_sq)
+
+
+def _for_any_grid(function: Callable[..., Any], dipole: Dipole) -> Callable[..., Any]:
+    """A dipole cannot be padded, so NumPy serves each new grid until compiling for it would have paid."""
+    problem = function, dipole.values.shape, dipole.spacing, dipole.r_min, dipole.y_max
+    in_numpy = not dipole.status.ndim and _IN_NUMPY.allows(problem)
+    return functools.partial(_IN_NUMPY.run, problem, function) if in_numpy else function
 
 
 def _may_pad(dipole: Dipole, points: tuple[Any, ...], *others: Any) -> bool:
@@ -356,9 +366,9 @@ def _convolve(
     return over_batch(member, dipole)
 
 
-@jax.jit
+@jax.jit(static_argnames="dtype")
 def _convolve_nlo(
-    dipole: Dipole,
+    sample: Sample,
     x: Array,
     q_sq: Array,
     area: Array,
@@ -366,19 +376,19 @@ def _convolve_nlo(
     sampling: Sampling,
     alpha: Array,
     y0: Array | None,
+    dtype: np.dtype,
 ) -> _Found:
     x, q_sq = jnp.broadcast_arrays(x, q_sq)
     valid = _covers_virtuality(q_sq, NLO_Q_SQ_RANGE) & (area > 0) & (quarks.mass == 0)
 
-    def member(dipole: Dipole) -> tuple[StructureFunctions, Array]:
-        terms = nlo_terms(dipole, alpha, sampling, x.ravel(), q_sq.ravel()).reshape(4, *x.shape, 2)
+    def member(sample: Sample) -> tuple[StructureFunctions, Array]:
+        terms = nlo_terms(sample, alpha, sampling, x.ravel(), q_sq.ravel()).reshape(4, *x.shape, 2)
         f2, fl = terms[:3].sum(axis=(0, -1)), terms[:3, ..., 0].sum(axis=0)
         off_grid = terms[3].sum(axis=-1) > _LARGEST_OFF_GRID * jnp.abs(f2)
-        y = jnp.log(dipole.x0 / x)
-        covered = dipole.covers("y", y) & dipole.covers("y", y + jnp.maximum(jnp.log(q_sq), 0))
+        covered = sample.covered
         if y0 is not None:
-            covered &= jnp.abs(y0 + jnp.log(dipole.x0)) <= _START_SLACK
+            covered &= jnp.abs(y0 + jnp.log(sample.x0)) <= _START_SLACK
         scale = nan_where(~(valid & covered) | off_grid, MILLIBARN * area * quarks.charge_sq)
-        return StructureFunctions(*((scale * f).astype(dipole.values.dtype) for f in (f2, fl))), off_grid
+        return StructureFunctions(*((scale * f).astype(dtype) for f in (f2, fl))), off_grid
 
-    return over_batch(member, dipole)
+    return over_batch(member, sample)

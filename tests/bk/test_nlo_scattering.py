@@ -10,7 +10,7 @@ import diffphys as dp
 from diffphys import bk
 from diffphys.bk.dis import NLO_Q_SQ_RANGE
 from diffphys.bk.initial import MILLIBARN
-from diffphys.bk.nlo.scattering import couplings, nlo_terms, sampling_for
+from diffphys.bk.nlo.scattering import couplings, nlo_terms, sample_of, sampling_for
 
 KERNEL = bk.RunningCoupling(3.5, "parent", "smooth")
 COARSE = bk.Solver(1e-4, 100.0, points_per_octave=3, stencil=8)
@@ -30,7 +30,8 @@ def gaussian(tmp_path_factory):
 def test_each_term_against_the_reference(reference_nlo, gaussian):
     expected = np.array([[point["FL"], point["FT"]] for point in reference_nlo["nlo_dis"]["points"]])
     sampling = sampling_for(gaussian.spacing, Q_SQ, NLO_Q_SQ_RANGE)
-    terms = jax.jit(nlo_terms)(gaussian, couplings(KERNEL, sampling.log_r), sampling, X, Q_SQ)
+    sample = sample_of(gaussian, sampling.radii, sampling.log_r, X, Q_SQ)
+    terms = jax.jit(nlo_terms)(sample, couplings(KERNEL, sampling.log_r), sampling, X, Q_SQ)
     totals = expected.sum(axis=-1, keepdims=True)
     assert_allclose(2 / 3 * np.moveaxis(terms[:3], 0, -1) / totals, expected / totals, atol=5e-4, rtol=0)
     f2, fl = bk.structure_functions(gaussian, X, Q_SQ, 1 / MILLIBARN, nlo=KERNEL)
@@ -43,6 +44,20 @@ def test_without_a_coupling_it_is_the_leading_order_at_the_start(gaussian):
     q_sq = np.random.default_rng(1).uniform(1, 50, 5)
     found = bk.structure_functions(gaussian, 3e-3, q_sq, 10.0, nlo=bk.FixedCoupling(0.0))
     assert_allclose(found, bk.structure_functions(gaussian, gaussian.x0, q_sq, 10.0, quark_mass=0), rtol=1e-3)
+
+
+def test_a_table_of_another_shape_compiles_nothing(gaussian, tmp_path, caplog):
+    expected = bk.structure_functions(gaussian, X[1:], Q_SQ[1:], 10.0, nlo=KERNEL)
+    r, lines = 1e-5 * 1.14 ** np.arange(130), ["###1e-5", "###1.14", "###130", "###0.01"]
+    for y in 0.25 * np.arange(41):
+        lines += [f"###{y}", *map(str, -np.expm1(-(r**2) * 0.2 * np.exp(0.25 * y) / 4))]
+    (tmp_path / "other.dip").write_text("\n".join(lines))
+    with jax.log_compiles():
+        found = bk.structure_functions(
+            bk.read_dipole(tmp_path / "other.dip"), X[1:], Q_SQ[1:], 10.0, nlo=KERNEL
+        )
+    assert "Compiling" not in caplog.text
+    assert_allclose(found, expected, rtol=1e-4)
 
 
 def best_area(dipole, kernel, data):
@@ -110,7 +125,11 @@ def test_refusals(gaussian, x, q_sq, options, cause):
         bk.structure_functions(gaussian, x, q_sq, 10.0, **{"nlo": KERNEL} | options)
 
 
-def test_a_dipole_in_target_rapidity_is_refused_with_any_kernel():
+def test_a_dipole_in_target_rapidity_is_refused_with_any_kernel(tmp_path):
     dipole = COARSE(bk.TargetRapidity(KERNEL), bk.MV(0.1), 2.0)
-    with pytest.raises(dp.InputError, match="rapidity of the projectile"):
-        bk.structure_functions(dipole, 5e-3, 2.0, 10.0, nlo=KERNEL)
+    written, published = tmp_path / "table.dat", tmp_path / "dipole-tbk-hera.dip"
+    bk.write_dipole(dipole, written)
+    published.write_text("###" + written.read_text(encoding="utf-8").split("###", 1)[1])
+    for each in (dipole, bk.read_dipole(written), bk.read_dipole(published)):
+        with pytest.raises(dp.InputError, match="rapidity of the projectile"):
+            bk.structure_functions(each, 5e-3, 2.0, 10.0, nlo=KERNEL)

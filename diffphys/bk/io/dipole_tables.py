@@ -6,6 +6,8 @@ the starting rapidity Y0 = ln(1/x0) in place of x0, and count Y from there.
 """
 
 import math
+import re
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -22,6 +24,7 @@ DIPOLE_FORMAT = FileFormat.starting_with(
     rb"# Dipole .* written by diffphys", "a dipole table written by diffphys"
 )
 
+_TARGET_RAPIDITY = re.compile(r"(?i)(?<![a-z])tbk(?![a-z])")
 _STENCIL = 6
 _WRITTEN_RADII = 400
 _WRITTEN_STEP = 0.1
@@ -31,6 +34,8 @@ _PREAMBLE = "the least radius", "the ratio of radii", "the number of radii", "x0
 def read_dipole(path: FilePath, *, x0: float | None = None, throw: bool = True) -> Dipole:
     """Read a table of N(r, Y). Its errors are unknown, so `step_error` and `grid_error` are NaN.
 
+    A table with TBK in its name or its title is in the target's rapidity, so NLO impact factors refuse it.
+
     Args:
         path: The file. A fourth value of 0, or above 1, is the starting rapidity Y0, so x0 = exp(-Y0).
         x0: The Bjorken x of the first block, in place of the file's. A Y0 between 0 and 1 needs it.
@@ -38,7 +43,8 @@ def read_dipole(path: FilePath, *, x0: float | None = None, throw: bool = True) 
     """
     from scipy.interpolate import CubicSpline
 
-    blocks = _blocks(read_lines(path, MAX_BYTES, MAX_LINES))
+    lines = read_lines(path, MAX_BYTES, MAX_LINES)
+    blocks = _blocks(lines)
     if len(blocks) < len(_PREAMBLE) + 2:
         raise InputError(
             f"{path} is no dipole table: it needs four lines ###value, then two or more blocks ###Y."
@@ -67,6 +73,7 @@ def read_dipole(path: FilePath, *, x0: float | None = None, throw: bool = True) 
         previous = y
     rapidities, values = (np.array([block[part] for block in blocks[4:]]) for part in (1, 2))
     r = r_min * ratio ** np.arange(count)
+    titles = [Path(path).name, *(line.text for line in lines[: lines.index(blocks[0][0])])]
     return Dipole(
         r=jax.device_put(r),
         y=jax.device_put(rapidities),
@@ -84,6 +91,7 @@ def read_dipole(path: FilePath, *, x0: float | None = None, throw: bool = True) 
         stencil=_STENCIL,
         kink=None,
         _is_bounded=bool(values.max() <= 1 + OVERSHOOT),
+        _target_rapidity=any(map(_TARGET_RAPIDITY.search, titles)),
         throw=throw,
     )
 
@@ -125,6 +133,7 @@ def write_dipole(dipole: Dipole, path: FilePath, *, overwrite: bool = False) -> 
     values = np.asarray(dipole(r_min * ratio ** np.arange(count), rapidities[:, None]))
     lines = [
         "# Dipole amplitude N(r, Y), written by diffphys. r is in 1/GeV and Y = ln(x0/x).",
+        *["# TBK: Y is the rapidity of the target."] * dipole._target_rapidity,
         f"###{r_min:.16e}\n###{ratio:.16e}\n###{count}\n###{float(dipole.x0):.16e}",
     ]
     for y, row in zip(rapidities, values, strict=True):

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from ...core.arguments import cached_unless_traced, known
-from ...core.arrays import run_in_numpy
-from ..dipole import Dipole, on_radii
+from ...core.arrays import jit, run_in_numpy, xp
+from ..dipole import Dipole, on_radii, over_batch
 from ..interpolation import hermite, interpolation_matrix, polynomial_weights
 from ..kernels.base import AbstractKernel
 from ..quadrature import COLOURS, gauss_nodes
@@ -26,6 +26,7 @@ from .impact_factors import LOG_QR, LOGIT_STEP, LOGIT_Z2, STEP, ImpactFactors, i
 _CASIMIR = (COLOURS**2 - 1) / (2 * COLOURS)
 _STENCIL = 8
 _Q_BLOCK = 8  # the number of values of Q is a multiple of this, so that other points seldom compile again
+_Y_BLOCK = 8  # the same for the rapidities at which a table is sampled
 _LINE_NODES = 40  # in z2, on each side of the start of the evolution
 
 
@@ -47,6 +48,24 @@ class Sampling(NamedTuple):
     daughters: Float[Array, "offsets sizes"]
     restriction: Float[Array, "coarse parents"]
     weights: ImpactFactors
+
+
+class Sample(NamedTuple):
+    """What the sums need of a dipole at some points. Its shapes do not follow the dipole's grid.
+
+    Attributes:
+        rapidities: Chebyshev's nodes over the dipole's range.
+        values: N at those, and at the `radii` of the `Sampling`.
+        unknown: The share of each parent's N that is a guess beyond the grid.
+        covered: Whether the dipole has all the rapidities that each point needs.
+    """
+
+    rapidities: Float[Array, " y"]
+    values: Float[Array, "y radii"]
+    unknown: Float[Array, " parents"]
+    covered: Bool[Array, "..."]
+    x0: Float[Array, ""]
+    status: Int[Array, ""]
 
 
 def sampling_for(spacing: float, q_sq: Any, q_sq_range: tuple[float, float]) -> Sampling:
@@ -89,8 +108,30 @@ def couplings(kernel: AbstractKernel, log_r: Float[Array, " parents"]) -> Float[
     return jnp.broadcast_to(kernel.impact_coupling(log_r, u) * _CASIMIR / np.pi, u.shape)
 
 
+@jit
+def sample_of(
+    dipole: Dipole, radii: Float[Array, " radii"], log_r: Float[Array, " parents"], x: Array, q_sq: Array
+) -> Sample:
+    """The dipole, or each of a batch, at the `radii` and `log_r` of a `Sampling`."""
+    count = 9 + math.ceil(dipole.y_max / 2)
+    if dipole._kinked_start is None:  # a table
+        count = _Y_BLOCK * math.ceil(count / _Y_BLOCK)
+    rapidities = xp.asarray(max(dipole.y_max, 1e-3) * np.sin(np.linspace(0, np.pi / 2, count)) ** 2)
+
+    def member(dipole: Dipole) -> Sample:
+        rows, of_values, of_rates = hermite(dipole.y, rapidities)
+        values, rates = on_radii(dipole, radii)[:, rows]
+        n = xp.sum(of_values[..., None] * values + of_rates[..., None] * rates, axis=1)
+        r, y = xp.exp(log_r), xp.log(dipole.x0 / x)
+        unknown = xp.where(r < dipole.r[0], 1, xp.where(r > dipole.r[-1], 1 - dipole.values[0, -1], 0))
+        covered = dipole.covers("y", y) & dipole.covers("y", y + xp.maximum(xp.log(q_sq), 0))
+        return Sample(rapidities, n, unknown, covered, dipole.x0, dipole.status)
+
+    return over_batch(member, dipole)
+
+
 def nlo_terms(
-    dipole: Dipole,
+    sample: Sample,
     alpha: Array,
     sampling: Sampling,
     x: Float[Array, " points"],
@@ -104,16 +145,14 @@ def nlo_terms(
     # Constant points would be folded by the compiler, which takes it long.
     x, q_sq = lax.optimization_barrier((x, q_sq))
     with jax.default_matmul_precision("default" if jax.default_backend() == "cpu" else "highest"):
-        count = 9 + math.ceil(dipole.y_max / 2)
-        rapidities = max(dipole.y_max, 1e-3) * np.sin(np.linspace(0, np.pi / 2, count)) ** 2  # Chebyshev's
-        (lowest, virtual, off_grid), real = _tables(dipole, alpha, sampling, rapidities)
+        (lowest, virtual, off_grid), real = _tables(sample, alpha, sampling)
 
         def at_y(y: Array) -> Array:
-            return polynomial_weights(rapidities, jnp.where(y < 0, 0, y))
+            return polynomial_weights(sample.rapidities, jnp.where(y < 0, 0, y))
 
         at_q = interpolation_matrix((jnp.log(q_sq) / 2 - sampling.first_q) / STEP, len(real), _STENCIL)
-        at_x = at_y(jnp.log(dipole.x0 / x))
-        logit, weights, y = _line(jnp.log(x / q_sq), -jnp.log(dipole.x0))
+        at_x = at_y(jnp.log(sample.x0 / x))
+        logit, weights, y = _line(jnp.log(x / q_sq), -jnp.log(sample.x0))
         at_z2 = interpolation_matrix(
             jnp.maximum(logit - LOGIT_Z2[0], 0) / LOGIT_STEP, LOGIT_Z2.size, _STENCIL
         )
@@ -128,17 +167,13 @@ def nlo_terms(
 
 
 def _tables(
-    dipole: Dipole, alpha: Array, sampling: Sampling, rapidities: np.ndarray
+    sample: Sample, alpha: Array, sampling: Sampling
 ) -> tuple[Float[Array, "3 q y 2"], Float[Array, "q y 2 z2"]]:
     """The lowest order, the virtual gluons and what is off the grid; and the integrand of the real gluons."""
-    nodes, (rows, of_values, of_rates) = triangles(), hermite(dipole.y, jnp.asarray(rapidities))
-    values, rates = on_radii(dipole, sampling.radii)[:, rows]
-    sampled = jnp.sum(of_values[..., None] * values + of_rates[..., None] * rates, axis=1)
-    n, n1, n2 = jnp.split(sampled[:, sampling.parents] @ sampling.daughters, [1, 1 + nodes.u.size], axis=-1)
+    nodes, sizes = triangles(), sample.values[:, sampling.parents] @ sampling.daughters
+    n, n1, n2 = jnp.split(sizes, [1, 1 + nodes.u.size], axis=-1)
     n1, emitting = n1[..., nodes.ring], alpha[:, 1:]
     with_gluon = COLOURS / (2 * _CASIMIR) * (n1 * (1 - n2) + (n2 - n))  # N₃ - N
-    r = jnp.exp(sampling.log_r)[:, None]
-    unknown = jnp.where(r < dipole.r[0], 1, jnp.where(r > dipole.r[-1], 1 - dipole.values[0, -1], 0))
 
     def for_each_q(*features: Array) -> Float[Array, "q y qr features"]:
         coarse = sampling.restriction @ jnp.concatenate(features, axis=-1)
@@ -147,7 +182,7 @@ def _tables(
         )
 
     lowest, real = sampling.weights
-    of_pairs = for_each_q(n, alpha[:, :1] * n, unknown * n)
+    of_pairs = for_each_q(n, alpha[:, :1] * n, sample.unknown[:, None] * n)
     of_triples = for_each_q(emitting[:, nodes.ring] * with_gluon, emitting * n)
     return (
         jnp.einsum("qyrt,tfr->tqyf", of_pairs, lowest[np.array([0, 1, 0])]),
