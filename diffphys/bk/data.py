@@ -1,5 +1,7 @@
 """Measured reduced cross-sections or structure functions, with their errors."""
 
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +28,7 @@ RULES = {
     "error": ("positive", lambda v: (v > 0) & (v < np.inf)),
 }
 OBSERVABLES = {"sigma_r": "σr", "f2": "F2", "fl": "FL"}
+_SUMMED_SOURCES = re.compile(r"HEPData[ \d]*: (sys\w*\W+)?corr?(elated)?")
 _MOST_LABELS = 60  # of bins in a plot
 
 
@@ -121,7 +124,8 @@ class Data(eqx.Module):
 
     @property
     def covariance(self) -> Float[np.ndarray, "points points"]:
-        """The covariance of the values."""
+        """The covariance of the values. It warns if a file gave only the sum of its correlated errors."""
+        _warn_of_summed_sources([self], stacklevel=4)  # past Equinox's attribute access
         return self.correlated @ self.correlated.T + np.eye(len(self)) * self.uncorrelated**2
 
     def select(
@@ -209,12 +213,23 @@ def joint_covariance(*data: Data) -> Float[np.ndarray, "points points"]:
     """
     if not data or not all(isinstance(each, Data) for each in data):
         raise InputError("joint_covariance(first, second, ...) takes one or more bk.Data.")
+    _warn_of_summed_sources(data, stacklevel=3)
     names = [
         each.sources or [f"source {j} of set {i}" for j in range(each.correlated.shape[1])]
         for i, each in enumerate(data)
     ]
     shifts = np.vstack(aligned_sources(names, [each.correlated for each in data])[1])
     return shifts @ shifts.T + np.diag(np.concatenate([each.uncorrelated for each in data]) ** 2)
+
+
+def _warn_of_summed_sources(data: Sequence[Data], stacklevel: int) -> None:
+    if summed := [name for each in data for name in each.sources if _SUMMED_SOURCES.fullmatch(name)]:
+        warnings.warn(
+            f"The error '{summed[0]}' is a sum in quadrature of sources that the file does not list. This "
+            "covariance moves them as one, so it is not the experiment's, and χ² and fits with it are "
+            "biased. Use the total errors, or the collaboration's own table or xFitter's.",
+            stacklevel=stacklevel,
+        )
 
 
 def aligned_sources(

@@ -5,11 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from typer import Argument, Option, echo
 
 from .. import bk
 from ..bk.io.dipole_tables import DIPOLE_FORMAT
+from ..bk.io.hera import read_by_kind
+from ..bk.io.measurements import Request
+from ..bk.kernels.base import USUAL_DENSITY
 from ..core import InputError, SolverError
 from ..inference import fit
 from .outputs import plot_output, reading_inputs, save_plot
@@ -22,7 +26,13 @@ _UNITS = "qs0_sq is in GeV², sigma0_half in mb and masses in GeV."
 
 
 def bk_fit(
-    files: Annotated[list[Path], Argument(help="H1/ZEUS tables, or plain ones: Q2 x y sigma_r error.")],
+    files: Annotated[
+        list[Path],
+        Argument(
+            help="Tables of H1 and ZEUS, xFitter or HEPData, or plain ones: Q2 x y sigma_r error. Those of "
+            "F2, FL, charm and beauty are fitted together with the rest."
+        ),
+    ],
     model: Annotated[
         Literal["mv", "mvgamma", "mve"] | None,
         Option(
@@ -46,7 +56,7 @@ def bk_fit(
         Option(
             "--set",
             help="NAME=VALUE: the start or fixed value of qs0_sq, gamma, ec, c_sq, sigma0_half, "
-            "quark_mass or k_sub. Setting charm_mass adds charm. May be repeated.",
+            "quark_mass or k_sub. Setting charm_mass or beauty_mass adds that quark. May be repeated.",
         ),
     ] = None,
     vary: Annotated[list[str] | None, Option(help="Fit this parameter too. May be repeated.")] = None,
@@ -66,6 +76,20 @@ def bk_fit(
             help="The unit of the errors of plain tables. By default absolute, unless they say otherwise."
         ),
     ] = None,
+    flavour: Annotated[
+        Literal["all", "light", "charm", "beauty"] | None,
+        Option(help="The quarks that all the files measure. By default each file decides."),
+    ] = None,
+    observable: Annotated[
+        Literal["sigma_r", "f2", "fl"] | None,
+        Option(help="What to read from all the files. By default each file decides."),
+    ] = None,
+    sqrt_s: Annotated[
+        float | None, Option(help="The collision's energy in GeV, for tables that give neither it nor y.")
+    ] = None,
+    shift_x: Annotated[
+        bool, Option("--shift-x", help="Take the dipole at x (1 + 4m²/Q²). This needs an --x0 above --x-max.")
+    ] = False,
     prescription: Annotated[
         Literal["balitsky", "smallest", "parent"] | None,
         Option(help="Where the coupling is taken. By default balitsky, and parent at NLO."),
@@ -110,16 +134,26 @@ def bk_fit(
         raise InputError("--set k_sub needs --resummed or --equation nlo.")
     free = _free(["qs0_sq", *_MODELS[model], "c_sq", "sigma0_half"], vary or [], fix or [], start)
     with reading_inputs(files, plot_output(plot), (table, DIPOLE_FORMAT)):
-        data = bk.read_hera(*files, errors=errors).select(x_max=x_max, q_sq=q_sq)
-    if len(data) < len(free):
+        kinds = read_by_kind(files, Request(errors, flavour, observable, sqrt_s))
+    sets = [data.select(x_max=x_max, q_sq=q_sq) for data in kinds]
+    x, virtuality, values, totals = (
+        np.concatenate([getattr(data, name) for data in sets]) for name in ("x", "q_sq", "value", "error")
+    )
+    for quark in (data.flavour for data in sets if data.flavour in ("charm", "beauty")):
+        if order == "lo" and f"{quark}_mass" not in start:
+            raise InputError(f"There are {quark} data: add --set {quark}_mass=VALUE, in GeV.")
+    if x.size < len(free):
         raise InputError(
-            f"{len(data)} points cannot determine {len(free)} parameters: widen the cuts, or use --fix."
+            f"{x.size} points cannot determine {len(free)} parameters: widen the cuts, or use --fix."
         )
-    echo(f"{data}\nErrors: {'full covariance' if covariance else 'totals, in quadrature'}")
+    echo("\n".join(map(str, sets)))
+    echo(f"Errors: {'full covariance' if covariance else 'totals, in quadrature'}")
     evolution = "resummed " * resummed + equation.upper()
     echo(f"Evolution: {evolution} from x0 = {x0:g}. Impact factors: {order.upper()}\n")
+    if points_per_octave is None and equation == "bk" and "k_sub" not in start:
+        points_per_octave = USUAL_DENSITY  # cross-sections do not need the finer grid of smooth freezing
     solver = bk.Solver(r_min, r_max, points_per_octave=points_per_octave)
-    reach = x0 / data.x * (np.maximum(data.q_sq, 1) if order == "nlo" else 1)
+    reach = x0 / x * (np.maximum(virtuality, 1) if order == "nlo" else 1)
     y_max = math.ceil(math.log(reach.max()) / 0.2) * 0.2
 
     def kernel_of(p: dict[str, Any]) -> bk.AbstractKernel:
@@ -136,17 +170,18 @@ def bk_fit(
         return solver(kernel_of(p), bk.MV(p["qs0_sq"], p["gamma"], p["ec"]), y_max, x0=x0)
 
     def predict(p: dict[str, Any]) -> jax.Array:
-        masses = {name: value for name, value in p.items() if name.endswith("_mass")}
-        nlo = kernel_of(p) if order == "nlo" else None
-        return bk.predict(solve(p), data, p["sigma0_half"], nlo=nlo, **masses)
+        options = {name: value for name, value in p.items() if name.endswith("_mass")}
+        options |= {"nlo": kernel_of(p) if order == "nlo" else None, "shift_x": shift_x}
+        dipole = solve(p)
+        return jnp.concatenate([bk.predict(dipole, data, p["sigma0_half"], **options) for data in sets])
 
     predict(start)  # names a bad start before the fit compiles
-    spread = (None, data.covariance) if covariance else (data.error, None)
-    result = fit(predict, start, data.sigma_r, *spread, free=free, max_steps=max_steps)
+    spread = (None, bk.joint_covariance(*sets)) if covariance else (totals, None)
+    result = fit(predict, start, values, *spread, free=free, max_steps=max_steps)
     fixed = ", ".join(f"{name} = {value:g}" for name, value in start.items() if name not in free)
     echo(f"{result}\n" + (f"Fixed: {fixed}\n" if fixed else "") + _UNITS)
     prediction, title = np.asarray(predict(result.params)), f"χ² = {result.chi2:.1f}, dof = {result.dof}"
-    save_plot(lambda ax: data.plot(ax, prediction=prediction), plot, (8, 10), title=title)
+    save_plot(lambda ax: _draw(ax, sets, prediction), plot, (8 * len(sets), 10), title=title)
     if not result.converged:
         raise SolverError(
             "The fit did not converge. If an error is far above its value, the data leave that parameter "
@@ -157,8 +192,20 @@ def bk_fit(
         echo(f"Wrote {table}")
 
 
+def _draw(ax: Any, sets: list[bk.Data], prediction: np.ndarray) -> Any:
+    """Each set of data in a panel of its own, in place of `ax`. Returns the first."""
+    figure = ax.figure
+    ax.remove()
+    panels = figure.subplots(1, len(sets), squeeze=False)[0]
+    parts = np.split(prediction, np.cumsum([len(data) for data in sets])[:-1])
+    for panel, data, part in zip(panels, sets, parts, strict=True):
+        data.plot(panel, prediction=part)
+    return panels[0]
+
+
 def _parsed(settings: list[str]) -> dict[str, float]:
-    values, names = parse_settings(map(str.lower, settings)), [*_START, "quark_mass", "charm_mass", "k_sub"]
+    values = parse_settings(map(str.lower, settings))
+    names = [*_START, "quark_mass", "charm_mass", "beauty_mass", "k_sub"]
     for name, value in values.items():
         if name not in names:
             raise InputError(f"--set knows {', '.join(names)}, not {name!r}.")
@@ -172,7 +219,8 @@ def _free(usual: list[str], vary: list[str], fix: list[str], start: dict[str, fl
     for name in vary + fix:
         if name not in start:
             raise InputError(
-                f"--vary and --fix know {', '.join(start)}, and charm_mass once it is --set; not {name!r}."
+                f"--vary and --fix know {', '.join(start)}, and charm_mass or beauty_mass once it is --set; "
+                f"not {name!r}."
             )
         if name in vary and name in fix:
             raise InputError(f"{name} is given to both --vary and --fix.")

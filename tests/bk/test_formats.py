@@ -174,6 +174,14 @@ def test_hepdata_may_give_x_as_a_dependent_variable(save):
     assert "FL" in repr(data) and data.plot(prediction=[0.1, 0.2]).get_yscale() == "linear"
 
 
+def test_a_sum_of_sources_gives_the_total_error_but_not_the_covariance(save):
+    data = bk.read_hera(save(HEPDATA.replace("sys,scale", "sys,cor")))
+    assert_allclose(data.error, bk.read_hera(save(HEPDATA)).error)
+    for covariance in (lambda: data.covariance, lambda: bk.joint_covariance(data)):
+        with pytest.warns(UserWarning, match="sys,cor' is a sum in quadrature"):
+            covariance()
+
+
 def test_a_plain_table_keeps_its_correlated_errors(save):
     text = "Q2 x FL Δstat Δuncor Δcor Δtot\n2 1e-4 0.2 0.03 0.04 0.12 0.13\n5 2e-4 0.3 0.06 0.08 0.05 0.11\n"
     expected = np.diag([0.05, 0.1]) ** 2 + np.outer([0.12, 0.05], [0.12, 0.05])

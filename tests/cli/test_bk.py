@@ -25,7 +25,7 @@ def printed(label, result):
 
 def test_options_reach_the_model_and_the_outputs_are_written(run, tmp_path):
     kernel = bk.RunningCoupling(7.0, "smallest", "smooth", resummed=True)
-    dipole = bk.Solver()(kernel, bk.MV(0.1, 1.1), 10.0, x0=0.02)
+    dipole = bk.Solver(points_per_octave=4)(kernel, bk.MV(0.1, 1.1), 10.0, x0=0.02)
     points = bk.Data([1e-6, 1e-5, 1e-4, 1e-3, 0.005, 0.015], [0.1, 1, 2, 5, 10, 20], 0.3)
     sigma = np.asarray(bk.reduced_cross_section(dipole, points, 20.0, charm_mass=1.3))
     np.savetxt("made.txt", np.column_stack([points.q_sq, points.x, points.y, sigma, 0.01 * sigma]))
@@ -39,6 +39,22 @@ def test_options_reach_the_model_and_the_outputs_are_written(run, tmp_path):
     table = bk.read_dipole("out.dat")
     assert table.x0 == 0.02
     assert_allclose(table.values[50, 300], dipole(table.r[300], 5.0), rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_files_of_several_kinds_are_fitted_together(run):
+    dipole = bk.Solver()(bk.RunningCoupling(7.0), bk.MV(0.1), 4.0, x0=0.1)
+    x, q_sq = np.array([2e-3, 4e-3]), np.array([20.0, 40.0])
+    for name, flavour, part in (("FL", "all", 1), ("F2bb", "beauty", 0)):
+        value = bk.structure_functions(dipole, x, q_sq, 20.0, beauty_mass=4.5, flavour=flavour, shift_x=True)[
+            part
+        ]
+        np.savetxt(
+            name, np.column_stack([q_sq, x, value, value / 100]), header=f"Q2 x {name} error", comments=""
+        )
+    line = "FL F2bb --model mv --fix qs0_sq --fix c_sq --x0 0.1 --shift-x --covariance"
+    assert "--set beauty_mass=" in run(line).output
+    assert_allclose(printed("sigma0_half", run(f"{line} --set beauty_mass=4.5")), [20, 0.1], rtol=1e-3)
 
 
 @pytest.mark.slow

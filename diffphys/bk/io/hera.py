@@ -1,6 +1,7 @@
 """Reads files of deep inelastic scattering in any of the formats, and joins them."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -44,6 +45,19 @@ def read_hera(
     """
     if len(paths) == 1 and isinstance(paths[0], list | tuple):
         paths = tuple(paths[0])
+    return _data(_read_all(paths, Request(errors, flavour, observable, sqrt_s)))
+
+
+def read_by_kind(paths: Sequence[FilePath], request: Request) -> list[Data]:
+    """As `read_hera`, with one `Data` for each flavour and observable that the files hold."""
+    kinds = {}
+    for file in _read_all(paths, request):
+        kinds.setdefault((file.flavour, file.observable), []).append(file)
+    return [_data(files) for files in kinds.values()]
+
+
+def _read_all(paths: Sequence[FilePath], request: Request) -> list[Measurements]:
+    errors, flavour, observable, sqrt_s = request
     if not paths:
         raise InputError("read_hera needs at least one file.")
     options = {
@@ -54,8 +68,11 @@ def read_hera(
     for name, (value, choices) in options.items():
         if value is not None:
             require_choice(name, value, choices)
-    request = Request(errors, flavour, observable, None if sqrt_s is None else fixed_number("sqrt_s", sqrt_s))
-    files = [_read(path, request) for path in paths]
+    request = request._replace(sqrt_s=None if sqrt_s is None else fixed_number("sqrt_s", sqrt_s))
+    return [_read(path, request) for path in paths]
+
+
+def _data(files: list[Measurements]) -> Data:
     origin = {source: file.lines[0].path for file in files for source in file.sources}
     for older, newer in _SUPERSEDED.items():
         if older in origin and newer in origin:
