@@ -49,6 +49,7 @@ BENCHMARKS = [
     Benchmark("cpu", "benchmarks/multigrid_cpu.py"),
     Benchmark("cpu", "benchmarks/stars_cpu.py"),
     Benchmark("cpu", "benchmarks/quadrature_cpu.py"),
+    Benchmark("cpu", "benchmarks/quadrature_singular.py"),
     Benchmark("cpu", "benchmarks/pion_cpu.py"),
     Benchmark("cpu", "benchmarks/scaling.py"),
     Benchmark("gpu", "benchmarks/tracking_gpu.py", ALBA),

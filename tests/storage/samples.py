@@ -192,6 +192,7 @@ SAMPLES = {
     "initial_data": lambda: gravity.initial_data(solved("rotating_star"), 3, 4.0),
     "metric": lambda: gravity.CFC(9, 1.0)(gravity.Matter(energy_star=2e-3 * CLOUD)),
     "mean_field": lambda: pion.NJL().mean_field(np.array([0.0, 100.0])),
+    "vacuum": lambda: pion.Vacuum(135.0, 92.0, 4.5),
     "scattering_lengths": lambda: solved("mean_field").scattering_lengths,
     "damping": lambda: WIDTH(pion.NJL(), 160.0),
     "rates": lambda: WIDTH.rates(pion.NJL(), 160.0, 30.0),

@@ -99,8 +99,7 @@ def test_every_kind_has_a_file_of_version_1():
             assert file.attrs["format_version"] == 1
             structures += file.attrs["structure"]
     assert [name for name in KINDS if f'"kind":"{name}"' not in structures] == [
-        "pion.Vacuum",  # see tests/pion/test_phase_shifts.py
-        "tracking.Element",  # the user's own, which came later: see tests/tracking/test_own_element.py
+        "tracking.Element"  # the user's own, which came later: see tests/tracking/test_own_element.py
     ]
 
 
