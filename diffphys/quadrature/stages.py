@@ -221,7 +221,9 @@ def _is_entire(step: _Step, variable: set[int]) -> bool:
 
 def _is_switch(step: _Step) -> bool:
     equation = step.equation
-    return equation.primitive.name in _SWITCHES and jnp.issubdtype(equation.invars[0].aval.dtype, np.floating)
+    return equation.primitive.name in _SWITCHES and jnp.issubdtype(
+        jaxprs.operand_dtype(equation), np.floating
+    )
 
 
 def _has_infinity(value: Any) -> bool:

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import diffphys as dp
 from diffphys import bk, gravity, tracking
-from diffphys.cli import app, rings
+from diffphys.cli import app
 
 FOLDER = Path(__file__).parents[1] / "storage" / "version_1"
 MATCH = "match --vary qf->k1 --tune 2.3 1.9"
@@ -54,7 +54,7 @@ def run(fodo, tmp_path, monkeypatch):
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_command_refuses_before_it_computes(run, monkeypatch, line, cause):
-    for module, name in [(tracking, "twiss"), (tracking, "dynamic_aperture"), (rings, "fit")]:
+    for module, name in [(tracking, "twiss"), (tracking, "dynamic_aperture"), (tracking, "match")]:
         monkeypatch.delattr(module, name)
     monkeypatch.delattr(gravity, "mass_radius_curve")
     monkeypatch.delattr(bk, "reduced_cross_section")

@@ -77,7 +77,7 @@ def test_jobs_too_large_for_a_small_machine(machine):
         (lambda: multigrid.Poisson()(np.broadcast_to(1.0, (1025,) * 3), 0.1), "Poisson.* 32.1 GiB"),
         (lambda: gravity.CFC(33)(gravity.Matter(energy_star=np.zeros((33,) * 3))), "CFC on 33³"),
         (lambda: bk.Solver(dy=1e-3)(kernel, initial), "BK with 10000 steps"),
-        (lambda: bk.Solver()(bk.RunningCoupling(7.2), initial), "running coupling"),
+        (lambda: bk.Solver()(bk.RunningCoupling(7.2), initial), "kernel on 136 points"),
         (lambda: jax.vmap(lambda x: track(x, 1000))(np.zeros((50, 10))), "for a batch of 50"),
         (lambda: nlse.ground_state(nlse.Equation(1.0, -1.0), cube), "ground state .* 48.0 GiB"),
         (lambda: tracking.dynamic_aperture(ring, axis, axis), "10000000000 particles"),

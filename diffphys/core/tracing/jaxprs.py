@@ -34,6 +34,11 @@ def inputs(trace: Any) -> list[Any]:
     return [*jaxpr.constvars, *jaxpr.invars]
 
 
+def operand_dtype(equation: Equation) -> Any:
+    """The type of an operation's first operand."""
+    return equation.invars[0].aval.dtype
+
+
 def evaluate(equation: Equation, operands: Sequence[Any]) -> list[Any]:
     """The results of one operation. It keeps its line of source, for error messages."""
     primitive = equation.primitive

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ...core import InputError, is_traced
 from ...core.quantities import quantity
+from ...core.text import printable
 from ..equation import Equation
 from ..functions import as_coefficient
 from ..grid import Grid, require_grid
@@ -82,6 +83,7 @@ class Condensate(eqx.Module):
         self.dipolar_length_bohr = None if dipolar is None else _number("dipolar_length_bohr", dipolar)
         self.loss_cm6_per_s = None if loss_cm6_per_s is None else _number("loss_cm6_per_s", loss_cm6_per_s)
 
+    @printable
     def __repr__(self) -> str:
         if is_traced(self) or self.atoms.ndim:
             return "Condensate(traced or batched)"
