@@ -57,7 +57,7 @@ def test_a_command_refuses_before_it_computes(run, monkeypatch, line, cause):
     for module, name in [(tracking, "twiss"), (tracking, "dynamic_aperture"), (tracking, "match")]:
         monkeypatch.delattr(module, name)
     monkeypatch.delattr(gravity, "mass_radius_curve")
-    monkeypatch.delattr(bk, "reduced_cross_section")
+    monkeypatch.delattr(bk, "predict")
     Path("compose").mkdir()
     n = np.geomspace(1e-10, 1, 40)
     thermo = [f"1 {i} 1 {100 * x} 0 0 0 0 0 {100 * x / 939.6} 0" for i, x in enumerate(n, 1)]
