@@ -61,10 +61,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The names of `inference`, which loads when the first is used."""
-    if name not in __all__:
+    """`inference` and its names, which load when the first is used."""
+    if name not in (*__all__, "inference"):
         raise AttributeError(f"module 'diffphys' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(importlib.import_module(".inference", __name__), name))
+    module = importlib.import_module(".inference", __name__)
+    return globals().setdefault(name, module if name == "inference" else getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -55,8 +55,8 @@ class FitResult(AbstractSearchResult):
         errors: One standard deviation, shaped like `start`: zero if fixed, infinite if undetermined.
         names: The free parameters, in the order of `values`, `covariance` and `correlation`.
         values: Their best values, as one vector.
-        chi2: What was minimised, −2 ln L with the priors. For Gaussian data that is the sum of squared pulls,
-            and for counts the deviance.
+        chi2: What was minimised, −2 ln L with the priors. That is χ² for Gaussian data, and the deviance for
+            counts.
         dof: The number of real data and constraints less that of free parameters. Zero without data.
         likelihood: As given to `fit`, or "custom".
         at_bounds: The names of the parameters that ended on a bound.
@@ -244,6 +244,7 @@ class FitResult(AbstractSearchResult):
             The parameters with that leading axis, and a status for each set. Those that fail are NaN.
         """
         driver, options = self._driver(), (as_mesh(mesh), require_count("max_steps", max_steps, 1), progress)
+        driver = driver.covering(data, sigma)
         return refits(driver, Job(data_sets.given(driver.problem, data, sigma), *options))
 
     def toys(
@@ -375,8 +376,8 @@ class FitResult(AbstractSearchResult):
         style = "x" if where.size < 10 else "-"
         (line,) = ax.plot(where[order], self._prediction[order], style, label="fit", zorder=3)
         if style == "-" and origin_of(self) and np.isfinite(self._uncertainty.errors).any():
-            edges = (edge[order] for edge in self.band())
-            ax.fill_between(where[order], *edges, color=line.get_color(), alpha=0.3, linewidth=0)
+            lower, upper = (edge[order] for edge in self.band())
+            ax.fill_between(where[order], lower, upper, color=line.get_color(), alpha=0.3, linewidth=0)
         label = {"gaussian": "χ²", "poisson": "deviance"}.get(self.likelihood, "loss")
         ax.set(
             title=f"{label} = {self.chi2:.5g}, dof = {self.dof}" + " (not converged)" * (not self.converged)

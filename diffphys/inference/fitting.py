@@ -24,7 +24,7 @@ from .problem.concrete import ConcreteModel
 from .problem.description import Problem
 from .problem.likelihoods import LIKELIHOODS, WALL_STAGES
 from .problem.model import Model, require_function
-from .problem.objective import ChiSquare, Likelihood, Point
+from .problem.objective import FEW, ChiSquare, Likelihood, Point
 from .problem.outputs import Outputs
 from .problem.parameters import Parameters
 from .results import search_fields, warn_unless_converged
@@ -34,6 +34,7 @@ METHODS = ("lm", "lbfgs", "adam")
 _SMALL_MATCH = 12  # the most parameters for finite differences
 _UNBALANCED = 1e3  # the ratio of the sizes of two targets from which they are given weights
 _INVISIBLE = 1e-10  # of a parameter's size
+_BARRIER = 1e3  # times the noise of the cost: the least rise between two minima
 _SCREENED_PER_START = 32
 _TIE = 1e-6  # in χ²: minima within it are equally low, as mirror images are
 
@@ -352,7 +353,7 @@ def _result(
 
 def _in_stages(objective: Likelihood, x: Vector, options: Options, checkpoint: Checkpoint) -> SearchResult:
     """A search, which goes on against a harder wall for as long as it ends with negative counts."""
-    history: list[float] = []
+    start, history, outcome = x, [], None
     for share in WALL_STAGES:
         softer = objective.with_wall(share)
         outcome = search(softer, softer.start(x), options, checkpoint)
@@ -360,6 +361,7 @@ def _in_stages(objective: Likelihood, x: Vector, options: Options, checkpoint: C
         has_ended = outcome.reason in (StopReason.INTERRUPTED, StopReason.OUT_OF_STEPS)
         if has_ended or not objective.cost.is_negative(objective.output(outcome.point)):
             break
+    assert outcome is not None
     point = outcome.point
     if outcome.reason is not StopReason.INTERRUPTED:
         # A count that tends to zero can leave its parameter short of the bound by an invisible amount.
@@ -369,7 +371,22 @@ def _in_stages(objective: Likelihood, x: Vector, options: Options, checkpoint: C
             gap * np.abs(point.gradient) < point.noise
         )
         point = objective(np.where(is_there, bound, x)) or objective(x) or point
+    if outcome.reason is StopReason.CONVERGED and x.size <= FEW:
+        point = _on_the_side_of(start, objective, point)
     return SearchResult(point, outcome.reason, np.array([*history[:-1], point.value]))
+
+
+def _on_the_side_of(start: Vector, objective: Likelihood, point: Point) -> Point:
+    """The mirror image of a minimum, if the search has leapt to a width of the other sign or the like."""
+    crossed = start * point.x < 0
+    groups = [crossed] * (int(crossed.sum()) > 1) + list(np.diag(crossed)[crossed])
+    for group in (group for group in groups if np.all((start * point.x < 0)[group])):
+        image = objective(np.where(group, -point.x, point.x))
+        if image and abs(image.value - point.value) <= point.noise:
+            between = objective(np.where(group, point.x / 2, point.x))  # or it is only near zero
+            if between is None or between.value > point.value + _BARRIER * point.noise:
+                point = image
+    return point
 
 
 def _balanced_if_possible(

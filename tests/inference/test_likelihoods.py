@@ -274,3 +274,21 @@ def test_bad_input_to_a_fit(change, message):
 def test_bad_likelihoods(entry, function, options, message):
     with pytest.raises(dp.InputError, match=message):
         entry(function, 1.0, **options)
+
+
+@pytest.mark.parametrize("passed", [0.0, 10.0])
+def test_an_efficiency_on_its_bound(passed):
+    """JAX's binomial has a special case there, whose gradient is zero."""
+    fit = dp.fit_likelihood(
+        lambda e, k: jax.scipy.stats.binom.logpmf(k, 10, e), 0.5, bounds={"x": (0, 1)}, data=np.array(passed)
+    )
+    assert fit.check().params == passed / 10 and fit.errors == pytest.approx(10**-0.5)
+
+
+def test_a_width_keeps_the_sign_of_its_start():
+    events = np.random.default_rng(5).normal(91.2, 2.5, 100)
+    for width in (3, 5, 10, 20, 50, -10):
+        fit = dp.fit_likelihood(
+            lambda p: jax.scipy.stats.norm.logpdf(events, *p).sum(), np.array([80, width])
+        )
+        assert_allclose(fit.check().params, [events.mean(), np.sign(width) * events.std()], rtol=1e-7)

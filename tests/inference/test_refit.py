@@ -133,6 +133,33 @@ def test_members_with_their_own_errors_and_gaps():
     assert many.status[2] == dp.Status.INVALID_INPUT
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"covariance": CORRELATED, "priors": {"tau": (1.0, 0.1)}}, {"likelihood": "poisson"}],
+    ids=["scatter", "covariance and prior", "counts"],
+)
+def test_members_with_data_in_the_gaps_of_the_first_fit(options):
+    data = COUNTS[:4].astype(float)
+    data[0, :3] = data[1, 5:8] = data[3] = np.nan
+    fits = [dp.fit(decay, TRUE, row, missing="omit", **options) for row in data[:3]]
+    many = fits[0].refit(data)
+    for i, fit in enumerate(fits):
+        assert_same(many, i, fit)
+    assert_allclose(np.array(many.interval("tau"))[:, 1], fits[1].interval("tau"), rtol=1e-4)
+    assert many.status[3] == dp.Status.INVALID_INPUT
+
+
+def test_counts_where_the_first_fit_predicts_next_to_none():
+    def line(p):
+        return p["s"] * jnp.exp(-((T - 1) ** 2) / 0.1) + p["b"]
+
+    data = np.tile(np.round(line({"s": 20.0, "b": 0.0})), (2, 1))
+    data[1, -1] = 1
+    fits = [dp.fit(line, {"s": 9, "b": 1}, row, likelihood="poisson", bounds=BOUNDS) for row in data]
+    assert fits[0].at_bounds == ("b",)
+    assert_same(fits[0].refit(data), 1, fits[1])
+
+
 def test_a_signal_that_may_vanish():
     """On its bound the amplitude has no error, and the position no effect."""
 

@@ -18,13 +18,13 @@ class DataSets(NamedTuple):
 
     Attributes:
         values: The data and then the constraints, as in `Targets`.
-        whitener: Their weights, or None for those of the problem.
+        whitener: Their own, with zeros for their gaps, or None for that of the problem.
         events: The data of a bare likelihood, or None.
         is_valid: Which sets can be fitted.
     """
 
     values: Matrix
-    whitener: Matrix | None
+    whitener: np.ndarray | None
     events: Any
     is_valid: Bool[np.ndarray, " sets"]
 
@@ -42,10 +42,12 @@ def given(problem: Problem, data: Any, sigma: Any) -> DataSets:
             raise InputError(f"sigma is for {len(errors)} data sets, but data holds {len(values)}.")
         whitener = 1 / np.where(errors > 0, errors, np.nan)
         values = np.where(np.isnan(errors), np.nan, values)
-    if observations.omits and observations.whitener.ndim == 1 and problem.cost.has_errors:
-        if (gaps := np.isnan(values)).any():
-            whitener = np.where(gaps, 0.0, observations.whitener if whitener is None else whitener)
+    if observations.omits and (gaps := np.isnan(values)).any():
         values = np.where(gaps, 0.0, values)
+        if observations.whitener.ndim == 2:
+            whitener = observations.whiteners(gaps)
+        else:
+            whitener = np.where(gaps, 0.0, observations.whitener if whitener is None else whitener)
     return _completed(problem, values, whitener, None)
 
 
@@ -83,7 +85,7 @@ def _events(problem: Problem, data: Any) -> Any:
     return jax.tree.map(lambda new, old: new.astype(old.dtype, copy=False), events, like)
 
 
-def _completed(problem: Problem, values: Matrix, whitener: Matrix | None, events: Any) -> DataSets:
+def _completed(problem: Problem, values: Matrix, whitener: np.ndarray | None, events: Any) -> DataSets:
     """The constraints are appended, unless `values` has its own."""
     targets, rows, size = problem.targets.values, problem.cost.rows, len(problem.parameters.names)
     require_memory(f"A batch of {len(values)} fits", 32 * len(values) * size**2, "take fewer at a time")
@@ -91,8 +93,11 @@ def _completed(problem: Problem, values: Matrix, whitener: Matrix | None, events
     if problem.cost.likelihood == "poisson" and not values[:, :rows].min() >= 0:
         is_valid &= values[:, :rows].min(1) >= 0
     if whitener is not None:
-        is_valid &= whitener.any(1) & np.isfinite(whitener.sum(1))
-        whitener = np.pad(whitener, ((0, 0), (0, targets.size - rows)), constant_values=1)
+        weights = whitener if whitener.ndim == 2 else np.diagonal(whitener, 0, 1, 2)
+        fewest = 1 if problem.cost.has_errors else size + 1
+        is_valid &= (np.count_nonzero(weights, 1) >= fewest) & np.isfinite(weights.sum(1))
+        given, whitener = whitener, np.repeat(problem.targets.whitener[None], len(values), 0)
+        whitener[tuple(map(slice, given.shape))] = given
     if (rest := targets[values.shape[1] :]).size:
         values = np.hstack([values, np.tile(rest, (len(values), 1))])
     return DataSets(values, whitener, events, is_valid)

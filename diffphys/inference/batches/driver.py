@@ -1,7 +1,7 @@
 """Runs the compiled searches of a batch from Python, and regroups the members that are not done."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -56,14 +56,29 @@ class Driver:
         widths = np.where((widths > 0) & (widths < np.inf), widths, self.size)
         reach = np.where(errors < np.inf, errors + 1e-3 * self.size, np.inf)
         arrays, targets = objective.arguments
-        self._shared = Shared(
-            arrays, targets.whitener, *jax.device_put((widths, reach)), np.int64(0), np.int64(0)
-        )
+        widths, reach = jax.device_put((widths, reach))
+        self._shared = Shared(arrays, targets.whitener, widths, reach, np.int64(0), np.int64(0))
         curvature = (
             "jacobian" if cost.is_chi_square else "exact" if objective.exact_hessian else "differences"
         )
         self._method = Method(cost, curvature, model.working_mode, model.eps, self.dof)
         self._programs: dict[Hashable, Chunks] = {}
+        self._wider: dict[bytes, Driver] = {}
+
+    def covering(self, data: Any, sigma: Any) -> "Driver":
+        """Itself, or one that also predicts the gaps of the fit at which these sets have data."""
+        problem, observations = self.problem, self.problem.observations
+        if observations is None or observations.kept is None:
+            return self
+        if not (gaps := observations.gaps_filled_by(data, sigma)).any():
+            return self
+        if (key := gaps.tobytes()) not in self._wider:
+            wider = Driver(problem.filled(gaps), self.best, self.errors)
+            added = np.flatnonzero(gaps[gaps | observations.kept])
+            output = np.delete(wider.problem.objective.output(wider.point), added)
+            require_unchanged(problem.cost(output, problem.targets, np), self.point.value, self.point.noise)
+            self._wider[key] = wider
+        return self._wider[key]
 
     def minima(self, job: Job, which: Int[np.ndarray, " k"], x: Matrix, held: int | None = None) -> Outcome:
         """Those of some sets from the points `x`, where one parameter may be held."""

@@ -8,7 +8,9 @@ from ...core.trees import Matrix, Vector
 from ..uncertainty.crossings import crossings
 from ..uncertainty.surface import FARTHEST, LOWER, WIDEST
 from .driver import Driver, Job, put
-from .newton import Outcome
+from .newton import Outcome, less_gaps
+
+_MOST_FAILURES = 4  # of the searches along one profile. Each keeps a whole chunk running to `max_steps`
 
 
 def fit_all(driver: Driver, job: Job) -> Outcome:
@@ -16,15 +18,16 @@ def fit_all(driver: Driver, job: Job) -> Outcome:
     problem, count, size = driver.problem, len(job.sets.values), driver.best.size
     which, outcome = np.flatnonzero(job.sets.is_valid), None
     if which.size < count:
-        numbers = (np.full((count, *shape), np.nan) for shape in ((size,), (), (size,), (size, size), ()))
+        numbers = [np.full((count, *shape), np.nan) for shape in ((size,), (), (size,), (size, size), ())]
         flags = np.zeros(count, int), np.zeros(count, bool), np.full(count, Status.INVALID_INPUT, np.int32)
-        outcome = Outcome(*numbers, *flags)
-    # Counts in a bin for which the best fit predicts none make that an invalid start.
+        outcome = Outcome._make([*numbers, *flags])
+    # Counts in a bin for which the best fit predicts none, or next to none, make that a useless start.
+    may_vanish = problem.cost.likelihood == "poisson" and problem.box.touched(driver.best).any()
     for start in (driver.best, problem.parameters.initial):
         if which.size:
             found = driver.minima(job, which, np.tile(start, (which.size, 1)))
             outcome = found if outcome is None else put(outcome, which, found)
-            which = which[outcome.status[which] == Status.NOT_FINITE]
+            which = which[found.status != Status.OK if may_vanish else found.status == Status.NOT_FINITE]
     assert outcome is not None
     if (which := np.flatnonzero(outcome.is_negative)).size:
         outcome.covariance[which] = driver.covariances(job, which, outcome.x[which])
@@ -51,11 +54,12 @@ def interval_ends(
     latest, lowest, covariance = (rows[sets] for rows in minima)
     origin, bound = latest[:, index].copy(), (box.upper if sign > 0 else box.lower)[index]
     errors = np.sqrt(covariance[:, index, index])
-    unit = lowest / driver.dof if driver.dof else np.ones(sets.size)
+    unit = (minima[1] / less_gaps(driver.dof, job.sets.whitener))[sets] if driver.dof else np.ones(sets.size)
     usual = driver.errors[index] if 0 < driver.errors[index] < np.inf else driver.size[index]
     widths = np.where((errors > 0) & (errors < WIDEST * usual), errors, usual)
     room = np.minimum(np.abs(bound - origin), FARTHEST * np.maximum(widths, driver.size[index])) / widths
     trend, is_void = _finite(covariance[:, index] / errors[:, None] ** 2), np.zeros(sets.size, bool)
+    failures = np.zeros(sets.size, int)
 
     def excess(distance: Vector, which: Int[np.ndarray, " k"]) -> tuple[Vector, Vector]:
         value = np.clip(origin[which] + sign * distance * widths[which], box.lower[index], box.upper[index])
@@ -64,11 +68,14 @@ def interval_ends(
         found = driver.minima(job, sets[which], guess, index)
         is_ok = found.status == Status.OK
         rise = np.where(is_ok, found.cost - lowest[which], np.nan) / unit[which]
-        is_void[which] |= rise < -LOWER
+        failures[which] += found.steps >= job.most_steps
+        is_void[which] |= (rise < -LOWER) | (failures[which] >= _MOST_FAILURES)
         moved = found.x[is_ok] - latest[which[is_ok]]
         trend[which[is_ok]], latest[which[is_ok]] = _finite(moved / moved[:, [index]]), found.x[is_ok]
         root = np.sqrt(np.maximum(rise, 1e-16))
-        return root - abs(sigmas), sign * found.gradient[:, index] * widths[which] / (2 * root * unit[which])
+        slope = sign * found.gradient[:, index] * widths[which] / (2 * root * unit[which])
+        # The search for a void end stops as if it had found its root.
+        return np.where(is_void[which], 0.0, root - abs(sigmas)), np.where(is_void[which], 1.0, slope)
 
     ends, first = np.full(len(minima[1]), np.nan), np.full(sets.size, abs(sigmas))
     if sets.size:

@@ -153,7 +153,7 @@ def _step(
     cost, gradient, curvature, is_negative, rounding = expansion
     best, step, is_first = state.best, state.trial - state.best.x, state.best.cost == jnp.inf
     is_valid = jnp.isfinite(cost + gradient.sum() + curvature.sum())
-    unit = jnp.fmin(cost, best.cost) / method.dof if method.dof else 1.0
+    unit = jnp.fmin(cost, best.cost) / less_gaps(method.dof, member.whitener) if method.dof else 1.0
     bend = step @ state.curvature @ step
     expected, change = -(best.gradient @ step + bend), cost - best.cost
     # Where the values are too noisy to show a change, the gradients do.
@@ -198,6 +198,11 @@ def _step(
     best = Outcome(last, cost, gradient, covariance, damping, steps, is_negative, status.astype(jnp.int32))
     trial = _within(x, -(damped @ slopes) / scale, member.lower, member.upper)
     return _State(best, curvature, trial, jnp.where(is_taken, 4.0, 2 * state.growth))
+
+
+def less_gaps(dof: int, whitener: Any) -> Any:
+    """The degrees of freedom of data sets without errors, whose own weights are zero in their gaps."""
+    return dof if whitener is None else dof - (whitener == 0).sum(-1)
 
 
 def _within(x: Array, step: Array, lower: Array, upper: Array) -> Array:

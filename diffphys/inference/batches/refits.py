@@ -52,7 +52,7 @@ class Refits(AbstractResult, AbstractTable):
     reference: Vector = quantity(axes="parameter")
 
     advice = {
-        Status.INVALID_INPUT: "its data or their errors are not finite, or its counts are negative.",
+        Status.INVALID_INPUT: "its data or their errors are not finite, or too few, or negative counts.",
         Status.NOT_FINITE: "its likelihood is not finite at the start.",
         Status.NOT_CONVERGED: "it found no minimum. Give bounds, raise max_steps, or fit it alone.",
     }
@@ -78,9 +78,10 @@ class Refits(AbstractResult, AbstractTable):
         index, depth = index_of(name, self.names), require_between("sigmas", sigmas, 0, MOST_SIGMAS)
         if (origin := origin_of(self)) is None:
             raise InputError("These fits were loaded or copied, and have no model or data: refit again.")
+        (driver, job), minima = origin, (self.values, self.chi2, self.covariance)
         with np.errstate(all="ignore"):
-            minima = self.values, self.chi2, self.covariance
-            return interval_ends(*origin, minima, index, -depth), interval_ends(*origin, minima, index, depth)
+            lower, upper = (interval_ends(driver, job, minima, index, sign * depth) for sign in (-1, 1))
+        return lower, upper
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each data set: the parameters, their errors, `chi2` and `status`."""

@@ -13,6 +13,7 @@ _LARGEST = 1000  # parameters
 _FLAT = 1e-13  # eigenvalue of an exact Hessian with a unit diagonal
 _MOST_BEND = 1e-7  # of such a Hessian: what a converged search can leave along a flat valley
 _STEP = 1e-3  # for central differences: in widths, or of the size of a parameter that has none
+_JUMP = 1e-3  # of a gradient
 
 
 def curvature_at(objective: Likelihood, point: Point, *, is_final: bool = False) -> Matrix:
@@ -46,10 +47,10 @@ def from_hessian(objective: Likelihood, point: Point) -> Uncertainty:
     Against a bound the likelihood need not curve downwards. If it does not, the parameters on bounds get NaN
     and the others the errors that they have while those are held.
     """
-    count, movable = point.x.size, objective.movable(point)
-    if count > _LARGEST:
+    if (count := point.x.size) > _LARGEST:
         return Uncertainty.unknown(count)
-    smooth = objective.with_wall(0)
+    point = _from_inside(objective, point)
+    movable, smooth = objective.movable(point), objective.with_wall(0)
     curvature = curvature_at(smooth, smooth(point.x) or point, is_final=True)
     # Along a flat valley that bends, what is left of the gradient shows up as a curvature.
     bend = (
@@ -61,6 +62,20 @@ def from_hessian(objective: Likelihood, point: Point) -> Uncertainty:
     if not movable.all() and (whole is None or whole.undetermined[~movable].any()):
         whole = _inverse(curvature, bend, movable)
     return whole or Uncertainty.unknown(count)
+
+
+def _from_inside(objective: Likelihood, point: Point) -> Point:
+    """The point, a rounding error off those bounds on which the gradient is not its limit from inside.
+
+    That is so where a formula has a special case, as a binomial has for a probability of 0 or 1.
+    """
+    x = objective.bounds.just_inside(point.x)
+    if np.array_equal(x, point.x) or (inner := objective(x)) is None:
+        return point
+    jumps = np.abs(inner.gradient - point.gradient) > _JUMP * (
+        np.abs(point.gradient) + 1 / magnitudes(objective, x)
+    )
+    return objective(np.where(jumps, x, point.x)) or point
 
 
 def _inverse(curvature: Matrix, bend: Vector, used: Bool[np.ndarray, " n"]) -> Uncertainty | None:

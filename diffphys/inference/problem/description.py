@@ -1,6 +1,7 @@
 """One statement of a problem, which serves its fit and then its profiles, toys and posterior."""
 
 import contextlib
+import copy
 import functools
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from ...core import InputError, require_between, require_choice
 from ...core.user_functions import require_arguments
@@ -124,6 +125,16 @@ class Problem:
         # With few parameters the Jacobian, which the errors need anyway, also gives the gradient.
         jacobians = self.method == "lm" or len(self.parameters.names) <= FEW
         return ChiSquare(model, self.box, self.cost, self.targets, jacobians)
+
+    def filled(self, gaps: Bool[np.ndarray, " all"]) -> "Problem":
+        """The same with room for data in these gaps. Its model is traced anew."""
+        assert self.observations is not None
+        other = copy.copy(self)
+        other.observations, other.drivers = self.observations.filled(gaps), {}
+        other.cost = self.cost._replace(rows=other.observations.values.size)
+        for cached in ("targets", "objective"):
+            vars(other).pop(cached, None)
+        return other
 
     def _extended(self, output: Array, x: Array, params: Any) -> Array:
         """The output of the user's function with that of the priors, in the order that `Cost` reads."""

@@ -67,6 +67,7 @@ class Model:
             self.eps = float(jnp.finfo(own.dtype).eps)
             return extend(own, x, params) if extend else own
 
+        self.eps = np.nan  # until it is traced
         self.jitted = jax.jit(output)
         trace = self.jitted.trace(parameters.initial, self.arrays)
         self._trace = trace.jaxpr

@@ -1,5 +1,6 @@
 """Data and their errors as one real vector, and predictions matched to it entry by entry."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from numbers import Number
 from typing import Any
@@ -41,22 +42,44 @@ class Observations:
         parts = [(path, _finite(path, values, self.omits)) for path, values, _ in _pairs(data, data, "data")]
         for path, values in parts * are_counts:
             _require_counts(path, values)
-        self.values = np.concatenate([np.zeros(0), *(trees.to_reals(values) for _, values in parts)])
-        self.positions = labels.positions(data) if self.values.size == sum(v.size for _, v in parts) else None
-        self.sigma: Vector | None = None
+        whole = np.concatenate([np.zeros(0), *(trees.to_reals(values) for _, values in parts)])
+        self.positions = labels.positions(data) if whole.size == sum(v.size for _, v in parts) else None
         if sigma is not None:
-            self.sigma = np.concatenate([_sigma(*pair, self.omits) for pair in _pairs(data, sigma, "sigma")])
-        kept = ~np.isnan(self.values if self.sigma is None else self.values + self.sigma)
-        if not kept.any():
-            raise InputError("All the data are missing." if kept.size else "data is empty.")
-        self.kept, self.values = None if kept.all() else kept, self.values[kept]
-        self.whitener: Vector | Matrix = np.ones(self.values.size)
-        if self.sigma is not None:
-            self.sigma = self.sigma[kept]
-            self.whitener = 1 / self.sigma
+            sigma = np.concatenate([_sigma(*pair, self.omits) for pair in _pairs(data, sigma, "sigma")])
         if covariance is not None:
             covariance = labels.aligned("covariance", covariance, data, is_square=True)
+        self._keep(whole, sigma, covariance)
+
+    def _keep(self, values: Vector, sigma: Vector | None, covariance: Any) -> None:
+        """Take the data that are not NaN and have an error."""
+        kept = ~np.isnan(values if sigma is None else values + sigma)
+        if not kept.any():
+            raise InputError("All the data are missing." if kept.size else "data is empty.")
+        self.kept, self.values = None if kept.all() else kept, values[kept]
+        self.sigma: Vector | None = None if sigma is None else sigma[kept]
+        self.whitener: Vector | Matrix = np.ones(self.values.size) if self.sigma is None else 1 / self.sigma
+        if covariance is not None:
             self.sigma, self.whitener = _factorize(covariance, kept)
+        if self.kept is not None:
+            self._errors = sigma, None if covariance is None else _numbers("covariance", covariance)
+
+    def gaps_filled_by(self, data: Any, sigma: Any) -> Bool[np.ndarray, " all"]:
+        """The gaps at which one of many data sets has a number, whose error is known."""
+        assert self.kept is not None
+        is_there, (own, covariance) = ~np.isnan(self.stacked("data", data, whole=True)), self._errors
+        if sigma is not None:
+            own = self.stacked("sigma", sigma, whole=True)
+        elif covariance is not None:
+            own = np.diag(covariance)
+        has_error = True if own is None else np.isfinite(np.atleast_2d(own)).any(0)
+        return is_there.any(0) & has_error & ~self.kept
+
+    def filled(self, gaps: Bool[np.ndarray, " all"]) -> "Observations":
+        """The same with a datum of zero in these gaps, which holds the place for those of other sets."""
+        other, (sigma, covariance) = copy.copy(self), self._errors
+        sigma = None if sigma is None else np.where(gaps & np.isnan(sigma), np.nanmax(sigma), sigma)
+        other._keep(np.where(gaps, 0.0, self.with_gaps(self.values)), sigma, covariance)
+        return other
 
     def with_gaps(self, values: Vector) -> Vector:
         """One number for each of `values`, at its place in the data. The missing ones are NaN."""
@@ -66,8 +89,19 @@ class Observations:
         whole[self.kept] = values
         return whole
 
-    def stacked(self, name: str, many: Any) -> Matrix:
-        """Data sets along a leading axis, as one row for each in the order of `values`."""
+    def whiteners(self, gaps: Bool[np.ndarray, "sets m"]) -> Float[np.ndarray, "sets m m"]:
+        """For correlated data, the `whitener` of each set without its gaps, whose rows are zero."""
+        require_memory("A covariance for each set", 16 * gaps.size * gaps.shape[1], "take fewer at a time")
+        factor = scipy.linalg.solve_triangular(self.whitener, np.eye(gaps.shape[1]), lower=True)
+        covariance, (patterns, which) = factor @ factor.T, np.unique(~gaps, axis=0, return_inverse=True)
+        whiteners = np.zeros((len(patterns), *covariance.shape))
+        for whitener, kept in zip(whiteners, patterns, strict=True):
+            if kept.any():
+                whitener[np.ix_(kept, kept)] = _factorize(covariance, kept)[1]
+        return whiteners[which.ravel()]
+
+    def stacked(self, name: str, many: Any, *, whole: bool = False) -> Matrix:
+        """Data sets along a leading axis, as rows in the order of `values`, or `whole` with the gaps."""
         parts = []
         for path, data, part in _pairs(self._data, many, name):
             part = _numbers(name, part)
@@ -84,7 +118,7 @@ class Observations:
         if len(lengths := {len(part) for part in parts}) > 1:
             raise InputError(f"The arrays of {name} must hold equally many data sets, not {sorted(lengths)}.")
         rows = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
-        return rows if self.kept is None else rows[:, self.kept]
+        return rows if whole or self.kept is None else rows[:, self.kept]
 
     def flatten(self, prediction: Any, xp: Any = jnp) -> Float[Array, " m"]:
         """A prediction in the order of `values`, by JAX or NumPy. Its shapes must be those of the data."""
@@ -186,7 +220,9 @@ def _sigma(path: str, values: np.ndarray, given: Any, omits: bool) -> Vector:
     sigma = _numbers(name, given)
     if sigma.ndim and sigma.shape != values.shape:
         raise InputError(f"{name} has shape {sigma.shape} but {path} has shape {values.shape}.")
-    sigma = _finite(name, np.where(np.isnan(values), np.nan, sigma) if sigma.ndim else sigma, omits)
+    if sigma.ndim:  # that of a missing datum may be anything
+        sigma = np.where(np.isnan(values) & ~(np.isfinite(sigma) & (sigma.real > 0)), np.nan, sigma)
+    sigma = _finite(name, sigma, omits)
     if np.iscomplexobj(sigma) or np.any(sigma <= 0):
         raise InputError(f"{name} must be real and positive, but holds {np.nanmin(sigma)}.")
     return np.repeat(np.broadcast_to(sigma, values.shape), 2 if np.iscomplexobj(values) else 1)
