@@ -95,9 +95,9 @@ class Observations:
         factor = scipy.linalg.solve_triangular(self.whitener, np.eye(gaps.shape[1]), lower=True)
         covariance, (patterns, which) = factor @ factor.T, np.unique(~gaps, axis=0, return_inverse=True)
         whiteners = np.zeros((len(patterns), *covariance.shape))
-        for whitener, kept in zip(whiteners, patterns, strict=True):
+        for i, kept in enumerate(patterns):
             if kept.any():
-                whitener[np.ix_(kept, kept)] = _factorize(covariance, kept)[1]
+                whiteners[i, *np.ix_(kept, kept)] = _factorize(covariance, kept)[1]
         return whiteners[which.ravel()]
 
     def stacked(self, name: str, many: Any, *, whole: bool = False) -> Matrix:
