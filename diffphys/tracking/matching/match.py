@@ -198,8 +198,8 @@ def match(
     ring, optics, values = without_compiling(nan_where)(
         failed, (task.ring_at(found.values), task.optics_at(found.values), found.values)
     )
-    start, (achieved, wanted, misses), status = jax.device_put(
-        (task.start, tuple(found.report), found.status)
+    start, (achieved, wanted, misses), status = jax.tree.map(
+        jax.device_put, (task.start, tuple(found.report), found.status)
     )
     labels = tuple(x.label for x in task.targets)
     result = Match(ring, optics, names, values, start, labels, achieved, wanted, misses, status)
