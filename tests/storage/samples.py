@@ -88,6 +88,17 @@ def elements():
     return [kind("e") for kind in kinds] + [tracking.Multipole("m", knl=[0, 0.1], apertype="circle")]
 
 
+def observations():
+    mass, radius, tide = np.random.default_rng(0).normal([1.4, 12, 400], [0.05, 0.5, 50], (100, 3)).T
+    data = [
+        gravity.MassRadius(mass, radius, frequency_hz=300),
+        gravity.Merger(mass, mass[::-1], tide, tide[::-1]),
+        gravity.HeavyPulsar(2.08, 0.07),
+    ]
+    likelihood, quarks = gravity.Likelihood(data, branches=1, stars=18), gravity.SelfBound(7e-4)
+    return {"likelihood": likelihood.with_spin_of(quarks), "family": likelihood.family(quarks)}
+
+
 SAMPLES = {
     "ring": edited_ring,
     "ring_stack": lambda: tracking.with_errors(ring(), jax.random.key(0), ERRORS, count=2),
@@ -113,6 +124,13 @@ SAMPLES = {
         "matter": gravity.Matter(energy_star=2e-3 * CLOUD),
         "field": gravity.GridField(CLOUD, 1.0),
     },
+    "dense_matter": lambda: {
+        "spectral": gravity.SpectralEOS([0.8651, 0.1548, -0.0151, -0.0002]),
+        "by_sound": gravity.SoundSpeedEOS([4e-4, 8e-4], [0.05, 0.3], crust="sly"),
+        "hybrid": gravity.ConstantSoundSpeed(1e-4, 4e-4, 0.6, crust=POLYTROPE),
+        "strange": gravity.WithCrust(gravity.SelfBound(7e-4), pressure=1e-9),
+    },
+    "observations": observations,
     "other_inputs": lambda: {
         "equation": TRAP,
         "grid": LINE,
