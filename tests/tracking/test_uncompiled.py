@@ -181,7 +181,7 @@ def test_a_hot_loop_ends_up_compiled(monkeypatch, compiled):
     assert compiled == []
     for _ in range(1000):
         last = twiss(ring, MATRIX)
-    assert compiled == ["jit(_twiss)"]
+    assert compiled == ["jit(compute_optics)"]
     assert_agree(first, last)
     twiss(ring.insert(tracking.Marker("other"), 0), MATRIX)
     assert len(compiled) == 1

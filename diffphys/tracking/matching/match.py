@@ -202,7 +202,18 @@ def match(
         jax.device_put, (task.start, tuple(found.report), found.status)
     )
     labels = tuple(x.label for x in task.targets)
-    result = Match(ring, optics, names, values, start, labels, achieved, wanted, misses, status)
+    result = Match(
+        ring=ring,
+        optics=optics,
+        names=names,
+        values=values,
+        start_values=start,
+        labels=labels,
+        achieved=achieved,
+        wanted=wanted,
+        misses=misses,
+        status=status,
+    )
     return result.check() if tracker.throw else result
 
 
