@@ -147,7 +147,20 @@ def as_targets(targets: Any) -> tuple[Target, ...]:
         raise InputError(
             "targets must be a list of tracking.Target, or a dict such as {'tune': (18.2, 8.3)}."
         )
-    return targets
+    return tuple(part for target in targets for part in _by_plane(target))
+
+
+def _by_plane(target: Target) -> list[Target]:
+    """Tunes and chromaticities as two targets each, so that a summary shows both planes."""
+    ends = target.lower, target.upper
+    if target.quantity not in ("tune", "chromaticity") or any(x.shape not in ((), (2,)) for x in ends):
+        return [target]
+    xp = jnp if is_traced(ends) else np
+    lower, upper = (xp.broadcast_to(xp.asarray(x), (2,)) for x in ends)
+    return [
+        Target(f"{target.quantity}_{plane}", minimum=lower[i], maximum=upper[i], tolerance=target.tolerance)
+        for i, plane in enumerate(_PLANES)
+    ]
 
 
 def limits_of(targets: tuple[Target, ...], shapes: list[tuple[int, ...]]) -> Limits:
