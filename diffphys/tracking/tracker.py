@@ -36,6 +36,7 @@ from ..core.devices.meshes import MeshLike, as_mesh, mesh_field, placed
 from ..core.io.checkpoints import Checkpoint, checkpointing, require_one_process, require_untraced
 from ..core.io.files import FilePath
 from ..core.io.fingerprints import settings
+from ..core.status import Tree
 from .engine.backends import kernel_requirements
 from .engine.eager import run_eager, run_recorded
 from .engine.program import Program, build_program
@@ -352,8 +353,9 @@ class Tracker(eqx.Module):
 
 
 @without_compiling
-def member(rings: Ring, index: int) -> Ring:
-    return jax.tree.map(lambda x: x[index], rings)
+def member(stack: Tree, index: int) -> Tree:
+    """One machine of a stack of rings, or of anything else that has their first axis."""
+    return jax.tree.map(lambda x: x[index], stack)
 
 
 def _on_cpu(rings: Ring, mesh: Mesh | None) -> bool:

@@ -10,7 +10,7 @@ from ...core.arrays import jit, printed_in_numpy, without_compiling, xp
 from ...core.plots import checked_axes
 from ...core.quantities import quantity
 from ...core.text import row, table
-from ..lattice.beam import SPEED_OF_LIGHT
+from ..lattice.beam import HBAR_C, SPEED_OF_LIGHT
 from ..lattice.ring import Ring
 from ..optics.analysis import solve_each
 from ..tracker import Tracker
@@ -20,7 +20,6 @@ from .sampling import Samples, plot_shares, with_samples
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-HBAR_C = 1.973269804e-16  # GeV m
 POINTS, BELOW, ABOVE = 48, 10.0, 8.0  # of the trapezoid rule in ln λ, and its reach beyond the eigenvalues
 
 

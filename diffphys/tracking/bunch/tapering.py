@@ -11,7 +11,7 @@ from ..engine.timing import radiation_rate
 from ..lattice.ring import Ring
 from ..maps.steps import reciprocal
 from ..optics.synchrotron import synchrotron_motion
-from ..tracker import Tracker
+from ..tracker import Tracker, member
 from .emission import design_emission
 from .equilibrium import radiating
 
@@ -31,9 +31,7 @@ def taper(ring: Ring, tracker: Tracker | None = None) -> Ring:
     if ring.is_stack:
         if is_traced(ring):
             return jax.vmap(lambda one: taper(one, tracker))(ring)
-        members = (
-            jax.tree.map(lambda x, i=i: np.asarray(x)[i], ring) for i in range(len(ring.numbers.values))
-        )
+        members = (member(ring, index=i) for i in range(len(ring.numbers.values)))
         return Ring.stack(taper(one, tracker) for one in members)
     tracker.scheme_for(ring)
     magnets = np.flatnonzero(ring.layout.where(lambda kind: "dk" in kind.errors))

@@ -15,7 +15,7 @@ from ..apertures.momentum import MomentumAperture
 from ..lattice.beam import SPEED_OF_LIGHT
 from ..lattice.ring import Ring
 from ..optics.analysis import tracker_for
-from ..tracker import Tracker
+from ..tracker import Tracker, member
 from .parameters import BUNCH_ADVICE, Bunch, Sizes, classical_radius, population
 from .sampling import Samples, plot_shares, with_samples
 
@@ -140,7 +140,6 @@ def touschek_lifetime(
     elif is_traced(ring, limits):
         result = jax.vmap(solve, (0, 0 if apertures else None))(ring, limits)
     else:
-        member = without_compiling(lambda tree, index: jax.tree.map(lambda x: x[index], tree))
         pairs = (
             (member(ring, index=i), member(limits, index=i) if apertures else limits)
             for i in range(*machines)

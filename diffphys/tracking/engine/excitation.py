@@ -6,13 +6,11 @@ import numpy as np
 
 from ...core.arrays import xp
 from ..elements.group import Group
-from ..lattice.beam import Beam
+from ..lattice.beam import HBAR_C, Beam
 from ..maps.energy import NoisyRadiation, Radiation
 from ..maps.slicing import BEND_RULE
 from ..maps.state import Real
 from ..maps.steps import Stage, Step
-
-HBAR_C = 1.973269804e-16  # GeV m
 
 # A slice of the bends' rule has negative weights, which no variance can have. So the photons of its nodes
 # leave at the nearest points of Gauss's rule, with Gauss's weights.

@@ -14,6 +14,7 @@ from ..elements.base import as_name, as_scalar
 from ..elements.catalogue import SPEED_OF_LIGHT
 from .expressions import Expression
 
+HBAR_C = 1.973269804e-16  # GeV m
 # Masses in GeV, as in MAD-X 5.09 (CODATA 2018).
 ELECTRON_MASS, MUON_MASS, PROTON_MASS = 0.00051099895, 0.1056583755, 0.93827208816
 PARTICLES = {
