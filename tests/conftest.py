@@ -17,9 +17,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import jax
 import matplotlib
 
+jax.config.update("jax_num_cpu_devices", 4)  # for tests/devices; the others use the first
+
 from diffphys import tracking
 
-jax.config.update("jax_num_cpu_devices", 4)  # for tests/devices; the others use the first
 matplotlib.use("Agg")
 gc.set_threshold(200_000, 50, 100)  # JAX keeps millions of objects, which each collection visits
 

@@ -17,7 +17,7 @@ from .arguments import (
 )
 from .devices.disk_cache import keep_programs
 from .devices.memory import raise_when_exhausted
-from .devices.meshes import batch
+from .devices.meshes import batch, provide_threads
 from .devices.notice import announce_compilations
 from .devices.programs import bound_programs
 from .errors import InputError, SolverError
@@ -30,6 +30,7 @@ from .tracing.batches import any_member, batch_size
 from .trees import NamedParameters
 
 jax.config.update("jax_enable_x64", True)
+provide_threads()
 bound_programs()
 keep_programs()
 announce_compilations()

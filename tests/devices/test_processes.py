@@ -1,6 +1,7 @@
 """Two processes with two devices each, which meet on the loopback interface."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -16,7 +17,8 @@ def in_two_processes(task, folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [sys.executable, Path(__file__).with_name("worker.py"), address, task]
-    workers = [subprocess.Popen([*command, rank], cwd=folder) for rank in "01"]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    workers = [subprocess.Popen([*command, rank], cwd=folder, env=environment) for rank in "01"]
     try:
         assert [worker.wait(timeout=600) for worker in workers] == [0, 0]
     finally:

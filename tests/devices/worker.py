@@ -39,7 +39,6 @@ def fit(mesh):
 if __name__ == "__main__":
     address, task, rank = sys.argv[1:]
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", 2)
     jax.distributed.initialize(
         address, 2, int(rank), coordinator_bind_address=address, cluster_detection_method="deactivate"
     )

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -20,6 +22,20 @@ Tree = TypeVar("Tree")
 MeshLike = Mesh | Sequence[Any] | None
 
 WHOLE = PartitionSpec()
+THREADS_PER_CPU_DEVICE = 4
+
+
+def provide_threads() -> None:
+    """Gives the CPU devices that were asked for enough threads, if JAX has not started them yet.
+
+    A device that waits for the others holds a thread of a common pool, and one more for each loop that XLA
+    runs alongside. XLA's pool can be as small as one thread a device. The last device may then find none,
+    and the process aborts after a minute.
+    """
+    flagged = re.findall(r"host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    devices = max([jax.config.jax_num_cpu_devices, *map(int, flagged)])  # pyright: ignore[reportAttributeAccessIssue]
+    if devices > 1:
+        os.environ.setdefault("PJRT_NPROC", str(max(THREADS_PER_CPU_DEVICE * devices, os.cpu_count() or 1)))
 
 
 def mesh_field() -> Any:
