@@ -104,10 +104,12 @@ def _checked_attempts(problem: Problem, guide: Guide, *, plan: Plan) -> _Outcome
 def _checked_jvp(primals: Any, tangents: Any, *, plan: Plan) -> tuple[_Outcome, Any]:
     """Under differentiation a rule must also resolve the derivative, in one arbitrary direction."""
     (problem, guide), draw = lax.stop_gradient(primals), np.random.default_rng(0).uniform
+
+    def scattered(c: Array) -> Array:
+        return (jnp.where((c == 0) | jnp.isinf(c), 1, c) * draw(0.5, 1.5, c.shape)).astype(c.dtype)
+
     direction = [
-        None
-        if t is None
-        else (jnp.where((c == 0) | jnp.isinf(c), 1, c) * draw(0.5, 1.5, c.shape)).astype(c.dtype)
+        None if t is None else scattered(jnp.asarray(c))
         for c, t in zip(problem.constants, tangents[0].constants, strict=True)
     ]
     outcome = _attempts(problem, guide, direction if jax.tree.leaves(direction) else None, plan)

@@ -16,6 +16,7 @@ from jaxtyping import Array
 
 from ..core import is_traced
 from ..core.tracing import jaxprs
+from .switches import gaps, has_switch
 
 Values = dict[int, Any]
 """What has been computed so far, by slot."""
@@ -24,13 +25,6 @@ Values = dict[int, Any]
 # since compiling for the other case takes long. If it is not, the integral is NaN.
 _CURVES = frozenset({"sqrt", "rsqrt", "integer_pow", "square", "pow", "exp", "sin", "cos", "tanh", "atan"})
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
-# The operations that make kinks and jumps, and what passes through zero where they do.
-_SWITCHES: dict[str, Callable[..., Array]] = {
-    **dict.fromkeys(("lt", "le", "gt", "ge", "max", "min"), jnp.subtract),
-    **dict.fromkeys(("abs", "sign"), jnp.positive),
-    **dict.fromkeys(("floor", "ceil"), lambda x: x - jnp.round(x)),
-    "round": lambda x: x - jnp.floor(x) - 0.5,
-}
 # The operations that have no singularity at any finite argument.
 _ENTIRE = frozenset(
     {"add", "sub", "mul", "neg", "square", "exp", "expm1", "sin", "cos", "sinh", "cosh", "erf", "dot_general"}
@@ -94,15 +88,14 @@ class Stages:
 
     def has_switches(self, level: int) -> bool:
         """Whether the stage of this level compares real numbers, rounds them or takes their sign or size."""
-        return bool(self.steps) and any(map(_is_switch, self.steps[level + 1]))
+        return bool(self.steps) and any(has_switch(step.equation) for step in self.steps[level + 1])
 
     def switches(self, level: int, values: Values, x: Array) -> Array:
         """For each such operation, what is zero where it changes its branch."""
         values = values | {level: x}
         self._run(level + 1, values)
-        steps = filter(_is_switch, self.steps[level + 1])
-        gaps = [_SWITCHES[step.equation.primitive.name](*(values[i] for i in step.inputs)) for step in steps]
-        return jnp.concatenate([gap.ravel().astype(float) for gap in gaps])
+        steps = [step for step in self.steps[level + 1] if has_switch(step.equation)]
+        return jnp.concatenate([gaps(step.equation, [values[i] for i in step.inputs]) for step in steps])
 
     def _run(self, stage: int, values: Values) -> Values:
         for equation, inputs, outputs in self.steps[stage]:
@@ -217,13 +210,6 @@ def _is_entire(step: _Step, variable: set[int]) -> bool:
         case "convert_element_type":
             return jnp.issubdtype(step.equation.outvars[0].aval.dtype, np.inexact)
     return name in _ENTIRE
-
-
-def _is_switch(step: _Step) -> bool:
-    equation = step.equation
-    return equation.primitive.name in _SWITCHES and jnp.issubdtype(
-        jaxprs.operand_dtype(equation), np.floating
-    )
 
 
 def _has_infinity(value: Any) -> bool:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from numpy.testing import assert_allclose
 from scipy import special
 
@@ -154,6 +155,27 @@ def test_kinks_next_to_an_end_and_cutoffs_far_out():
         assert_allclose(integrate(1.0, kink, 1.0, 2.0, 1e30), (kink**2 + (1 - kink) ** 2) / 2, rtol=1e-10)
     for sharp, soft in [(1e12, 1e300), (1e40, 1e300), (1e300, 1e13)]:
         assert_allclose(integrate(np.inf, -1.0, -1.1, sharp, soft), 10 - 10 * min(sharp, soft) ** -0.1, 1e-10)
+
+
+def test_jumps_inside_loops_branches_and_searches_move():
+    def f(x, p):
+        # The first pass compares zero with zero, which must not hide the others.
+        summed = lax.fori_loop(0, 3, lambda n, total: total + (n * x < n**2 * p), 0 * x)
+        counted = lax.while_loop(lambda n: 3.1 * n * p < x, lambda n: n + 1, 0 * x)
+        branched = lax.cond(x > -1, jax.checkpoint(lambda: jnp.where(x < 0.7 * p, 1.0, 0.0)), lambda: x)
+        binned = jnp.digitize(x, p * jnp.array([1.3, 9.0]))
+        return jnp.array([summed, counted, branched, binned, (x / (2.7 * p)).astype(int), x % (3.7 * p)])
+
+    p = 0.23
+    _, slopes = jax.jvp(lambda p: Nested(rtol=RTOL)(lambda x: f(x, p), [(0, 1)]).value, (p,), (1.0,))
+    assert_allclose(slopes, [3, -3.1, 0.7, -1.3, -2.7, 3.7 * (7.4 * p - 1)], rtol=1e-6)
+
+
+def test_a_cutoff_inside_a_loop_is_not_taken_for_an_overflow():
+    def f(x):
+        return x**-1.1 * lax.fori_loop(0, 2, lambda n, total: total + (x < 2 * 1e30**n), 0 * x)
+
+    assert_allclose(Nested(rtol=RTOL)(f, [(1, np.inf)]).value, 20 - 10.01 * 2**-0.1, rtol=RTOL)
 
 
 def test_any_level_of_a_nest():

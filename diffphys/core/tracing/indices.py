@@ -8,20 +8,18 @@ these do not depend on. A read whose value is never used, as behind `jnp.where`,
 import functools
 import linecache
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Int
 
 from ..errors import InputError
 from . import jaxprs
+from .records import bodies, enter
 from .reuse import shared_jit
 
-_JAX, _OWN = (str(Path(file).parent / "_")[:-1] for file in (jax.__file__, Path(__file__).parents[1]))
 # The functions of JAX behind x[i] and x.at[i]. Others, such as jnp.take, define what an index may be.
 _SYNTAX = {"op", "__getitem__", "get", "set", "add", "subtract", "multiply", "divide", "power", "min", "max"}
 _MODES = {"clip", "drop", "fill"}  # a function that names one has chosen what happens out of bounds
@@ -94,7 +92,7 @@ class IndexCheck:
                     self._line_of[id(equation)] = self._lines.setdefault(line, len(self._lines))
                     found = True
             else:
-                found |= any(list(map(self._survey, _bodies(equation))))
+                found |= any(list(map(self._survey, bodies(equation))))
             return [None] * len(equation.outvars)
 
         unknown = [None] * (len(jaxprs.inputs(closed)) - len(jaxprs.constants(closed)))
@@ -112,8 +110,8 @@ class IndexCheck:
 
         def step(equation: jaxprs.Equation, values: list[Any]) -> list[Any]:
             nonlocal record
-            if any(self._needs_check.get(id(body)) for body in _bodies(equation)):
-                outputs, record = _enter(functools.partial(self._run, spoil), equation, values, record)
+            if any(self._needs_check.get(id(body)) for body in bodies(equation)):
+                outputs, record = enter(functools.partial(self._run, spoil), equation, values, record)
                 return outputs
             outputs = jaxprs.evaluate(equation, values)
             if (line := self._line_of.get(id(equation))) is not None:
@@ -132,10 +130,10 @@ def _user_line(step: Any) -> tuple[str, int] | None:
     """The file and line of an equation, if it is indexing that was written outside JAX and this library."""
     called = ""
     for code, line in jaxprs.call_stack(step):
-        if not code.co_filename.startswith(_JAX):
+        if not code.co_filename.startswith(jaxprs.JAX_FOLDER):
             is_indexing = called in _SYNTAX or called.startswith("dynamic_")
             is_chosen = any(isinstance(word, str) and word in _MODES for word in code.co_consts)
-            if not is_indexing or is_chosen or code.co_filename.startswith(_OWN):
+            if not is_indexing or is_chosen or code.co_filename.startswith(jaxprs.OWN_FOLDER):
                 return None
             return code.co_filename, line
         called = code.co_name
@@ -182,56 +180,3 @@ def _checked(
         outside = outside.any()
     other = ~output if output.dtype.kind in "biu" else jnp.full_like(output, spoil[1])
     return jnp.where(outside & (spoil[0] == line), other, output), record
-
-
-def _bodies(step: Any) -> list[Any]:
-    """The jaxprs of a call, a loop or a branch."""
-    if step.primitive.name == "cond":
-        return list(step.params["branches"])
-    if step.primitive.name == "while":
-        return [step.params["cond_jaxpr"], step.params["body_jaxpr"]]
-    body = step.params["jaxpr"] if step.primitive.name == "scan" else jaxprs.called(step)
-    return [] if body is None else [body]
-
-
-def _enter(run: Callable[..., Any], step: Any, values: list[Any], record: Record) -> tuple[list, Record]:
-    """Evaluate a call, a loop or a branch, and carry the record through it."""
-    name, bodies = step.primitive.name, _bodies(step)
-    if name == "cond":
-        return lax.switch(values[0], [functools.partial(run, body) for body in bodies], values[1:], record)
-    if name == "while":
-        return _while(run, step, values, record)
-    if name != "scan":
-        return run(bodies[0], values, record)
-
-    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
-
-    carried, whole = unstacked(step.outvars, bodies[0].out_avals), unstacked(step.invars, bodies[0].in_avals)
-
-    def advance(state: tuple[list, Record], rows: list[Any]) -> tuple[tuple[list, Record], list]:
-        outputs, record = run(bodies[0], [*values[: whole - carried], *state[0], *rows], state[1])
-        return (outputs[:carried], record), outputs[carried:]
-
-    first = values[whole - carried : whole], record
-    (last, record), rows = lax.scan(
-        advance, first, values[whole:], step.params["length"], step.params["reverse"]
-    )
-    return [*last, *rows], record
-
-
-def _while(run: Callable[..., Any], step: Any, values: list[Any], record: Record) -> tuple[list, Record]:
-    (condition, body), tested, carried = _bodies(step), step.params["cond_nconsts"], len(step.outvars)
-
-    def with_test(carry: list[Any], record: Record) -> tuple[Any, list, Record]:
-        (going,), record = run(condition, [*values[:tested], *carry], record)
-        return going, carry, record
-
-    def advance(state: tuple[Any, list, Record]) -> tuple[Any, list, Record]:
-        going, old, record = state
-        new, record = run(body, [*values[tested:-carried], *old], record)
-        # Under vmap the members of a batch stop one by one.
-        masks = (lax.broadcast_in_dim(going, np.shape(a), range(np.ndim(going))) for a in new)
-        return with_test(list(map(lax.select, masks, new, old)), record)
-
-    return lax.while_loop(lambda state: jnp.any(state[0]), advance, with_test(values[-carried:], record))[1:]

@@ -5,6 +5,7 @@ JAX promises no stable form for these. A `trace` below is a jaxpr with or withou
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -15,6 +16,9 @@ from jax.extend.source_info_util import user_context
 Equation = Any
 """One operation of a trace, with a `primitive` and its `params`."""
 
+JAX_FOLDER, OWN_FOLDER = (
+    str(Path(file).parent / "_")[:-1] for file in (jax.__file__, Path(__file__).parents[1])
+)
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
 _CALLS = ("jit", "closed_call", "remat2", "checkpoint", *_CUSTOM_RULES)
 
@@ -32,6 +36,11 @@ def inputs(trace: Any) -> list[Any]:
     """The variables for its constants and then for its arguments."""
     jaxpr = getattr(trace, "jaxpr", trace)
     return [*jaxpr.constvars, *jaxpr.invars]
+
+
+def name(equation: Equation) -> str:
+    """That of the primitive, or of the class that stands behind a high-level one, such as `SearchSorted`."""
+    return type(equation.params["_prim"]).__name__ if "_prim" in equation.params else equation.primitive.name
 
 
 def operand_dtype(equation: Equation) -> Any:
@@ -85,6 +94,11 @@ def called(equation: Equation) -> Any | None:
     return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
 
 
+def has_custom_rule(equation: Equation) -> bool:
+    """Whether an operation calls a function that states its own derivative."""
+    return equation.primitive.name in _CUSTOM_RULES
+
+
 def inner_traces(equation: Equation) -> list[Any]:
     """The traces among the parameters of an operation: a call's function, a loop's body, the branches."""
     return list(filter(is_trace, jax.tree.leaves(equation.params)))
@@ -118,6 +132,12 @@ def call_stack(equation: Equation) -> Iterator[tuple[CodeType, int]]:
             yield code, traceback.code_addr2line(code, instruction)
 
 
+def is_own(equation: Equation) -> bool:
+    """Whether this library asked JAX for an operation, and not a user's function."""
+    files = (code.co_filename for code, _ in call_stack(equation))
+    return next((file for file in files if not file.startswith(JAX_FOLDER)), "").startswith(OWN_FOLDER)
+
+
 def signature(trace: Any, rules: bool, any_constants: bool = False) -> Hashable:
     """Equal for two traces of one process only if they compute the same. Keep the trace while this is in use.
 
@@ -148,7 +168,7 @@ def operation_signature(equation: Equation, rules: bool) -> Hashable:
             return tuple(map(parameter, value))
         return value if isinstance(value, Hashable) else id(value)
 
-    ignores_rules = not rules and equation.primitive.name in _CUSTOM_RULES
+    ignores_rules = not rules and has_custom_rule(equation)
     parameters = called(equation) if ignores_rules else list(equation.params.items())
     return equation.primitive, parameter(parameters), tuple(variable.aval for variable in equation.outvars)
 
