@@ -22,7 +22,9 @@ from ..core.plots import checked_axes
 from ..core.quantities import Labels, quantity
 from ..core.text import row, table
 from .elements.group import Group
+from .elements.magnets import Multipole
 from .elements.passive import SRotation
+from .lattice.beam import BACKWARDS
 from .lattice.layout import Layout
 from .lattice.ring import Ring
 from .maps.state import Real
@@ -126,8 +128,8 @@ def survey(ring: Ring, position: Any = (0, 0, 0), angles: Any = (0, 0, 0)) -> Su
     def solve(ring: Ring, _: Any) -> Survey:
         if not is_traced(ring) and (skew := np.flatnonzero(ring.attributes().get("ksl0", 0))).size:
             warnings.warn(
-                f"The ksl[0] of {ring.names[skew[0]]} bends the reference orbit, as in the optics. MAD-X's "
-                "SURVEY leaves it out: give it as knl[0] with a tilt, and the two agree.",
+                f"As in MAD-X, the ksl[0] of {ring.names[skew[0]]} does not turn the survey, although the "
+                "optics take it for a bend. To have it in both, give it as knl[0] with a tilt.",
                 stacklevel=4,
             )
         return without_compiling(_survey)(ring, *start)
@@ -177,9 +179,11 @@ def _survey(ring: Ring, position: Float[Array, "3"], angles: Float[Array, "3"]) 
     for (kind, declared, *_), members in layout.groups().items():
         if pair := kind.reference_angles(Group(kind, columns, members, declared)):
             turns = set_at(turns, (slice(None), members), xp.stack(xp.broadcast_arrays(*pair)))
-    tilt, gap = columns["tilt"], columns["gap"]
+    upwards = xp.where(layout.where(lambda kind: issubclass(kind, Multipole)), 0.0, turns[1])
     roll = xp.where(layout.where(lambda kind: issubclass(kind, SRotation)), columns["angle"], 0.0)
-    body = product(_roll(tilt, gap[:-1]), _arc(columns["l"], -turns[0], turns[1]))
+    handedness = xp.where(ring[BACKWARDS] < 0, -1.0, 1.0) if BACKWARDS in layout.slots else 1.0
+    tilt, roll, gap = handedness * columns["tilt"], handedness * roll, columns["gap"]
+    body = product(_roll(tilt, gap[:-1]), _arc(columns["l"], -turns[0], upwards))
     steps = product(
         body, _roll(roll - tilt, xp.where(np.arange(len(layout)) == len(layout) - 1, gap[-1], 0.0))
     )

@@ -175,21 +175,32 @@ class Tracker(eqx.Module):
         """A copy with some of the constructor's arguments changed."""
         return dataclasses.replace(self, **changes)
 
-    def map_over_rings(
-        self, solve: Callable[[Ring, "Tracker"], Result], rings: Ring, one_by_one: bool = False
-    ) -> Result:
-        """The results for a stack of rings, along a new first axis.
+    def for_each_ring(
+        self,
+        function: Callable[..., Tree],
+        rings: Ring,
+        *own: Any,
+        one_by_one: bool = False,
+        stack: Callable[[list[Tree]], Tree] = without_compiling(stacked),  # noqa: B008
+    ) -> Tree:
+        """`function(ring, *own)` for each of a stack of rings, along a new first axis, which `own` has too.
 
         A CPU takes concrete rings one by one, since it can then drop the particles that are lost. A run with
-        a checkpoint asks for that on any device.
+        a checkpoint asks for that on any device, as does one that NumPy computes. `stack` joins the results.
         """
+        if is_traced(rings, own) or is_staging() or not (one_by_one or _on_cpu(rings, self.mesh)):
+            return jax.vmap(function)(rings, *own)
+        members = (member((rings, *own), index=i) for i in range(len(rings.numbers.values)))
+        return stack([function(*each) for each in members])
+
+    def map_over_rings(
+        self, solve: Callable[..., Result], rings: Ring, *own: Any, one_by_one: bool = False
+    ) -> Result:
+        """`for_each_ring` for `solve(ring, tracker, *own)`. Failures raise at the end, if at all."""
         quiet = self.with_options(throw=False)
-        is_concrete = not (is_traced(rings) or is_staging())
-        if not (is_concrete and (one_by_one or _on_cpu(rings, self.mesh))):
-            result = jax.vmap(lambda ring: solve(ring, quiet))(rings)
-        else:
-            members = (member(rings, index=i) for i in range(len(rings.numbers.values)))
-            result = without_compiling(stacked)([solve(ring, quiet) for ring in members])
+        result = self.for_each_ring(
+            lambda ring, *own: solve(ring, quiet, *own), rings, *own, one_by_one=one_by_one
+        )
         return result.check() if self.throw else result
 
     def map_prepared(
@@ -256,7 +267,8 @@ class Tracker(eqx.Module):
                 They broadcast with the particles.
             per_turn: Values under such names, with one for each turn.
             excitation: A JAX random key, or an integer to make one from, which adds quantum excitation to
-                the tracker's radiation. A run that continues another needs a new key.
+                the tracker's radiation. A run that continues another needs a new key. Each machine of a
+                stack has its own photons.
             turn_by_turn: Also return the coordinates after each turn. Otherwise memory does not depend on
                 the number of turns.
             progress: Show a progress bar, if the values are concrete and no turns are recorded.
@@ -292,10 +304,13 @@ class Tracker(eqx.Module):
         checkpoint: Checkpoint,
     ) -> Tracks:
         if ring.is_stack:
-            options = particles, turns, variation, shape, record, progress, checkpoint
-            return self.map_over_rings(
-                lambda ring, tracker: tracker._track(ring, *options), ring, checkpoint.path is not None
-            )
+
+            def track(ring: Ring, tracker: Tracker, index: Array) -> Tracks:
+                own = variation._replace(key=key_of_machine(variation.key, index))
+                return tracker._track(ring, particles, turns, own, shape, record, progress, checkpoint)
+
+            indices = np.arange(len(ring.numbers.values))
+            return self.map_over_rings(track, ring, indices, one_by_one=checkpoint.path is not None)
         scheme = self.scheme_for(ring, timed=particles.path is not None, excited=variation.key is not None)
         ring, particles, (varied, per_turn, key) = placed(self.mesh, (ring, particles, variation))
         varied = {name: jnp.broadcast_to(values, shape).ravel() for name, values in varied.items()}
@@ -375,6 +390,11 @@ def photon_key(tracker: Tracker, excitation: Any) -> Array | None:
     if not tracker.radiation:
         raise InputError("Quantum excitation is a part of the radiation: use Tracker(radiation=True).")
     return as_key(excitation)
+
+
+def key_of_machine(key: Array | None, index: Array) -> Array | None:
+    """The machines of a stack have photons of their own."""
+    return None if key is None else jax.random.fold_in(key, index)
 
 
 @functools.partial(jax.jit, static_argnames="count")

@@ -19,7 +19,15 @@ from .engine.xla import stage_by_stage
 from .lattice.ring import Ring, require_ring
 from .maps.state import Real, State
 from .particles import Particles, as_particles
-from .tracker import Tracker, inject, photon_key, seeds_of, shape_of_bunch, tracker_or_default
+from .tracker import (
+    Tracker,
+    inject,
+    key_of_machine,
+    photon_key,
+    seeds_of,
+    shape_of_bunch,
+    tracker_or_default,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -88,11 +96,13 @@ def trajectory(
     """
     require_ring(ring)
     tracker = tracker_or_default(tracker)
+    shape, key = shape_of_bunch(particles, {}), photon_key(tracker, excitation)
     if ring.is_stack:
         return tracker.map_over_rings(
-            lambda ring, tracker: trajectory(ring, particles, tracker, excitation=excitation), ring
+            lambda ring, tracker, i: trajectory(ring, particles, tracker, excitation=key_of_machine(key, i)),
+            ring,
+            np.arange(len(ring.numbers.values)),
         )
-    shape, key = shape_of_bunch(particles, {}), photon_key(tracker, excitation)
     scheme = tracker.scheme_for(
         ring, timed=particles.path is not None, everywhere=True, excited=key is not None
     )

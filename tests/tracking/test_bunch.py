@@ -215,6 +215,22 @@ def test_tapering_removes_the_sawtooth(ring):
     assert np.ptp(after.orbit[:, 4]) == pytest.approx(np.ptp(before.orbit[:, 4]), rel=0.01)
 
 
+def test_tapering_a_stack_marks_the_ring_without_an_orbit(ring):
+    rings = tracking.Ring.stack([ring, ring.set({"b->k1": 0.0, "qf->k1": 0.0})])
+    with pytest.raises(dp.SolverError, match="stop band|unstable"):
+        tracking.taper(rings)
+    both = np.asarray(tracking.taper(rings, tracking.Tracker(throw=False)).numbers.single_values)
+    np.testing.assert_array_equal(both[0], tracking.taper(ring).numbers.single_values)
+    assert np.isnan(both[1]).all()
+
+
+def test_the_vertical_size_of_alba_with_offset_quadrupoles_against_pyat(alba):
+    """pyAT 0.9.0 with each bend in 16 parts. Its Hamiltonian is the expanded one."""
+    ring = alba.insert(RF, 0).set_values("quadrupole", "dy", 3e-5 * np.random.default_rng(0).normal(size=112))
+    found = np.asarray(tracking.equilibrium(ring, tracking.Tracker("expanded")).size)[0, 1]
+    np.testing.assert_allclose(found, np.sqrt(1.2069e-10), rtol=0.01)
+
+
 def test_bad_input(fodo, ring):
     flat = ring.set({"skew->ksl[1]": 0.0})
     with pytest.raises(dp.SolverError, match="no vertical emittance"):

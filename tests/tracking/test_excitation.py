@@ -1,20 +1,25 @@
 """Quantum excitation, and parameters that vary from turn to turn."""
 
+import itertools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 import diffphys as dp
 from diffphys import tracking
+from diffphys.core.arrays import run_in_numpy
 from diffphys.tracking import Particles, Tracker
 from diffphys.tracking.elements import Wiggler
 from diffphys.tracking.engine import eager, xla
 from diffphys.tracking.engine.gpu import adjoint_kernel
-from diffphys.tracking.maps import noise
+from diffphys.tracking.engine.lowering import lower
+from diffphys.tracking.maps import energy, noise
+from diffphys.tracking.maps.state import Momentum, State
 
 BEAM = tracking.Beam("electron", energy=4.0)
 # Of δ, per metre at a curvature of 1/m: 55 r ƛ γ⁵/(24√3).
@@ -86,6 +91,92 @@ def test_the_noise_of_a_wiggler_has_the_mean_cube_of_its_field():
     line = tracking.Ring([Wiggler("w", l=2.0, period=0.1, by=1.5)], beam=BEAM)
     out = Tracker("matrix", radiation=True)(line, Particles(x=np.zeros(50000)), excitation=0).particles
     assert_allclose(out.delta.var(), DIFFUSION * 2.0 * 4 / (3 * np.pi) * (1.5 * 0.299792 / 4) ** 3, rtol=0.02)
+
+
+def noise_of_one_turn(ring, scheme, start, monkeypatch):
+    """The exact covariance: four particles get each draw, with all signs of a wiggler's slopes."""
+    groups = lower(ring, scheme).groups
+    steps = [
+        (step.map, [x[members == index][0] for x in step.parameters])
+        for index in range(len(ring))
+        for members, stages in groups
+        for step in itertools.chain(*stages * (index in members))
+    ]
+    particle = np.arange(-1, 4 * sum(isinstance(map, energy.NoisyRadiation) for map, _ in steps))
+
+    def draw(number, label, place, dtype):
+        series = place // energy.MOST_STEPS
+        return 1 - 2 * (particle // series % 2) if series else 0.01 * (particle // 4 == number)
+
+    monkeypatch.setattr(energy, "draw", draw)
+    z, numbers = State(*np.outer(start[[0, 1, 2, 3, 5, 4]], np.ones(particle.size))), itertools.count()
+    for map, parameters in steps:
+        stream = [next(numbers)] if isinstance(map, energy.NoisyRadiation) else []
+        z = map(z, Momentum.of(z.delta), *stream, *parameters)
+    z = np.array([*z[:4], z.delta, z.path])
+    return (z[:, 1:] - z[:, :1]) @ (z[:, 1:] - z[:, :1]).T / 0.02**2
+
+
+GAP = tracking.Drift("d", l=0.1)
+DEVICES = {
+    "thin dipoles": [
+        tracking.Multipole("u", ksl=[0.05], lrad=0.2),
+        GAP,
+        tracking.Multipole("v", ksl=[-0.05], lrad=0.2),
+    ],
+    "wiggler": [Wiggler("w", l=0.2, period=0.1, bx=6.0)],
+    "harmonics": [Wiggler("w", l=0.2, period=0.1, by=6.0, ratio3=0.2, phase3=0.5, tilt=math.pi / 2)],
+    "vertical orbit": [tracking.Quadrupole("q", l=0.1, k1=0.1, dy=1e-3)],
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_photons_sustain_the_vertical_emittance_of_the_envelope(device, monkeypatch):
+    """Each device is its only source. That of a wiggler comes from the dispersion within a period."""
+    ring = RING.set({"beam->energy": 3.0, "rf->volt": 8.0}).insert(DEVICES[device], 1)
+    beam, turn = (
+        tracking.equilibrium(ring, RADIATING),
+        tracking.synchrotron_motion(ring, RADIATING).one_turn_matrix,
+    )
+    scheme = RADIATING.scheme_for(ring, excited=True)
+    added = run_in_numpy(
+        noise_of_one_turn, ring, start=np.asarray(beam.orbit[0]), scheme=scheme, monkeypatch=monkeypatch
+    )
+    found = scipy.linalg.solve_discrete_lyapunov(np.asarray(turn), added)
+    assert beam.emittance[1] > 1e-15
+    assert_allclose(np.diag(found), np.diag(np.asarray(beam.covariance)[0]), rtol=0.01)
+
+
+class Undulator(tracking.Element):
+    units = {"l": "m", "h": "m^-1"}
+
+    @classmethod
+    def steps(cls, group):
+        return [group.drift(0.5), *group.radiation(1.0, group["h"]), group.drift(0.5)]
+
+
+class Damper(Undulator):
+    symplectic = False
+
+    @classmethod
+    def steps(cls, group):
+        def lose(z, _, share):
+            return z._replace(delta=z.delta - share)
+
+        loss = [tracking.Step(lose, group.loss_rate() * group["h"] ** 2)] if group.scheme.radiation else []
+        return [group.drift(), *loss]
+
+
+def test_an_element_of_ones_own_has_photons_or_is_refused():
+    """The machines of a stack have different photons, which are those of the key with their index."""
+    tracker, start = Tracker("matrix", radiation=True), Particles(x=np.zeros(50000))
+    line = tracking.Ring([Undulator("u", l=2.0, h=0.1)], beam=BEAM)
+    both = np.asarray(tracker(tracking.Ring.stack([line, line]), start, excitation=0).particles.delta)
+    assert_allclose(np.cov(both) / (DIFFUSION * 2.0 * 0.1**3), np.eye(2), atol=0.02)
+    alone = tracker(line, start, excitation=jax.random.fold_in(jax.random.key(0), 1))
+    assert_array_equal(alone.particles.delta, both[1])
+    with pytest.raises(dp.InputError, match="group.radiation"):
+        tracker(tracking.Ring([Damper("u", l=2.0, h=0.1)], beam=BEAM), start, excitation=0)
 
 
 def test_a_key_decides_the_tracks(monkeypatch, tmp_path):

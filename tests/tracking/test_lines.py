@@ -110,13 +110,20 @@ def test_the_survey(line, madx):
     assert "Survey of 13" in repr(found) and found.plot().get_xlabel() == "Z [m]"
 
 
-def test_a_skew_thin_dipole_is_a_tilted_one():
-    def end(**field):
-        line = tracking.Ring([tracking.Multipole("b", **field), tracking.Drift("d", l=2.0)])
-        return tracking.survey(line).position[-1]
-
-    with pytest.warns(UserWarning, match="SURVEY leaves it out"):
-        np.testing.assert_allclose(end(ksl=[0.1]), end(knl=[0.1], tilt=-np.pi / 2), atol=1e-15)
+@pytest.mark.parametrize("bv", [1, -1])
+def test_the_survey_of_either_beam_with_a_skew_thin_dipole(bv, tmp_path):
+    text = f"{LINE} beam, bv={bv}; v, k0=-0.2; thin, ksl={{0.1}}; use, sequence=line;"
+    (path := tmp_path / "line.madx").write_text(text)
+    with Madx(stdout=False) as madx:
+        madx.input(text)
+        expected = columns(madx.survey(phi0=0.2), "x y z theta phi psi")
+        lines = tracking.read_madx(path), tracking.from_madx(madx)
+    for line in lines:
+        with pytest.warns(UserWarning, match="does not turn the survey"):
+            found = tracking.survey(line, angles=(0, 0.2, 0))
+        np.testing.assert_allclose(np.hstack([found.position, found.angles]), expected, atol=1e-12)
+    with pytest.raises(dp.InputError, match="cannot be set"):
+        line.set({"beam->bv": 1})
 
 
 def test_a_ring_closes(fodo):

@@ -50,6 +50,7 @@ SHEAR = np.eye(6) + 0.1 * np.array(
     [[0, 3, 0, 0, 1, 0], [0, 0, 0, 0, 2, 0], [0] * 6, [0, 0, -1, 0, 0, 0], [0] * 6, [2, -0.4, 0, 0, 1, 0]]
 )
 ROLL_OFF = [1, 0.9, 0.5, math.hypot(0.5, 1), 1, 0]
+THIRD = [2, 0.3, 1.0, math.hypot(1, 3), 3, math.pi]
 # Each with the largest difference in one pass. Those of bends come from the terms of third order,
 # and those of wigglers from the abrupt ends of pyAT's field.
 ELEMENTS = {
@@ -75,6 +76,7 @@ ELEMENTS = {
     "matrix": (lambda: at.M66("a", SHEAR, Length=0.3), 1e-12),
     "wiggler": (lambda: at.Wiggler("a", 2.0, 0.05, 1.8, Nstep=40), 3e-7),
     "narrow poles": (lambda: at.Wiggler("a", 2.0, 0.05, 1.8, Nstep=40, By=ROLL_OFF), 3e-7),
+    "harmonics": (lambda: at.Wiggler("a", 2.0, 0.05, 1.8, Nstep=60, By=np.array([THIRD, ROLL_OFF]).T), 3e-7),
     "helical": (lambda: at.Wiggler("a", 2.0, 0.05, 1.0, Nstep=40, Bx=[1, 0.8, 1, 0, 1, np.pi / 2]), 3e-7),
     "cavity": (lambda: at.RFCavity("a", 1.0, 3e6, 299792458.0, 1, ENERGY, TimeLag=0.1, PhaseLag=0.2), 2e-10),
     "crab": (lambda: at.CrabCavity("a", 1.0, [1e6, 2e6], 299792458.0, 1, TimeLag=0.1), 2e-7),
@@ -222,6 +224,12 @@ def test_files_of_elegant(tmp_path):
     expected |= {"rf->lag": 170 / 360, "rf->freq": 500, "b[1]->e1": 0.1, "b[2]->e2": 0.1, "b[2]->e1": 0}
     assert {key: ring[key] for key in expected} == pytest.approx(expected)
     assert ring.beam.energy is None and len(read(ELEGANT, "cell")) == 8
+    line = read(
+        "B: RBEN, L=1, ANGLE=-0.2, E1=0.03\nS: SOLE, L=1, KS=0.1\nK: EVKICK, KICK=1e-3\nC: RFCA, VOLT=1e6\n"
+        "L: LINE=(B, S, K, C)\n"
+    )
+    expected = {"b->e1": -0.07, "b->e2": -0.1, "s->ks": 0.1, "k->vkick": 1e-3, "c->lag": 0, "c->freq": 500}
+    assert {key: line[key] for key in expected} == pytest.approx(expected)
     for old, new, cause in [
         ("N_KICKS=20", "FSE=0.01", "QF has the FSE"),
         ("ON_PASS=0", "DX=1e-3", "M has the DX"),

@@ -160,7 +160,9 @@ def dynamic_aperture(
         with checkpointing(checkpoint, problem) as opened:
             scan = functools.partial(dynamic_aperture, progress=progress, checkpoint=opened)
             return tracker.map_over_rings(
-                lambda ring, tracker: scan(ring, x, y, delta, turns, tracker), ring, opened.path is not None
+                lambda ring, tracker: scan(ring, x, y, delta, turns, tracker),
+                ring,
+                one_by_one=opened.path is not None,
             )
     result = (
         tracker.map_prepared(prepare, solve, ring)

@@ -7,13 +7,15 @@ from jaxtyping import Array, Float
 
 from ...core.arrays import add_at, xp
 from ..elements.group import Arc
+from ..engine.lowering import lower
 from ..engine.timing import radiation_rate
 from ..lattice.beam import ELECTRON_MASS
 from ..lattice.ring import Ring
-from ..maps.steps import reciprocal
+from ..maps.steps import Scheme, reciprocal
 from ..optics.radiation import as_matrix, radiating_points
 from ..optics.result import C_QUANTUM
-from ..optics.symplectic import conjugate, transform
+from ..optics.symplectic import conjugate, product, transform
+from ..optics.synchrotron import Passage
 
 
 class Emission(NamedTuple):
@@ -47,8 +49,29 @@ def design_emission(ring: Ring) -> Emission:
     return Emission(squares, cubes)
 
 
-def diffusion(ring: Ring, delta: Float[Array, " points"]) -> Float[Array, "elements 6 6"]:
-    """The covariance that each element adds, referred to the row before it.
+def diffusion(ring: Ring, scheme: Scheme, passage: Passage) -> Float[Array, "points 6 6"]:
+    """The covariance that the photons add up to each row, carried back to the start.
+
+    Inside a bend the orbit makes dispersion too, which decides the vertical emittance of a ring with errors.
+    So its photons are shared among its stages, as its loss is.
+    """
+    orbit, transfer, rows = passage
+    recoil = orbit * np.array([0, 1, 0, 1, 0, 0]) / (1 + orbit[:, 4:5]) + np.eye(6)[4]  # along the track
+    own, is_bend = _by_element(ring, scheme, orbit[rows, 4]), ring.layout.is_bend
+
+    mean = (recoil[rows[1:]] + recoil[rows[:-1]]) / 2 - np.eye(6)[4]
+    back = product(xp.linalg.inv(transfer[rows[:-1]]), np.eye(6) + mean[..., None] * np.eye(6)[4])
+    of_others = xp.cumsum(product(product(back, own), back.mT) * ~is_bend[:, None, None], axis=0)
+
+    per_loss = own[:, 4, 4] * is_bend * reciprocal(xp.diff(orbit[rows, 4]))
+    variance = per_loss[xp.searchsorted(rows, np.arange(1, len(orbit))) - 1] * xp.diff(orbit[:, 4])
+    kick = xp.linalg.solve(transfer[1:], recoil[1:, :, None])
+    of_bends = xp.cumsum(variance[:, None, None] * kick * kick.mT, axis=0)[rows[1:] - 1]
+    return xp.pad(of_others + of_bends, ((1, 0), (0, 0), (0, 0)))
+
+
+def _by_element(ring: Ring, scheme: Scheme, delta: Float[Array, " points"]) -> Float[Array, "elements 6 6"]:
+    """The covariance that each element adds about the design orbit, referred to the row before it.
 
     The field on the closed orbit differs from the design's, by errors and in the quadrupoles. Its strength
     follows from what that orbit's `delta` loses in the element.
@@ -58,7 +81,8 @@ def diffusion(ring: Ring, delta: Float[Array, " points"]) -> Float[Array, "eleme
     momentum, rate = 1 + (delta[1:] + delta[:-1]) / 2, radiation_rate(beam)
     lost = xp.maximum(-xp.diff(delta), 0) / rate
     length = xp.where(ring.layout.where(lambda kind: kind.is_thin), columns["lrad"], columns["l"])
-    is_magnet = ring.layout.where(lambda kind: kind.is_builtin and not kind.is_cavity) & (length > 0)
+    is_magnet = ring.layout.where(lambda kind: kind.is_builtin and not kind.is_cavity)
+    is_magnet = (lower(ring, scheme).radiating if ring.layout.own_kinds else is_magnet) & (length > 0)
     uniform = xp.where(is_magnet & (design.squares == 0), lost, 0) ** 1.5 / xp.sqrt(
         xp.where(is_magnet, length, 1)
     )

@@ -200,11 +200,11 @@ def _carried(matrix: Float[Array, "... 6 6"], covariance: Float[Array, "... 6 6"
 
 @functools.partial(jit, static_argnames="scheme")
 def _solve(ring: Ring, scheme: Scheme) -> Equilibrium:
-    motion, transfer, basis = motion_and_modes(ring, scheme)
+    motion, passage, basis = motion_and_modes(ring, scheme)
     is_damped = (motion.damping_rates > WEAKEST_DAMPING * motion.revolution_frequency).all()
     status = xp.where((motion.status == 0) & ~is_damped, Status.UNSTABLE.value, motion.status)
-    noise = _carried(xp.linalg.inv(transfer[:-1]), diffusion(ring, motion.orbit[:, 4]))
-    added, turn = xp.cumsum(xp.pad(noise, ((1, 0), (0, 0), (0, 0))), axis=0), transfer[-1]
+    added, transfer = diffusion(ring, scheme, passage), passage.transfer[passage.rows]
+    turn = transfer[-1]
     start = solve(xp.eye(36) - xp.kron(turn, turn), _carried(turn, added[-1]).ravel()).reshape(6, 6)
     start = (start + start.T) / 2
     emittance = xp.diag(_carried(solve(basis, xp.eye(6)), start)).reshape(3, 2).mean(1)

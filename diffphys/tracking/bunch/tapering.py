@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from ...core import is_traced, nan_where
@@ -10,8 +9,9 @@ from ...core.arrays import without_compiling, xp
 from ..engine.timing import radiation_rate
 from ..lattice.ring import Ring
 from ..maps.steps import reciprocal
-from ..optics.synchrotron import synchrotron_motion
-from ..tracker import Tracker, member
+from ..optics.analysis import UNLIMITED, numpy_or_compiled
+from ..optics.synchrotron import SynchrotronMotion, synchrotron_motion
+from ..tracker import Tracker
 from .emission import design_emission
 from .equilibrium import radiating
 
@@ -25,14 +25,12 @@ def taper(ring: Ring, tracker: Tracker | None = None) -> Ring:
 
     Args:
         ring: With a cavity and a beam energy, or a stack of such rings.
-        tracker: Gives the model, the slicing and `throw`. Cavities and radiation are always on.
+        tracker: Gives the model, the slicing and `throw`. Cavities and radiation are always on. Without
+            `throw`, a ring that has no closed orbit gets factors of NaN.
     """
     tracker = radiating(ring, tracker)
     if ring.is_stack:
-        if is_traced(ring):
-            return jax.vmap(lambda one: taper(one, tracker))(ring)
-        members = (member(ring, index=i) for i in range(len(ring.numbers.values)))
-        return Ring.stack(taper(one, tracker) for one in members)
+        return tracker.for_each_ring(lambda one: taper(one, tracker), ring, one_by_one=True, stack=Ring.stack)
     tracker.scheme_for(ring)
     magnets = np.flatnonzero(ring.layout.where(lambda kind: "dk" in kind.errors))
 
@@ -43,11 +41,23 @@ def taper(ring: Ring, tracker: Tracker | None = None) -> Ring:
         sawtooth = middle - middle @ lengths / lengths.sum()
         return ((1 + ring.attributes()["dk"]) * (1 + sawtooth) - 1)[magnets]
 
-    delta = (_design_sawtooth if ring.layout.own_kinds else without_compiling(_design_sawtooth))(ring)
+    delta, failed = numpy_or_compiled(UNLIMITED, _design_sawtooth, ring), np.False_
     for _ in range(PASSES):
         motion = synchrotron_motion(ring.set_values(magnets, "dk", errors(ring, delta)), tracker)
-        delta = without_compiling(lambda motion: nan_where(~motion.ok, motion.orbit[:, 4]))(motion)
-    return ring.set_values(magnets, "dk", errors(ring, delta))
+        delta, failed = _outcome(motion, failed)
+        if not is_traced(failed) and failed:
+            break
+    ring = ring.set_values(magnets, "dk", errors(ring, delta))
+    singles = without_compiling(nan_where)(failed, ring.numbers.single_values)
+    return Ring.from_numbers(
+        ring.layout, ring.numbers._replace(single_values=singles), ring.tables, check=False
+    )
+
+
+@without_compiling
+def _outcome(motion: SynchrotronMotion, failed: Any) -> tuple[Any, Any]:
+    """δ along the ring, which is finite since a ring takes no other values, and whether a pass has failed."""
+    return xp.nan_to_num(motion.orbit[:, 4]), failed | ~motion.ok
 
 
 def _design_sawtooth(ring: Ring) -> Any:

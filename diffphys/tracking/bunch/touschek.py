@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...core import AbstractResult, InputError, Status, as_float, is_traced, nan_where, placeholder
-from ...core.arrays import in_numpy, jit, printed_in_numpy, stacked, without_compiling, xp
+from ...core.arrays import in_numpy, jit, printed_in_numpy, without_compiling, xp
 from ...core.plots import checked_axes
 from ...core.quantities import quantity
 from ...core.text import row, table
@@ -15,7 +15,7 @@ from ..apertures.momentum import MomentumAperture
 from ..lattice.beam import SPEED_OF_LIGHT
 from ..lattice.ring import Ring
 from ..optics.analysis import tracker_for
-from ..tracker import Tracker, member
+from ..tracker import Tracker
 from .parameters import BUNCH_ADVICE, Bunch, Sizes, classical_radius, population
 from .sampling import Samples, plot_shares, with_samples
 
@@ -127,7 +127,7 @@ def touschek_lifetime(
     if apertures not in ((), machines):
         raise InputError(f"The aperture is that of {apertures[0]} machines, and the ring is no such stack.")
 
-    def solve(ring: Ring, limits: Any) -> TouschekLifetime:
+    def solve(ring: Ring, tracker: Tracker, limits: Any = limits) -> TouschekLifetime:
         number = population(ring, bunch_current, particles)
         found, status = sizes.completed(ring, tracker)
         rest = Bunch(number, found), limits, status
@@ -135,16 +135,9 @@ def touschek_lifetime(
             lambda samples: without_compiling(_lifetime)(samples, *rest), ring, tracker, slices
         )
 
-    if not machines:
-        result = solve(ring, limits)
-    elif is_traced(ring, limits):
-        result = jax.vmap(solve, (0, 0 if apertures else None))(ring, limits)
-    else:
-        pairs = (
-            (member(ring, index=i), member(limits, index=i) if apertures else limits)
-            for i in range(*machines)
-        )
-        result = without_compiling(stacked)([solve(*pair) for pair in pairs])
+    if machines:
+        return tracker.map_over_rings(solve, ring, *[limits] * bool(apertures), one_by_one=True)
+    result = solve(ring, tracker)
     return result.check() if tracker.throw else result
 
 

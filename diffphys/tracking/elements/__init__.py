@@ -19,3 +19,6 @@ from .passive import Collimator, Drift, Marker, Monitor, Placeholder, SRotation
 from .separator import Separator
 from .thin_map import ThinMap
 from .wiggler import Wiggler
+
+TABULATED = (KickMap,)
+"""The kinds that come with diffphys but, since they read tables, run and are saved as a user's are."""

@@ -3,12 +3,14 @@
 import functools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from ...core.arrays import xp
 from ..maps import energy
+from ..maps.energy import Radiation, Recoil
 from ..maps.fringes import quadrupole_fringe
 from ..maps.kicks import MultipoleKick
-from ..maps.slicing import Slices
+from ..maps.slicing import Slices, photon_sources
 from ..maps.state import Real
 from ..maps.steps import Stage, Step, curvature, reciprocal
 from .group import Group
@@ -77,17 +79,33 @@ def sliced_radiation(group: Group, field: Field, weights: list[float], h: Real |
     """The radiation of each slice of a thick magnet, whose reference orbit has the curvature `h`."""
     if not group.scheme.radiation:
         return [[] for _ in weights]
-    parameters = group.length(0.0) if h is None else h, *coefficients(field)
-    emission = energy.Radiation(tuple(field))
-    return [[Step(emission, group.loss_rate(weight), *parameters)] for weight in weights]
+    mean, magnet = Radiation(tuple(field)), (group.length(0.0) if h is None else h, *coefficients(field))
+
+    def one(weight: float, share: float, shift: float | None) -> Stage:
+        recoil: Any = () if h is None or shift is None else (Recoil.ARC, group.length(shift))
+        return [group.emission(mean, (group.loss_rate(weight), *magnet), group.loss_rate(share), *recoil)]
+
+    sources = photon_sources(weights) if group.scheme.excitation else [(weight, None) for weight in weights]
+    return [one(weight, *source) for weight, source in zip(weights, sources, strict=True)]
 
 
-def thin_radiation(group: Group, integrated: Field, length: Real, h: Real) -> Stage:
-    """The radiation of a thin magnet that stands for `length`."""
+def thin_radiation(
+    group: Group, integrated: Field, length: Real, count: int = 1, angles: tuple[Real, Real] | None = None
+) -> list[Stage]:
+    """The radiation of a thin magnet that stands for `length`, in `count` equal parts.
+
+    If it turns the reference orbit by `angles`, one part comes before that and one after. The photons of both
+    leave in the middle, as in the radiation integrals.
+    """
     if not group.scheme.radiation or not integrated:
-        return []
-    rate = group["rate"] * reciprocal(length)
-    return [Step(energy.Radiation(tuple(integrated)), rate, h, *coefficients(integrated))]
+        return [[]] * count
+    inverse = reciprocal(length)
+    rate, h = group["rate"] * inverse / count, angles[0] * inverse if angles else group.length(0.0)
+    mean, parameters = Radiation(tuple(integrated)), (rate, h, *coefficients(integrated))
+    recoils: Any = (
+        [(Recoil.LENS, x * angles[0], -x * angles[1]) for x in (0.5, -0.5)] if angles else [()] * count
+    )
+    return [[group.emission(mean, parameters, rate * inverse, *recoil)] for recoil in recoils]
 
 
 def face_radiation(group: Group, field: Real, face: Real) -> Stage:

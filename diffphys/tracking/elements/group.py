@@ -1,7 +1,7 @@
 """What a kind of element is given to compose its steps, and the forms in which it describes its radiation."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from ..maps import energy, linear
 from ..maps.own import OwnMap, digest_of
 from ..maps.series import MAX_PHASE
 from ..maps.state import Momentum, Real, State
-from ..maps.steps import Scheme, Stage, Step, roll
+from ..maps.steps import Scheme, Stage, Step, roll, root
 from .catalogue import COLUMNS
 
 
@@ -115,7 +115,40 @@ class Group:
 
         It is known only if `scheme.radiation` is set.
         """
+        self._read.add("rate")
         return self._rate(fraction)
+
+    @property
+    def radiates(self) -> bool:
+        """After `stages()`, whether they have asked for the rate of loss."""
+        return "rate" in self._read
+
+    def radiation(self, fraction: float, field: Real, h: Real | None = None) -> Stage:
+        """The steps by which this fraction of the length radiates, with its photons if they are asked for.
+
+        Args:
+            fraction: Of the length, and not negative. Without `scheme.radiation` there are no steps.
+            field: A uniform By/(Bρ) in 1/m.
+            h: The curvature of the reference orbit in 1/m, if it has one.
+        """
+        if not self.scheme.radiation:
+            return []
+        rate, h = self.loss_rate(fraction), self.length(0.0) if h is None else h
+        return [self.emission(energy.Radiation(((0, False),)), (rate, h, field), rate)]
+
+    def emission(
+        self,
+        mean: energy.Radiation,
+        parameters: Sequence[Real],
+        variance: Real,
+        recoil: energy.Recoil = energy.Recoil.NONE,
+        *levers: Real,
+    ) -> Step:
+        """The step of a `mean` loss. Photons have this `variance` in units of the loss rate, and a recoil."""
+        if not self.scheme.excitation:
+            return Step(mean, *parameters)
+        width = root(variance * self.column("photon_scale"))
+        return Step(energy.NoisyRadiation(mean, recoil=recoil), width, *levers, *parameters)
 
     def coast(self, length: str) -> Step:
         """What the difference of speeds adds to the path over the length in this column."""

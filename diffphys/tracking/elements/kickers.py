@@ -17,7 +17,7 @@ class Corrector(Element, madx=""):
     def steps(cls, group: Group) -> Stage:
         design = {(0, False): -group.column("hkick"), (0, True): group.column("vkick")}
         field = fields.with_field_errors(group, design, is_thick=False)
-        emission = fields.thin_radiation(group, field, group["l"], group.length(0.0))
+        (emission,) = fields.thin_radiation(group, field, group["l"])
         return [group.drift(0.5), *fields.thin_kick(field), *emission, group.drift(0.5)]
 
 

@@ -155,11 +155,10 @@ class Multipole(Element, madx="multipole"):
         angles = group.get("knl0"), group.get("ksl0")
         if dipoles:
             stage.insert(0, Step(linear.reference_bend, *angles, reciprocal(length)))
-        # Half of the radiation comes before the kick, and half after.
-        emission = fields.thin_radiation(group, field, 2 * length, angles[0] * reciprocal(length))
-        if emission and dipoles:
+        before, after = fields.thin_radiation(group, field, length, 2, angles if dipoles else None)
+        if before and dipoles:
             group.valid = ~_radiates_from_a_point(*angles, length)
-        return [[*emission, *stage, *emission]]
+        return [[*before, *stage, *after]]
 
     @classmethod
     def radiation_sources(cls, group: Group, rays: State) -> list[Arc | PoleFace]:

@@ -1,22 +1,23 @@
 """Wigglers and undulators, by their Hamiltonian averaged over a period.
 
 A field By = B cos(kx x) cosh(ky y) cos(kz s), with ky² = kx² + kz², has the vector potential A sin(kz s) in
-units of p0/q. Its average acts as the potential A²/(4P), to a relative error of (λ/ρ)².
+units of p0/q. Its average acts as the potential A²/(4P), to a relative error of (λ/ρ)². The potentials of
+different harmonics add.
 """
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.arrays import xp
 from ..maps import linear
+from ..maps.energy import Radiation, Recoil
 from ..maps.series import sin
-from ..maps.slicing import BEND_RULE, slice_magnet
+from ..maps.slicing import BEND_RULE, photon_sources, slice_magnet
 from ..maps.state import Momentum, Real, State
-from ..maps.steps import Stage, Step, reciprocal
-from . import fields
+from ..maps.steps import Stage, Step, reciprocal, root
 from .base import NEEDS_ENERGY, Element
 from .catalogue import SPEED_OF_LIGHT
 from .group import Arc, Group, PoleFace, ray_momentum
@@ -26,8 +27,7 @@ LENGTH_PER_PIECE = 2.5  # m; the field varies within millimetres, which a steep 
 
 _ALONG: Any = np.polynomial.legendre.leggauss(4)
 _QUARTER = np.polynomial.legendre.leggauss(6)  # |B|³ is smooth only within a quarter of a period
-_PHASES = ((np.arange(4)[:, None] + (_QUARTER[0] + 1) / 2) * np.pi / 2).ravel()
-_SHARES: Any = np.tile(_QUARTER[1] / 8, 4)
+HARMONICS = range(2, 10)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +57,14 @@ class Wiggler(Element, madx="wiggler"):
 
     `kx` (1/m) is the roll-off across poles of finite width, as cos(kx·x). An elliptical device also has a
     horizontal field `bx` (T), a quarter of a period later, with the roll-off `ky`. `tilt` (rad) rolls it.
+
+    The harmonics n = 2 to 9 add `ratio3`·`by`·cos(`kx3`·x)·cos(3·2πs/`period` + `phase3`), and so on.
     """
 
     units = {"l": "m", "period": "m", "by": "T", "kx": "m^-1", "bx": "T", "ky": "m^-1", "tilt": "rad"}
+    units |= {
+        f"{key}{n}": x for n in HARMONICS for key, x in (("ratio", "1"), ("kx", "m^-1"), ("phase", "rad"))
+    }
     optional, reads_beam, is_in_madx = tuple(units)[3:], True, False
 
     @classmethod
@@ -78,11 +83,10 @@ class Wiggler(Element, madx="wiggler"):
     @classmethod
     def steps(cls, group: Group) -> list[Stage]:
         group.limit_phase(xp.maximum(*map(xp.abs, _focusing(group))), 1 / group.pieces, 2 * PHASE_PER_PIECE)
-        kz, shapes = 2 * math.pi / group["period"], []
-        for name, roll_off in [("by", "kx"), ("bx", "ky")][: 1 + ("bx" in group)]:
-            a, amplitude = group.get(roll_off), group[name] * per_rigidity(group) / kz
-            b = xp.hypot(a, kz)
-            shapes.append((AveragedKick(name == "by"), amplitude**2 / 4, (a, b, (a / b) ** 2)))
+        shapes = []
+        for upright, h, a, reach, *_ in _waves(group, 1.0):
+            b = xp.hypot(a, 1 / reach)
+            shapes.append((AveragedKick(upright), (h * reach) ** 2 / 4, (a, b, (a / b) ** 2)))
         slices = slice_magnet("gauss", group.pieces * group.scheme.slices, BEND_RULE)
         emission = periodic_emission(group, slices.weights, 1.0)
         stages = [
@@ -102,30 +106,70 @@ def per_rigidity(group: Group) -> Real:
     return 1e-9 * SPEED_OF_LIGHT * abs(group["beam.charge_per_pc"])
 
 
-def _curvatures(group: Group, scale: Real | float) -> tuple[Real, Real]:
-    """The peak curvatures in x and in y."""
-    per_field = scale * per_rigidity(group)
-    return group.get("by") * per_field, group.get("bx") * per_field
+class _Wave(NamedTuple):
+    """A field that bends in x if it is `upright`, and otherwise in y, by h·cos(s/reach + phase)."""
+
+    upright: bool
+    h: Real
+    roll_off: Real
+    reach: Real
+    phase: Real | float
+    order: int = 1
+
+
+def _waves(group: Group, scale: Real | float) -> list[_Wave]:
+    per_field, reach = scale * per_rigidity(group), group["period"] / (2 * math.pi)
+    h, get = group["by"] * per_field, group.get
+    waves = [_Wave(True, h, get("kx"), reach, 0.0)]
+    waves += [_Wave(False, get("bx") * per_field, get("ky"), reach, -math.pi / 2)] * ("bx" in group)
+    for n in (n for n in HARMONICS if f"ratio{n}" in group):
+        waves.append(_Wave(True, h * get(f"ratio{n}"), get(f"kx{n}"), reach / n, get(f"phase{n}"), n))
+    return waves
 
 
 def _focusing(group: Group) -> tuple[Real, Real]:
     """The mean focusing of x and of y in 1/m²."""
-    (hx, hy), reach = _curvatures(group, 1.0), group["period"] / (2 * math.pi)
-    exchange = (hx * group.get("kx") * reach) ** 2 - (hy * group.get("ky") * reach) ** 2
-    return (hy * hy - exchange) / 2, (hx * hx + exchange) / 2
+    kx = ky = group.length(0.0)
+    for upright, h, roll_off, reach, *_ in _waves(group, 1.0):
+        across = -((h * roll_off * reach) ** 2) / 2
+        along = h * h / 2 - across
+        kx, ky = (kx + across, ky + along) if upright else (kx + along, ky + across)
+    return kx, ky
+
+
+def _over_a_period(group: Group, scale: Real | float) -> tuple[Any, Real, Real, Real]:
+    """Shares of a period along a first axis, and in x and y the curvature, the dispersion and its slope."""
+    waves = _waves(group, scale)
+    panels, shape = 4 * waves[-1].order, (-1, *[1] * waves[0].h.ndim)
+    phases = ((np.arange(panels)[:, None] + (_QUARTER[0] + 1) / 2) * 2 * np.pi / panels).reshape(shape)
+    planes = [[0 * phases * waves[0].h] * 3 for _ in "xy"]
+    for upright, h, _, reach, phase, n in waves:
+        cos, sine = xp.cos(n * phases + phase), xp.sin(n * phases + phase)
+        terms = h * cos, -h * reach**2 * cos, h * reach * sine
+        planes[not upright] = [a + b for a, b in zip(planes[not upright], terms, strict=True)]
+    curvature, dispersion, slope = (xp.stack(pair) for pair in zip(*planes, strict=True))
+    return np.tile(_QUARTER[1] / 2 / panels, panels).reshape(shape), curvature, dispersion, slope
 
 
 def periodic_emission(group: Group, weights: list[float], scale: Real | float) -> list[Stage]:
     """The radiation of each slice: that of a uniform field in part of it, with the same ⟨B²⟩ and ⟨|B|³⟩."""
     if not group.scheme.radiation:
         return [[] for _ in weights]
-    hx, hy = _curvatures(group, scale)
-    squares = (hx * np.cos(_PHASES)[:, None]) ** 2 + (hy * np.sin(_PHASES)[:, None]) ** 2
-    mean_square = (hx * hx + hy * hy) / 2
-    h = (_SHARES[:, None] * squares**1.5).sum(0) * reciprocal(mean_square)
-    filled = mean_square * reciprocal(h * h)
-    steps = fields.sliced_radiation(group, {(0, False): h}, weights)
-    return [[Step(step.map, step.parameters[0] * filled, *step.parameters[1:])] for (step,) in steps]
+    shares, curvature, _, slope = _over_a_period(group, scale)
+    squares = (curvature**2).sum(0)
+    mean_square, cubes = (shares * squares).sum(0), shares * squares**1.5
+    h = cubes.sum(0) * reciprocal(mean_square)
+    filled, slopes = (
+        mean_square * reciprocal(h * h),
+        root((cubes * slope**2).sum(1) * reciprocal(cubes.sum(0))),
+    )
+    mean, recoil = Radiation(((0, False),)), (Recoil.WIGGLE, slopes[0], slopes[1])
+
+    def one(weight: float, share: float) -> Stage:
+        parameters = group.loss_rate(weight) * filled, group.length(0.0), h
+        return [group.emission(mean, parameters, group.loss_rate(share) * filled, *recoil)]
+
+    return [one(weight, share) for weight, (share, _) in zip(weights, photon_sources(weights), strict=True)]
 
 
 def periodic_arc(group: Group, rays: State, scale: Real | float, kx: Real, ky: Real) -> Arc:
@@ -141,9 +185,7 @@ def periodic_arc(group: Group, rays: State, scale: Real | float, kx: Real, ky: R
         nodes.append(advanced(rays, (_ALONG[0][:, None, None] + 1) / 2 * length))
         rays = advanced(rays, length)
     x, px, y, py = (xp.concatenate(q)[:, None] for q in zip(*(node[:4] for node in nodes), strict=True))
-    (hx, hy), reach = _curvatures(group, scale), m.delta * group.get("period") / (2 * math.pi)
-    cos, sine = np.cos(_PHASES)[:, None, None], np.sin(_PHASES)[:, None, None]
-    x, px = x - hx * reach**2 * cos, px + hx * reach * sine
-    y, py = y - hy * reach**2 * sine, py - hy * reach * cos
-    shares: Any = np.outer(np.tile(_ALONG[1] / 2, group.pieces), _SHARES)[..., None, None]
-    return Arc(State(x, px, y, py), shares * length, hx * cos, hy * sine, zero)
+    shares, (hx, hy), dispersion, slope = _over_a_period(group, scale)
+    (dx, dy), (dpx, dpy) = m.delta * dispersion, m.delta * slope
+    shares = np.tile(_ALONG[1] / 2, group.pieces)[:, None, None, None] * shares
+    return Arc(State(x + dx, px + dpx, y + dy, py + dpy), shares * length, hx, hy, zero)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ...core import Status
 from ...core.arrays import xp
@@ -55,6 +55,7 @@ class Lowered(NamedTuple):
     overload: Float[Array, ""]
     valid: Array
     tables: dict[str, Real]
+    radiating: Bool[np.ndarray, " n"]
 
     def status(self, parameters: Real, delta: Real) -> Int[Array, ""]:
         """Whether the maps, with all their `parameters`, can be trusted down to this momentum offset."""
@@ -99,14 +100,15 @@ def lower(ring: Ring, scheme: Scheme, added: Mapping[str, Real] | None = None) -
     if updates.any():
         extra, in_step = longitudinal_columns(ring, scheme, updates)
         columns, valid = attributes | extra, valid & in_step
-    groups, overload = [], xp.zeros(())
+    groups, overload, radiating = [], xp.zeros(()), np.zeros(len(ring), bool)
     for key, members in _alike(layout, scheme.apertures, updates.tobytes()).items():
         kind, declared, pieces, family, shape, updates_path = key
         group = Group(kind, columns, members, declared, pieces, scheme, family, layout.tables)
-        stages = excited(group, group.stages(), len(ring)) if scheme.excitation else group.stages()
+        stages = excited(group, len(ring)) if scheme.excitation else group.stages()
         groups.append(Composed(members, _mounted(group, stages, shape, updates_path)))
         overload, valid = xp.maximum(overload, group.overload), valid & group.valid
-    return Lowered(groups, attributes, overload, valid, ring.tables)
+        radiating[members] = group.radiates
+    return Lowered(groups, attributes, overload, valid, ring.tables, radiating)
 
 
 class Pool:

@@ -209,7 +209,8 @@ def _schedule(ring: Ring, values: Mapping[str, Real], scheme: Scheme, lowest_del
     merged = [segment_sums(xp.concatenate(part), runs, run[-1] + 1) for part in zip(*lengths, strict=True)]
     ((lead,),) = _located([[Step(scheme.drift, *merged)]], pool)
     groups = tuple((elements.tobytes(), _located(stages, pool)) for elements, _, stages, _ in peeled)
-    routines, codes, slots, exits = _arrange(lead, groups, varied.tobytes(), varied_run.tobytes())
+    arrays = (array.tobytes() for array in (counts, run, varied, varied_run))
+    routines, codes, slots, exits = _arrange(lead, groups, *arrays)
     numbers = pool.values()
     status = lowered.status(numbers, lowest_delta)
     return _Schedule(routines, codes, slots, numbers, status, lowered.overload, exits)
@@ -223,20 +224,19 @@ def _located(stages: list[Stage], pool: Pool) -> tuple[tuple[_Located, ...], ...
 
 @functools.lru_cache(maxsize=16)
 def _arrange(
-    lead: _Located, groups: tuple[tuple[bytes, tuple], ...], varied_elements: bytes, varied_runs: bytes
+    lead: _Located, groups: tuple[tuple[bytes, tuple], ...], *arrays: bytes
 ) -> tuple[tuple[Routine, ...], np.ndarray, np.ndarray, np.ndarray]:
     """The routines, codes, slots and exits of a `_Schedule`. New strengths leave them as they are.
 
     Args:
         lead: The step of the runs of drifts.
         groups: The indices of the elements of each, and its stages. Arrays come as bytes, for the cache.
+        arrays: The number of stages of each element, the run that leads into it, and which elements and
+            which runs are varied.
     """
-    varied, varied_run = np.frombuffer(varied_elements, bool), np.frombuffer(varied_runs, bool)
+    counts, run, varied, varied_run = map(np.frombuffer, arrays, (int, int, bool, bool))
     members = [(np.frombuffer(elements, int), stages) for elements, stages in groups]
-    counts = np.zeros(len(varied), int)
-    for elements, stages in members:
-        counts[elements] = len(stages)
-    run, first_stage = np.append(0, np.cumsum(counts > 0)), np.append(0, np.cumsum(counts))
+    first_stage = np.append(0, np.cumsum(counts))
     lead_slots = np.arange(len(varied_run))[:, None] + lead[1]
     drift = (lead[0], tuple(range(len(lead[1]))))
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ...core import InputError, nan_where
+from ...core.devices.memory import require_memory
 from ..lattice.ring import Ring
 from ..maps.steps import Scheme
 from .program import Program, Pulses, build_program
@@ -72,6 +73,9 @@ def build_pulsed_program(
     status = jnp.maximum(status, other)
     if by_turn.lanes is None:
         return program, status
+    columns, turns = by_turn.lanes.shape
+    job = f"Varying {columns} parameters of the maps over {turns} turns"
+    require_memory(job, columns * turns * dtype.itemsize, "track them in several calls", by_turn.lanes)
     of_table, of_lanes = jnp.where(*_varied_cells(by_turn), -1), None
     if program.lanes is not None:
         count = len(program.lanes)

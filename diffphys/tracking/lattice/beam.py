@@ -26,6 +26,9 @@ PARTICLES = {
     "posmuon": (MUON_MASS, 1.0),
 }
 ENERGY, MASS, CHARGE = "beam->energy", "beam->mass", "beam->charge"
+BACKWARDS = (
+    "beam->bv"  # −1 in a ring whose fields were reversed for MAD-X's second beam, and otherwise absent
+)
 # The other measures of the energy, in MAD-X's order of precedence.
 DERIVED: dict[str, Expression] = {
     "beam->pc": (ENERGY, MASS, "-", ENERGY, MASS, "+", "*", "sqrt()"),

@@ -12,7 +12,7 @@ from ...core import InputError
 from ...core.text import suggestion
 from ..elements import KINDS, Drift, Element
 from ..elements.catalogue import ARRAYS, stem
-from .beam import DERIVED, ENERGY
+from .beam import BACKWARDS, DERIVED, ENERGY
 from .layout import Layout
 
 _ELEMENT = r"([^\[\]>]+?)(?:\[(-?[0-9]{1,12})\])?"
@@ -54,6 +54,10 @@ def _member(layout: Layout, family: str, number: int) -> int:
 def locate(layout: Layout, name: str, to_set: bool = False) -> Parameter:
     """The place of a named parameter. Its key is not among the slots if the attribute is undeclared."""
     key, lattice = _normalised(name), layout.template
+    if key == BACKWARDS and to_set:
+        raise InputError(
+            f"{key} cannot be set, since the fields are those that the beam sees: read the file anew."
+        )
     if key in lattice.variables or (to_set and (key == ENERGY or key in DERIVED)):
         return Parameter(key)
     if key == ENERGY or key in DERIVED:

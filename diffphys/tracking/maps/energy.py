@@ -4,6 +4,7 @@ Differences from the reference particle are written without cancellation, so tha
 """
 
 import dataclasses
+import enum
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .series import inverse, sin, sqrt
 from .state import Momentum, Real, State
 
 LEAST_FIELD_SQUARED = 1e-20  # 1/m²: keeps the derivatives of the noise finite where there is no field
+MOST_STEPS = 2**16  # of a stage
 
 
 def _energy(m: Momentum, beta_squared: Real) -> tuple[Real, Real]:
@@ -76,35 +78,53 @@ class Radiation:
         return _emit(z, m, _mean_share(m, rate * stretch * squared))
 
 
+class Recoil(enum.Enum):
+    """How the track of an emitting particle differs from the one at the step, by the parameters of that.
+
+    Attributes:
+        ARC: The photons leave this `distance` further along the reference orbit's arc.
+        LENS: They leave after so much more of a thin dipole's angle, in x and in y.
+        WIGGLE: They leave at a random phase of a periodic track with these rms slopes.
+    """
+
+    NONE = ()
+    ARC = ("distance",)
+    LENS = ("angle_x", "angle_y")
+    WIGGLE = ("slope_x", "slope_y")
+
+
 @dataclasses.dataclass(frozen=True)
 class NoisyRadiation:
     """`Radiation` and a random change of δ, whose variance is width²·P⁴·|B⊥/Bρ|³ along the particle's path.
 
-    The map takes the particles' stream, a label of the stage, the width, and the parameters of `mean`.
+    The map takes the particles' stream, a label of the stage, the width, and the parameters of `recoil` and
+    of `mean`.
 
     Attributes:
         place: Its number in the stage.
-        is_shifted: After the width it takes the distance downstream at which the photons leave.
     """
 
     mean: Radiation
-    place: int
-    is_shifted: bool
+    place: int = 0
+    recoil: Recoil = Recoil.NONE
 
     def __call__(self, z: State, m: Momentum, stream: Stream, label: Real, width: Real, *rest: Real) -> State:
-        rate, h, *coefficients = rest[self.is_shifted :]
+        def random(series: int) -> Real:
+            return draw(stream, label.astype(np.int32), self.place + series * MOST_STEPS, z.x.dtype)
+
+        rate, h, *coefficients = rest[len(self.recoil.value) :]
         stretch, squared = self.mean.exposure(z, m, h, *coefficients)
-        floored, random = (
-            squared + LEAST_FIELD_SQUARED,
-            draw(stream, label.astype(np.int32), self.place, z.x.dtype),
-        )
-        noise = width * m.total * sqrt(stretch * floored * sqrt(floored)) * random
+        floored = squared + LEAST_FIELD_SQUARED
+        noise = width * m.total * sqrt(stretch * floored * sqrt(floored)) * random(0)
         z = _emit(z, m, _mean_share(m, rate * stretch * squared) + noise)
-        if not self.is_shifted:
-            return z
-        # Up to there the particle still bends as it did with its old momentum.
-        kick = noise * m.total * h * rest[0]
-        return z._replace(x=z.x - 0.5 * rest[0] * kick, px=z.px + kick)
+        if self.recoil is Recoil.ARC:  # up to there the particle still bends as it did with its old momentum
+            kick = noise * m.total * h * rest[0]
+            return z._replace(x=z.x - 0.5 * rest[0] * kick, px=z.px + kick)
+        if self.recoil is Recoil.LENS:
+            return z._replace(px=z.px + noise * m.total * rest[0], py=z.py + noise * m.total * rest[1])
+        if self.recoil is Recoil.WIGGLE:
+            return z._replace(px=z.px + noise * rest[0] * random(1), py=z.py + noise * rest[1] * random(2))
+        return z
 
 
 def face_radiation(z: State, m: Momentum, rate: Real) -> State:

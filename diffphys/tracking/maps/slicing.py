@@ -57,6 +57,22 @@ MULTIPOLE_RULE = _gauss_rule(3)
 BEND_RULE = _bend_rule()
 
 
+def photon_sources(weights: list[float]) -> list[tuple[float, float | None]]:
+    """For each kick, its share of the photons and how far downstream they leave, if they leave elsewhere.
+
+    `BEND_RULE` has negative weights, which no variance can have. So the photons of its kicks leave at the
+    nearest points of Gauss's rule, with Gauss's weights.
+    """
+    if min(weights) >= 0:
+        return [(weight, None) for weight in weights]
+    nodes = BEND_RULE.end + np.append(0, np.cumsum(BEND_RULE.inner))
+    roots, shares = (x[nodes.argsort().argsort()] for x in np.polynomial.legendre.leggauss(len(nodes)))
+    count = len(weights) // len(nodes)
+    return [
+        *zip((shares / 2 / count).tolist(), (((roots + 1) / 2 - nodes) / count).tolist(), strict=True)
+    ] * count
+
+
 def slice_magnet(slicing: str, count: int, rule: Rule) -> Slices:
     """`count` slices: of one kick each, or for "gauss" of the kicks of `rule`."""
     if slicing == "gauss":

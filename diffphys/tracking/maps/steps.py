@@ -76,6 +76,11 @@ def reciprocal(x: Real) -> Real:
     return xp.where(x == 0, 0.0, 1 / xp.where(x == 0, 1.0, x))
 
 
+def root(x: Real) -> Real:
+    """√|x|, with a derivative of zero at zero."""
+    return xp.sqrt(xp.where(x == 0, 1.0, xp.abs(x))) * (x != 0)
+
+
 def curvature(angle: Real, length: Real) -> Real:
     """An integrated strength per length. Infinite, and so invalid, if there is a strength and no length."""
     return angle / xp.where((length == 0) & (angle == 0), 1.0, length)

@@ -20,7 +20,7 @@ from ..lattice.ring import Ring
 from ..maps.steps import Scheme
 from ..nonlinear.sextupoles.knobs import bounds_of
 from ..optics import Optics
-from ..optics.analysis import as_momenta, tracker_for
+from ..optics.analysis import UNLIMITED, as_momenta, numpy_or_compiled, tracker_for
 from ..optics.chain import build_chain, linearise
 from ..optics.rows import Initial, Row, as_initial
 from ..optics.symplectic import accumulate
@@ -128,9 +128,7 @@ class _Task(eqx.Module):
 
     def run(self, function: Any, ring: Ring, *arrays: Any) -> Any:
         """A concrete ring of built-in elements compiles nothing, so the search can run in a callback."""
-        return (function if ring.layout.own_kinds else without_compiling(function))(
-            ring, *arrays, scheme=self.scheme
-        )
+        return numpy_or_compiled(UNLIMITED, function, ring, *arrays, scheme=self.scheme)
 
     def optics_at(self, x: Any) -> Optics:
         return self.run(compute_optics, self.ring_at(x), self.delta, self.initial)

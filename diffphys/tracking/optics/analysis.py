@@ -1,6 +1,7 @@
 """What the analyses of a ring do alike: their checks of arguments, their loops and their failures."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -16,6 +17,8 @@ from ...core.status import Tree
 from ...core.text import progress_bar
 from ..lattice.ring import Ring, require_ring
 from ..tracker import Result, Tracker, require_physical, tracker_or_default
+
+UNLIMITED = NumPyBudget(math.inf)
 
 
 def tracker_for(ring: Ring, tracker: Tracker | None) -> Tracker:

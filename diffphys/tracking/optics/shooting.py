@@ -28,12 +28,11 @@ class Shooting:
             (routine, stages, np.ascontiguousarray(table[stages].T))
             for routine, stages in zip(program.routines, members, strict=True)
         ]
-        self._points = np.pad(np.asarray(program.exits), (1, 0))
         self._track = np.full((len(codes) + 1, 6), np.nan)
         self._transfer = np.full((len(codes) + 1, 6, 6), np.nan)
 
     def __call__(self, u: Float[Any, "6"]) -> tuple[Any, Any]:
-        """The matrices from the start, and the coordinates, there and at each exit. NaN if it is lost."""
+        """The matrices from the start, and the coordinates, there and after each stage. NaN if it is lost."""
         guess = self._track + self._transfer @ (u - self._track[0])
         self._track = guess if np.isfinite(guess).all() else np.tile(u, (len(guess), 1))
         self._track[0] = u
@@ -42,7 +41,7 @@ class Shooting:
                 break
         else:
             self._track, self._transfer = np.nan * self._track, np.nan * self._transfer
-        return self._transfer[self._points], self._track[self._points]
+        return self._transfer, self._track
 
     def _sweep(self) -> float:
         """Correct the track, and return by how much. A seventh column carries the gaps between stages."""

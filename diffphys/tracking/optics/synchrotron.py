@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -37,8 +37,7 @@ from ..maps.state import State
 from ..maps.steps import Scheme
 from ..particles import Particles
 from ..tracker import Tracker
-from ..trajectories import at_exits
-from .analysis import numpy_or_compiled, solve_each, tracker_for
+from .analysis import UNLIMITED, numpy_or_compiled, solve_each, tracker_for
 from .orbit import MAX_ITERATIONS
 from .shooting import Shooting
 
@@ -49,7 +48,6 @@ STARTS = 8  # of Newton's method, spread over an RF period: the stable phase can
 TOLERANCE = 1e-9  # on the last correction; the error after it is about its square
 SMALLEST_TUNE = 1e-7  # and distance from a half: below it, rounding decides whether a mode oscillates
 BUDGET = NumPyBudget(seconds=15.0)
-UNLIMITED = NumPyBudget(seconds=np.inf)  # compiled for a GPU, one ring takes longer than in NumPy
 
 Turn = Callable[[Any], tuple[Any, Any]]
 """From the coordinates at the start to the matrices from there to each exit, and the coordinates."""
@@ -154,7 +152,7 @@ def synchrotron_motion(ring: Ring, tracker: Tracker | None = None) -> Synchrotro
         raise InputError("There is no synchrotron motion without cavities: use Tracker(cavities=True).")
 
     def solve_one(ring: Ring, tracker: Tracker) -> SynchrotronMotion:
-        budget = UNLIMITED if on_gpu() else BUDGET
+        budget = UNLIMITED if on_gpu() else BUDGET  # compiled for a GPU, one ring takes longer than in NumPy
         return numpy_or_compiled(budget, _solve, ring, scheme=tracker.scheme_for(ring, everywhere=True))
 
     return solve_each(solve_one, ring, tracker.with_options(apertures=False))
@@ -170,16 +168,17 @@ def in_bucket(particles: Particles, ring: Ring, tracker: Tracker) -> tuple[Parti
     return Particles(p.x, p.px, p.y, p.py, p.delta + offset, path), motion.status
 
 
-def _along(program: Program, u: Float[Array, "6 ..."]) -> Float[Array, "6 points ..."]:
+def _along(program: Program, u: Float[Array, "6 ..."]) -> Float[Array, "6 stages+1 ..."]:
     z = State(u[0], u[1], u[2], u[3], path=u[5], delta=u[4])
-    rows = at_exits(program, z, stage_by_stage(program, z, u[4])[1])
-    return xp.stack([*rows[:4], rows.delta, rows.path])  # pyright: ignore[reportArgumentType]
+    rows = stage_by_stage(program, z, u[4])[1]
+    after = xp.stack([*rows[:4], rows.delta, rows.path])  # pyright: ignore[reportArgumentType]
+    return xp.concatenate([u[:, None], after], axis=1)
 
 
 @jax.jit
 def _linearised(
     program: Program, u: Float[Array, "6"]
-) -> tuple[Float[Array, "points 6 6"], Float[Array, "points 6"]]:
+) -> tuple[Float[Array, "stages+1 6 6"], Float[Array, "stages+1 6"]]:
     def turn(u: Float[Array, "6"]) -> tuple[Array, Array]:
         rows = _along(program, u).T
         return rows, rows
@@ -281,16 +280,24 @@ def _solve(ring: Ring, scheme: Scheme) -> SynchrotronMotion:
     return motion_and_modes(ring, scheme)[0]
 
 
-def motion_and_modes(
-    ring: Ring, scheme: Scheme
-) -> tuple[SynchrotronMotion, Float[Array, "points 6 6"], Float[Array, "6 6"]]:
-    """The motion, the transfer matrices from the start to each row, and the basis of the modes there."""
+class Passage(NamedTuple):
+    """The closed orbit at the start and after each stage, the matrices to there, and which are `rows`."""
+
+    orbit: Float[Array, "stages+1 6"]
+    transfer: Float[Array, "stages+1 6 6"]
+    rows: Int[Array, " points"]
+
+
+def motion_and_modes(ring: Ring, scheme: Scheme) -> tuple[SynchrotronMotion, Passage, Float[Array, "6 6"]]:
+    """The motion, its passage round the ring, and the basis of the modes at the start."""
     program, status = build_program(ring, {}, xp.zeros(()), scheme, np.dtype(float))
     clock, beam = Clock.of(ring), ring.beam
     assert beam.energy is not None and beam.beta is not None
     damps = scheme.radiation or ring.layout.where(lambda kind: not kind.symplectic).any()
     transfer, orbit, residual, stable = _closed_orbit(program, clock.wavelength(beam), float(damps))
-    matrix = transfer[-1]
+    assert program.exits is not None
+    passage = Passage(orbit, transfer, xp.pad(program.exits, (1, 0)))
+    matrix, orbit = transfer[-1], orbit[passage.rows]
     failures = {Status.NOT_CONVERGED: ~(residual <= TOLERANCE), Status.UNSTABLE: ~stable}
     status = xp.where(status != 0, status, first_failure(failures))
     values = _eigenvalues(xp.where(status != 0, xp.eye(6), matrix)) + 0 * matrix[0, 0]
@@ -309,4 +316,4 @@ def motion_and_modes(
         orbit_residual=residual,
         status=status,
     )
-    return nan_where(status != 0, (motion, transfer, _mode_basis(matrix, values)))
+    return nan_where(status != 0, (motion, passage, _mode_basis(matrix, values)))

@@ -29,7 +29,7 @@ def _with_derivatives(job: Job, of_program: Program) -> tuple[Bunch, State, Any]
 
 def against_xla() -> tuple[Any, Any]:
     """Two routines with roots, a sine, noise and a wall, and two blocks of particles, some to be lost."""
-    photons = energy.NoisyRadiation(energy.Radiation(((0, False),)), 1, False)
+    photons = energy.NoisyRadiation(energy.Radiation(((0, False),)), 1)
     routines = (
         Routine(((exact.drift, (0, 1)), (kicks.MultipoleKick(((1, False), (2, False))), (2, 3)))),
         Routine(((energy.cavity, (0, 1, 2, 3)), (photons, (2, 0, 0, 1, 1)), (walls.ellipse, (2, 2)))),

@@ -12,7 +12,7 @@ from ....core.text import suggestion
 from ...elements import Marker
 from ...elements.catalogue import OFF, Role, stem
 from ...lattice import editing
-from ...lattice.beam import CHARGE, DERIVED, ENERGY, MASS, check_beam
+from ...lattice.beam import BACKWARDS, CHARGE, DERIVED, ENERGY, MASS, check_beam
 from ...lattice.definitions import FILL, Definition, Lattice, Space, unused_name
 from ...lattice.expressions import ZERO, Expression, is_number, references, substitute
 from ...lattice.ring import Ring, from_lattice
@@ -146,7 +146,8 @@ def _backwards(lattice: Lattice, scope: Scope, known: dict[str, float]) -> Latti
                 f"{name} stays rectangular. With bv=-1, MAD-X turns the faces of an rbend without k0 the "
                 "wrong way: give it k0, and the two agree."
             )
-    return reversed_fields(lattice, with_k0)
+    lattice = reversed_fields(lattice, with_k0)
+    return dataclasses.replace(lattice, variables={**lattice.variables, BACKWARDS: (-1.0,)})
 
 
 def _same_geometry(then: Scope, now: Scope, name: str, expansion: Expansion) -> bool:

@@ -14,7 +14,7 @@ from ....core.io.files import FileFormat, FilePath, replacing
 from ...elements import Element
 from ...elements.catalogue import ARRAYS, OFF, stem
 from ...elements.fields import FRINGES
-from ...lattice.beam import DERIVED, PARTICLES
+from ...lattice.beam import BACKWARDS, DERIVED, PARTICLES
 from ...lattice.definitions import FILL, GAP_TOLERANCE, Definition, Lattice, Space, unused_name
 from ...lattice.expressions import ZERO, Expression, is_number, references
 from ...lattice.ring import Ring, to_lattice
@@ -178,7 +178,7 @@ class _Script:
         numbers = {
             name.removeprefix("beam->"): expression
             for name, expression in self._lattice.variables.items()
-            if "->" in name and name not in DERIVED
+            if "->" in name and name not in (*DERIVED, BACKWARDS)
         }
         given = [key for key in commands.BEAM_FLAGS if key in numbers]
         flags = [f"{key} = {str(numbers.pop(key) != ZERO).lower()}" for key in given]

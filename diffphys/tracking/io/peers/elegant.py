@@ -39,11 +39,15 @@ _HARMLESS = """order n_kicks n_slices integration_order edge_order nonlinear sqr
     hsteering vsteering bore change_t phase_reference fiducial on_pass force_modify_matrix
     name madtype origin""".split()  # noqa: SIM905
 _ELEGANT_FINT = 0.5  # where pyAT takes 0
+_ELEGANT_FREQUENCY = 500e6  # Hz; pyAT has no default
+# Classes of elegant that pyAT knows only by another name.
+_SYNONYMS = {"SOLE": "SOLENOID", "EHKICK": "HKICK", "EVKICK": "VKICK", "EKICKER": "KICKER"}
 
 
 def load_elegant(path: Path, line: str | None) -> Any:
     """The `at.Lattice` of a line of this file, by default the last one, as in elegant."""
     at, parser = peer("at"), peer("at.load.elegant").ElegantParser()
+    parser.env = parser.env | {name: parser.env[known] for name, known in _SYNONYMS.items()}
     calculate = parser.rpn.input  # `% 1.2 sto k` leaves its number on the stack, to which pyAT objects later
     parser.rpn.input = lambda text: (calculate(text), parser.rpn.stack.clear())
     with contextlib.redirect_stdout(io.StringIO()):  # it lists what it skips, which is checked here
@@ -73,8 +77,13 @@ def load_elegant(path: Path, line: str | None) -> Any:
         kind, (x, y) = type(given).__name__, (given.get(f"{u}_max") or 1e3 for u in "xy")
         if "design_tilt" in given:
             at.transform_elem(element, tilt_frame=given["design_tilt"])
-        if "phase" in given:
-            element.PhaseLag = math.pi - math.radians(given["phase"])
+        if kind == "RBEN":  # pyAT turns the faces by half the size of the angle, whatever its sign
+            turn = given["angle"] + given.get("e1", 0.0) + given.get("e2", 0.0)
+            surplus = (element.EntranceAngle + element.ExitAngle - turn) / 2
+            element.EntranceAngle -= surplus
+            element.ExitAngle -= surplus
+        if kind == "RFCA":
+            element.PhaseLag = math.pi - math.radians(given.get("phase", 0.0))
         if kind == "SOLENOID":
             element.update(K=given.get("ks", 0.0), PassMethod="SolenoidLinearPass")
         if kind in ("ECOL", "RCOL"):
@@ -99,6 +108,8 @@ def _mend(description: Any) -> None:
             raise refusal(name, f"the {key.upper()} of a {kind}")
     if kind == "MAXAMP":
         warnings.warn(f"The aperture {name} is left out: set it with tracking.with_aperture.", stacklevel=5)
+    if kind == "RFCA":
+        description.setdefault("freq", _ELEGANT_FREQUENCY)
     if kind in ("CSBEND", "RBEN"):
         if not all(description.get(f"edge{n}_effects", 1) for n in (1, 2)):
             raise refusal(name, "edges that are switched off")

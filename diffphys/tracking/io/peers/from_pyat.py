@@ -22,6 +22,7 @@ from ...elements import (
     SRotation,
     Wiggler,
 )
+from ...elements.wiggler import HARMONICS
 from ...lattice.beam import ELECTRON_MASS, SPEED_OF_LIGHT
 from ...lattice.ring import Ring
 from .assembly import (
@@ -252,26 +253,46 @@ def _crab_cavity(element: Any, machine: _Machine) -> Part:
 
 
 def _wiggler(element: Any) -> Part:
-    name, wavenumber = element.FamName, 2 * math.pi / element.Lw
-    attributes, waves = {"l": element.Length, "period": element.Lw, "by": 0.0}, []
-    for key, roll_off, table, count in (("by", "kx", "By", "NHharm"), ("bx", "ky", "Bx", "NVharm")):
-        harmonics = np.reshape(getattr(element, table), (6, -1)).T[: getattr(element, count)]
-        if len(harmonics := harmonics[harmonics[:, 1] != 0]) > 1 and element.Bmax:
-            raise refusal(name, f"several harmonics in {table}")
-        for _, amplitude, kx, ky, kz, phase in harmonics[:1]:
-            across, along = (kx, ky) if key == "by" else (ky, kx)
-            if element.Bmax and not math.isclose(along**2, across**2 + kz**2, rel_tol=1e-4):
-                raise refusal(name, f"wave numbers in {table} that break Maxwell's equations")
-            attributes |= {key: element.Bmax * amplitude, "period": element.Lw / abs(kz)}
-            attributes |= {roll_off: across * wavenumber} if across else {}
-            waves.append((abs(kz), phase))
-    if (
-        len(waves) == 2
-        and element.Bmax
-        and (waves[0][0] != waves[1][0] or abs(math.cos(waves[0][1] - waves[1][1])) > 1e-4)
-    ):
-        raise refusal(name, "a Bx that is not a quarter of the same period from its By")
+    name, attributes = element.FamName, {"l": element.Length, "period": element.Lw, "by": 0.0}
+    vertical, horizontal = _waves(element, "By", element.NHharm), _waves(element, "Bx", element.NVharm)
+    for key, roll_off, waves in (("by", "kx", vertical), ("bx", "ky", horizontal)):
+        for kz, amplitude, across, _ in waves[:1]:
+            attributes |= {key: element.Bmax * amplitude, "period": element.Lw / kz}
+            attributes |= {roll_off: across} if across else {}
+    if not element.Bmax:
+        return Part(name, Wiggler, attributes)
+    if horizontal and max(len(vertical), len(horizontal)) > 1:
+        raise refusal(name, "several harmonics and a Bx")
+    if vertical and horizontal:
+        (kz, *_, phase), (other_kz, *_, other_phase) = vertical[0], horizontal[0]
+        if kz != other_kz or abs(math.cos(phase - other_phase)) > 1e-4:
+            raise refusal(name, "a Bx that is not a quarter of the same period from its By")
+    for kz, amplitude, across, phase in vertical[1:]:
+        first_kz, first_amplitude, _, first_phase = vertical[0]
+        n = round(kz / first_kz)
+        if (
+            n not in HARMONICS
+            or f"ratio{n}" in attributes
+            or not math.isclose(kz, n * first_kz, rel_tol=1e-6)
+        ):
+            raise refusal(name, f"several harmonics that are not different multiples up to {HARMONICS[-1]}")
+        given = {f"kx{n}": across, f"phase{n}": phase - n * first_phase}
+        attributes |= {f"ratio{n}": amplitude / first_amplitude} | {key: x for key, x in given.items() if x}
     return Part(name, Wiggler, attributes)
+
+
+def _waves(element: Any, table: str, count: int) -> list[tuple[float, float, float, float]]:
+    """The relative wave number, the amplitude, the roll-off and the phase of each harmonic, in order."""
+    waves = []
+    for _, amplitude, kx, ky, kz, phase in np.reshape(getattr(element, table), (6, -1)).T[:count].tolist():
+        across, along = (kx, ky) if table == "By" else (ky, kx)
+        if amplitude and element.Bmax and not math.isclose(along**2, across**2 + kz**2, rel_tol=1e-4):
+            raise refusal(element.FamName, f"wave numbers in {table} that break Maxwell's equations")
+        if amplitude:
+            waves.append(
+                (abs(kz), amplitude, across * 2 * math.pi / element.Lw, phase * math.copysign(1, kz))
+            )
+    return sorted(waves)
 
 
 def _kick_map(element: Any, machine: _Machine) -> Part:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....core import InputError, is_traced
-from ...elements import Drift, Element, KickMap, Matrix
+from ...elements import TABULATED, Drift, Element, Matrix
 from ...elements.catalogue import BEAM_COLUMNS, OFF
 from ...lattice.beam import ENERGY
 from ...lattice.ring import Ring, require_ring
@@ -121,7 +121,7 @@ def rows(ring: Ring) -> Iterator[Row]:
         row = Row(
             name, kind, index, values, declared, "polygon" if "aper_vx[1]" in family.attributes else shape
         )
-        if not kind.is_builtin and kind is not KickMap:
+        if not kind.is_builtin and kind not in TABULATED:
             raise unmatched(row, "a map of your own")
         if row.walls() is None:
             odd.append(name)

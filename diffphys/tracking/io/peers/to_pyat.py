@@ -9,6 +9,7 @@ import numpy as np
 from ...elements import KickMap
 from ...elements.kick_map import DEGREE, GRID, kicks_on
 from ...elements.passive import Passive
+from ...elements.wiggler import HARMONICS
 from ...lattice.beam import SPEED_OF_LIGHT
 from ...lattice.ring import Ring
 from ...maps.alignment import ALIGNMENT
@@ -170,9 +171,13 @@ class _Maker:
         period = v["l"] / max(1, round(v["l"] / v["period"]))  # pyAT needs whole periods
         kx, ky = (v[key] * period / (2 * math.pi) for key in ("kx", "ky"))
         peak = max(abs(v["by"]), abs(v["bx"]))
-        by = [1, v["by"] / peak if peak else 1, kx, math.hypot(kx, 1), 1, 0]
+        by = [[1, v["by"] / peak if peak else 1, kx, math.hypot(kx, 1), 1, 0]]
+        for n in (n for n in HARMONICS if v[f"ratio{n}"]):
+            kx = v[f"kx{n}"] * period / (2 * math.pi)
+            by.append([len(by) + 1, by[0][1] * v[f"ratio{n}"], kx, math.hypot(kx, n), n, v[f"phase{n}"]])
         bx = [1, v["bx"] / peak, math.hypot(ky, 1), ky, 1, math.pi / 2] if v["bx"] else []
-        return self._at.Wiggler(row.name, v["l"], period, peak, Nstep=FEWEST_STEPS, By=by, Bx=bx)
+        steps = FEWEST_STEPS * by[-1][4]
+        return self._at.Wiggler(row.name, v["l"], period, peak, Nstep=steps, By=np.array(by).T, Bx=bx)
 
     def _kick_map(self, row: Row) -> Any:
         v, potential = row.values, np.asarray(self._ring[f"{row.name}->potential"])
