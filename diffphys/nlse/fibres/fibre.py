@@ -89,6 +89,8 @@ class Fibre(eqx.Module):
         if shock_time is not None and not shock:
             raise InputError("shock_time has no effect with shock=False: leave out one of them.")
         self._check_shapes()
+        if not (callable(betas) or isinstance(betas, DispersionTable) or is_traced(self.betas)):
+            _require_picoseconds(np.asarray(self.betas))
         if is_traced(self.wavelength_nm):
             return
         if not 10 <= (carrier := float(self.wavelength_nm)) <= 1e7:
@@ -134,6 +136,11 @@ def _check_betas(betas: Any) -> None:
             f"betas must be one list, from beta2 on, not of shape {np.shape(betas)}. For many fibres use "
             "jax.vmap, and for a table nlse.DispersionTable."
         )
+
+
+def _require_picoseconds(betas: np.ndarray) -> None:
+    if 0 < np.abs(betas).max() < 1e-20:
+        raise InputError(f"betas are in ps^n/m, and {betas} seem to be in s^n/m: multiply each by 1e12^n.")
 
 
 def _is_zero(coefficient: Any) -> bool:

@@ -24,12 +24,13 @@ class DispersionTable(eqx.Module):
     """A fibre's dispersion at listed wavelengths, in place of `betas`. Give one of the four quantities.
 
     β is interpolated by a quintic spline in frequency, or β₂ by a cubic one. Beyond the table β₂ stays as at
-    its ends, and a run fails if the spectrum reaches there. The values can be fitted.
+    its ends, and a run fails if the spectrum reaches there. The values can be fitted. Since β₂ is a second
+    derivative, concrete values of β or the index are first freed of white noise, such as their rounding.
 
     Args:
         wavelength_nm: At least four, in any order.
-        beta: The propagation constant, in 1/m. It needs about ten digits, since β₂ is its second derivative.
-        index: The effective index, likewise.
+        beta: The propagation constant, in 1/m.
+        index: The effective index.
         beta2: In ps²/m.
         d_ps_per_nm_km: The dispersion parameter D = −2πcβ₂/λ².
         distances: For a taper, rising distances in m. The values then have a row for each, and are
@@ -74,6 +75,11 @@ class DispersionTable(eqx.Module):
                 f"{self.kind} must have one value for each wavelength, in one row for each of distances if "
                 f"those are given, and has the shape {np.shape(self.values)}."
             )
+        if self.kind in ("beta", "index") and not is_traced(self.values):
+            smooth = np.apply_along_axis(
+                _without_noise, -1, np.asarray(self.values), nodes, self.kind == "beta"
+            )
+            self.values = as_coefficient(self.kind, smooth)
         self.wavelength_nm, self.distances = (
             tuple(nodes.tolist()),
             None if places is None else tuple(places.tolist()),
@@ -93,6 +99,33 @@ class DispersionTable(eqx.Module):
 def _as_array(values: Any) -> Any:
     """A column of a data frame too."""
     return np.asarray(values) if hasattr(values, "__array__") and not is_traced(values) else values
+
+
+def _without_noise(values: np.ndarray, wavelengths: np.ndarray, is_beta: bool) -> np.ndarray:
+    """The polynomial in log λ that the Bayesian information criterion prefers, if it leaves only white noise.
+
+    Rounding to six digits would otherwise swamp β₂. A resonance leaves more than noise, and so is kept. In a
+    short table, only rounding can be told from structure.
+    """
+    if (n := len(values)) < 8 or not values.any():
+        return values
+    x, order, scale = np.log(wavelengths), np.argsort(wavelengths), wavelengths**is_beta
+    powers = np.polynomial.chebyshev.chebvander(2 * (x - x.min()) / np.ptp(x) - 1, min(n // 2, 30))
+    basis, peak = np.linalg.qr(powers / scale[:, None])[0], np.abs(values).max()
+    residuals = (values[:, None] - np.cumsum(basis * (values @ basis), 1))[:, 3:] / peak
+    variances = (residuals**2).mean(0) + np.finfo(float).eps ** 2
+    best = np.argmin(n * np.log(variances) + np.log(n) * np.arange(len(variances)))
+    noise, variance = residuals[:, best], variances[best]
+    is_white = (np.diff(noise[order]) ** 2).mean() > variance and (noise**2).max() < 16 * variance
+    most = 1e-4 if n >= 40 else min(1e-4, _last_digit(values) / (2 * peak))
+    return values - peak * noise if is_white and variance < most**2 else values
+
+
+def _last_digit(values: np.ndarray) -> float:
+    """The largest power of ten of which all are multiples, or zero if they have over ten digits."""
+    units = 10.0 ** (np.floor(np.log10(np.abs(values).max())) - np.arange(10))
+    multiples = values[:, None] / units
+    return units[(np.abs(multiples - multiples.round()) < 1e-4).all(0)].max(initial=0)
 
 
 @functools.lru_cache(maxsize=2)
