@@ -8,6 +8,7 @@ import os
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # before any library starts its threads
 os.environ["JAX_PLATFORMS"] = "cpu"
 
+import functools
 import importlib.util
 import math
 import time
@@ -22,6 +23,7 @@ from diffphys import nlse
 
 FIBRE, GRID, PULSE = supercontinuum()
 LENGTH = 0.15
+PROBLEM = FIBRE, GRID, PULSE, [LENGTH]
 
 
 def timed(function, *arguments):
@@ -50,40 +52,44 @@ def by_gnlse():
 
 
 def speeds():
-    problem = FIBRE, GRID, PULSE, [LENGTH]
-    _, first = timed(nlse.RK4IP(), *problem)
-    exact = nlse.RK4IP(rtol=2e-4)(*problem).final
-    steps = nlse.accurate_dt(nlse.RK4IP(rtol=2e-2), *problem)
+    _, first = timed(nlse.RK4IP(), *PROBLEM)
+    steps = nlse.accurate_dt(nlse.RK4IP(rtol=2e-2), *PROBLEM)
+    exact = nlse.RK4IP(steps / 4, rtol=np.inf)(*PROBLEM).final
     solvers = {
         "`RK4IP()`": nlse.RK4IP(),
         "`rtol=2e-2`": nlse.RK4IP(rtol=2e-2),
         "its steps, from `accurate_dt`": nlse.RK4IP(steps, rtol=np.inf),
+        "0.75 times as long": nlse.RK4IP(0.75 * steps, rtol=np.inf),
+        "1.3 times as long": nlse.RK4IP(1.3 * steps, rtol=np.inf),
     }
-    nlse.RK4IP(steps, rtol=np.inf)(*problem)
-    print_header("Supercontinuum", "Seconds", "Error of the spectrum", "Error of A", "`run.error`")
+    print_header("Supercontinuum", "Seconds", "Error of the spectrum", "Error of A", "Stated for the steps")
     print_row("`RK4IP()`, first call", first, "", "", "")
     for name, solver in solvers.items():
-        run, elapsed = timed(solver, *problem)
+        run, elapsed = timed(solver, *PROBLEM)
         error = np.abs(run.final - exact).max() / np.abs(exact).max()
-        print_row(name, elapsed, spectrum_error(run.final, exact), float(error), float(run.error))
-    return exact
+        stated = run.error - run.grid_error
+        print_row(name, elapsed, spectrum_error(run.final, exact), float(error), float(stated))
+    return exact, steps
 
 
-def gradient(length=0.02):
-    def loss(fibre, pulse):
-        return (nlse.RK4IP()(fibre, GRID, pulse, [length]).spectrum()[1] ** 2).sum()
+def gradients(steps):
+    def loss(solver, fibre, pulse):
+        return (solver(fibre, GRID, pulse, [LENGTH]).spectrum()[1] ** 2).sum()
 
-    programs = [jax.jit(f).lower(FIBRE, PULSE).compile() for f in (loss, jax.grad(loss, (0, 1)))]
-    forward, reverse = (timed(program, FIBRE, PULSE)[1] for program in programs)
     print_header("Gradient in the fibre and the pulse", "Seconds", "Forward runs")
-    print_row(f"`RK4IP()`, the first {length} m", reverse, reverse / forward)
+    solvers = {"`RK4IP()`": nlse.RK4IP(), "the steps from `accurate_dt`": nlse.RK4IP(steps, rtol=np.inf)}
+    for name, solver in solvers.items():
+        value = functools.partial(loss, solver)
+        programs = [jax.jit(f).lower(FIBRE, PULSE).compile() for f in (value, jax.grad(value, (0, 1)))]
+        forward, reverse = (timed(program, FIBRE, PULSE)[1] for program in programs)
+        print_row(name, reverse, reverse / forward)
 
 
 if __name__ == "__main__":
     peers = ["gnlse"] * bool(importlib.util.find_spec("gnlse"))
     print_machine(*peers)
-    exact = speeds()
-    gradient()
+    exact, steps = speeds()
+    gradients(steps)
     if peers:
         field, elapsed = timed(by_gnlse)
         print_header("The same supercontinuum", "Seconds", "Error of the spectrum")

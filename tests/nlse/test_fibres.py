@@ -82,7 +82,35 @@ def test_the_error_is_honest(beta2, scale):
     for rtol in (1e-2, 1e-5):
         run = nlse.RK4IP(rtol=rtol, max_tail=0.1)(*problem)
         error = np.abs(run.psi - exact).max() / np.abs(exact).max()
-        assert run.error / 10 < error < run.error <= rtol
+        of_steps = run.error - run.grid_error
+        assert of_steps / 10 < error < of_steps <= rtol
+
+
+def soliton(cells, lengths):
+    """A fundamental soliton so many cells wide, over so many dispersion lengths: the problem, and its end."""
+    width = cells * WINDOW.spacing[0]
+    physics = nlse.Fibre([-(width**2), 0.0], 1.0, 1550.0, 1e-30, raman_fraction=1e-30, shock_time=0.0)
+    return (physics, WINDOW, 1 / np.cosh(T / width), [0.0, 1.0, lengths]), np.exp(0.5j * lengths)
+
+
+@pytest.mark.parametrize(("cells", "lengths"), [(1.5, 2.0), (1.5, 100.0), (2.0, 100.0), (2.3, 60.0)])
+def test_the_error_includes_that_of_the_grid(cells, lengths):
+    """The tail stays as it is, whereas the error grows with the distance."""
+    problem, phase = soliton(cells, lengths)
+    run = nlse.RK4IP()(*problem)
+    assert run.error / 10 < np.abs(run.final - phase * problem[2]).max() < run.error
+    assert run.tail < 3e-5 and "from the grid" in repr(run)
+
+
+def test_a_grid_that_spoils_the_result_fails_although_its_tail_is_small():
+    with pytest.raises(dp.SolverError, match="z = 200 m .* finer grid. Use at least 384 points"):
+        nlse.RK4IP()(*soliton(1.3, 200.0)[0])
+
+
+def test_the_error_includes_what_has_wrapped_round():
+    with pytest.warns(UserWarning, match="wrapped round the window of time"):
+        run = nlse.RK4IP()(fibre(gamma=1e-9), WINDOW, PULSE, [0.0, 1.0, 6.0])
+    assert 0.01 < np.abs(run.final[0]) / np.abs(run.final).max() <= run.error < 1
 
 
 def test_a_taper_with_gain_and_a_splice_keeps_a_soliton():
@@ -119,6 +147,19 @@ def test_tables_give_the_dispersion_from_which_they_were_made(kind):
     assert_allclose(phase, -0.01 * OMEGA**2 + 1e-4 * OMEGA**3 / 6, rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("rows", [30, 300])
+def test_a_table_with_six_digits_gives_beta2_and_keeps_a_resonance(rows):
+    nm = np.linspace(1200, 2000, rows)
+    index, inner = 1.45 + 3000 / nm**2 - 3.2e-9 * nm**2, np.linspace(-150, 150, 31)
+    exact, rounded = (
+        np.diff(nlse.DispersionTable(nm, index=n).phase(2 * np.pi * LIGHT / 1550, inner), 2)
+        for n in (index, index.round(6))
+    )
+    assert np.abs(rounded - exact).max() < 5e-3 * np.abs(exact).max()
+    resonant = (index + 1e-3 * (nm - 1400) / ((nm - 1400) ** 2 + 100)).round(8)
+    assert_allclose(nlse.DispersionTable(nm, index=resonant).values, resonant, rtol=0, atol=1e-8)
+
+
 def test_a_tabulated_taper_with_a_loss_that_depends_on_the_wavelength():
     nm = np.linspace(1400, 1700, 4)
     table = nlse.DispersionTable(
@@ -136,13 +177,19 @@ def test_a_tabulated_taper_with_a_loss_that_depends_on_the_wavelength():
 def test_adaptive_steps_under_every_transformation():
     """Over a thousand steps, so that reverse mode uses both its spacings. The last member is unresolved."""
 
-    def observed(p):
+    def with_error(p):
         solver = nlse.RK4IP(rtol=1e-7)
         run = solver(fibre(-0.02 * p[0], 0.002 * p[1]), WINDOW, p[2] * PULSE, [0.0, 0.05, 1.0])
-        return (run.spectrum()[1][1:] @ np.cos(np.arange(256) / 9)).sum() + run.final[130].imag
+        return (run.spectrum()[1][1:] @ np.cos(np.arange(256) / 9)).sum() + run.final[
+            130
+        ].imag, run.grid_error
+
+    def observed(p):
+        return with_error(p)[0]
 
     points = np.array([[1.0, 1.0, 1.0], [0.8, 1.3, 0.9], [1.0, 1.0, 30.0]])
-    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(observed)))(points)
+    (values, errors), gradients = jax.jit(jax.vmap(jax.value_and_grad(with_error, has_aux=True)))(points)
+    assert_allclose(errors[0], with_error(points[0])[1], rtol=1e-4)
     assert np.isnan(values[2]) and np.isnan(gradients[2]).all()
     for point, value, gradient in zip(points[:2], values, gradients, strict=False):
         differences = [(observed(point + d) - observed(point - d)) / 2e-6 for d in 1e-6 * np.eye(3)]
@@ -202,6 +249,7 @@ def test_shot_noise_has_one_photon_in_each_mode_and_no_coherence():
     ("call", "cause"),
     [
         (lambda: nlse.Fibre([-0.02], 0.002, 1.55), "nanometres"),
+        (lambda: nlse.Fibre([-2e-26, 1e-40], 0.002), r"seem to be in s\^n/m"),
         (lambda: nlse.Fibre([], 0.002), "betas must be one list"),
         (lambda: nlse.Fibre([np.nan], 0.002), "betas has values that are not finite"),
         (lambda: nlse.Fibre([-0.02], [1.0, 2.0]), "gamma must be one number"),

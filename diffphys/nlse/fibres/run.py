@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...core import InputError, Status, nan_where, placeholder
+from ...core import InputError, nan_where, placeholder
 from ...core.plots import require_member
 from ...core.quantities import quantity
 from ..grid import Grid
@@ -22,6 +22,24 @@ from .fibre import Fibre
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+_FAILURES = {
+    Fault.COLLAPSE: "At z = {t:.6g} m the spectrum is too wide for the grid: too much of the energy is in "
+    "the outer fifth of its frequencies. Use at least {points} points in this window, and smooth any edge of "
+    "the input over a few of them.",
+    Fault.COARSE_GRID: "By z = {t:.6g} m the pulse has little in common with that on a finer grid. Use at "
+    "least {points} points in this window. If noise drives it, only averages converge: give a number as dt.",
+    Fault.INACCURATE: "The error of the steps is above rtol by z = {t:.6g} m. With a given dt, take that of "
+    "nlse.accurate_dt, for these parameters. With dt=None, try float64 or a larger rtol. If noise drives the "
+    "pulse, only averages converge: give a number as dt.",
+}
+
+
+def explain(fault: Fault, z: float, grid: Grid) -> str:
+    """A failure, in the words of fibres."""
+    text = _FAILURES.get(fault) or re.sub(r"\bt = (\{.*?\})", r"z = \1 m", FAILURES[fault][1])
+    return text.format(t=z, points=spectra.more_points(grid, 1.5))
 
 
 class FibreRun(Run):
@@ -42,7 +60,7 @@ class FibreRun(Run):
     def of(cls, run: Run, fibre: Fibre, a0: Field, max_tail: float) -> "FibreRun":
         """With the count of photons. It fails if the spectrum has left the band of the fibre."""
         fields = {field.name: getattr(run, field.name) for field in dataclasses.fields(run)}
-        names = "psi", "observed", "final", "status", "_fault", "failure_time"
+        names = "psi", "observed", "final", "error", "grid_error", "status", "_fault", "failure_time"
         settings = fibre.wavelength_nm, fibre.band_thz, max_tail
         fields |= _with_photons({name: fields[name] for name in names}, a0, run.times, *settings, run.grid)
         return cls(**fields, wavelength_nm=fibre.wavelength_nm)
@@ -52,11 +70,8 @@ class FibreRun(Run):
         """Where the pulse was saved, in m."""
         return self.times
 
-    @property
-    def advice(self) -> dict[Status, str]:
-        return {
-            status: re.sub(r"\bt = (\S*\d)", r"z = \1 m", text) for status, text in super().advice.items()
-        }
+    def _explain(self, fault: Fault, t: float) -> str:
+        return explain(fault, t, self.grid)
 
     def spectrum(self, per: str = "nm") -> tuple[Array, Array]:
         """`nlse.spectrum` at each distance.
@@ -78,7 +93,11 @@ class FibreRun(Run):
         if text := placeholder(self):
             return text
         power = np.abs(np.asarray(self.final)) ** 2
-        evidence = np.array([self.error, self.tail, self.edge_density])
+        error, tail, edge = np.array([self.error, self.tail, self.edge_density])
+        parts = ""
+        if self.grid_error is not None:
+            of_grid = float(self.grid_error)
+            parts = f": {error - of_grid:.2g} from the steps, and {of_grid:.2g} from the grid"
         return (
             f"Pulse at {float(self.wavelength_nm):g} nm after {float(self.times[-1]):g} m, "
             f"on {len(power)} points\n"
@@ -86,9 +105,8 @@ class FibreRun(Run):
             f"  {self._steps_in_words}, saved at {len(self.times)} distances\n"
             f"  largest change of the energy {float(self.norm_change):.2g}, and of the number of photons "
             f"{float(self.photon_change):.2g}\n"
-            "  error of the steps {:.2g}, spectral tail {:.2g}, power at the window's ends {:.2g}".format(
-                *evidence
-            )
+            f"  spectral tail {tail:.2g}, power at the window's ends {edge:.2g}\n"
+            f"  error {error:.2g}{parts}"
         )
 
     def plot(self, ax: Any = None, kind: str | None = None, index: int = -1) -> "Axes":
@@ -132,7 +150,7 @@ def _with_photons(
     outside = (power * ((thz <= band[0]) | (thz > band[1]))).sum(1) / (power.sum(1) + tiny)
     beyond = outside[1:] > max_tail
     failed, fault = beyond.any(), Fault.OUT_OF_BAND
-    values = {name: fields[name] for name in ("psi", "observed", "final")}
+    values = {name: fields[name] for name in ("psi", "observed", "final", "error", "grid_error")}
     values["photon_change"] = jnp.abs(photons - photons[0]).max() / (photons[0] + tiny)
     return nan_where(failed, values) | {
         "status": jnp.where(failed, FAILURES[fault][0].value, fields["status"]),

@@ -1,5 +1,6 @@
 """Spectra, spectrograms and the coherence of pulses, and their quantum noise."""
 
+import math
 from typing import Any
 
 import jax
@@ -23,6 +24,13 @@ def require_window(grid: Grid) -> None:
         raise InputError(
             f"A pulse needs a periodic window of time, Grid([(-5, 5)], [n], 'periodic'), not {grid}."
         )
+
+
+def more_points(grid: Grid, factor: float) -> int:
+    """At least `factor` times the points of a window: an even number for which transforms are fast."""
+    from scipy.fft import next_fast_len
+
+    return 2 * int(next_fast_len(math.ceil(factor * grid.points[0] / 2), real=True) or 0)
 
 
 def frequencies(grid: Grid, wavelength_nm: Any) -> Float[Array, " points"]:

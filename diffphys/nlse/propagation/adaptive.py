@@ -65,6 +65,34 @@ class Pilot(NamedTuple):
     record: Record
 
 
+class Goal(NamedTuple):
+    """What the search for the steps aims at.
+
+    Attributes:
+        duration: The length of the run.
+        local: The local error of the pilot.
+        weights: The pilot takes so many times the steps that `local` asks for, at the start and at the end.
+        level: Into how many parts the next run divides them.
+    """
+
+    duration: Any
+    rtol: Any
+    local: Any
+    weights: tuple[Any, Any]
+    level: Any
+
+    @classmethod
+    def of(cls, duration: float, rtol: float, is_fibre: bool) -> "Goal":
+        """In a fibre an early error moves solitons for all the rest of the way: the last steps matter least.
+
+        Its pilot takes few steps, since they may be taken again on a finer grid. With still fewer they would
+        resonate with the dispersion, so a loose tolerance only divides them less.
+        """
+        if is_fibre:
+            return cls(duration, rtol, LOCAL_SHARE * min(rtol, 5e-3), (0.78, 0.58), 3 if rtol < 0.015 else 2)
+        return cls(duration, rtol, min(LOCAL_SHARE * rtol, LOOSEST), (1.0, 1.0), 2)
+
+
 class Sample(NamedTuple):
     """What is compared of a run whose steps are the pilot's divided into `level`."""
 
@@ -92,18 +120,18 @@ def _remaining(pilot: Pilot, outline: Interval) -> Bool[Array, " segments"]:
 
 @functools.partial(jax.jit, static_argnames="method")
 def _fly(
-    terms: Terms, pilot: Pilot, outline: Interval, start: State, settings: tuple[Any, ...], method: Method
+    terms: Terms, pilot: Pilot, outline: Interval, start: State, goal: Goal, pause: Any, method: Method
 ) -> tuple[Pilot, Bool[Array, ""]]:
     """Steps towards the next save time, and whether they have reached it.
 
     Args:
         outline: Where steps must land, and how long they may be.
-        settings: The length of the run, `rtol`, and the number of trials at which to pause.
+        pause: The number of trials at which to return.
     """
-    (duration, rtol, pause), checks = settings, start.checks
+    duration, (first, last), checks = goal.duration, goal.weights, start.checks
     terms, spectrum = on_mesh(terms, pilot.spectrum, method.grid, method.mesh)
     stepper, cell = _stepper(terms, method), np.prod(method.grid.spacing)
-    tolerance = jnp.clip(LOCAL_SHARE * rtol, np.finfo(spectrum.dtype).eps, LOOSEST)
+    tolerance = jnp.maximum(goal.local, np.finfo(spectrum.dtype).eps)
 
     def power(spectrum: Field) -> Array:
         return density(terms.balanced(spectrum)).sum(dtype=float) * cell / np.prod(method.grid.points)
@@ -122,15 +150,18 @@ def _fly(
         spectrum, k4 = stepper.step(t, dt, pilot.spectrum, k1, stepper.halves(t, dt))
         k5, norm = stepper.last_action(t, dt, stepper.backward(spectrum)), power(spectrum)
         error = dt / 10 * jnp.sqrt(power(k4 - k5) / jnp.maximum(norm, np.finfo(float).tiny))
-        excess = jnp.log2(jnp.nan_to_num(error / tolerance, nan=np.inf))
+        tail = stepper.tail(spectrum) * cell
+        most = checks.limits.tail * jnp.maximum(norm, checks.initial.norm) + checks.limits.noise
+        # Long steps can feed the tail by a resonance that the estimate does not see.
+        weight = (first + (last - first) * t / duration) * jnp.where(tail > most, 2, 1)
+        excess = jnp.log2(jnp.nan_to_num(error * weight**4 / tolerance, nan=np.inf))
         # The step stays while the error is between a third of the tolerance and 1.4 times it.
         shorter = jnp.floor(RUNGS * jnp.log2(duration / dt) + 1e-6) + jnp.minimum(jnp.ceil(excess), 2 * RUNGS)
         longer = pilot.rung - (dt > allowed / 2) * jnp.minimum(jnp.floor(-excess), RUNGS)
         rung = jnp.select(
             [excess > 0.5, excess < -1.6], [jnp.maximum(pilot.rung + 1, shorter), longer], pilot.rung
         )
-        most = 100 * (checks.limits.tail * jnp.maximum(norm, checks.initial.norm) + checks.limits.noise)
-        has_failed = (excess <= 1.6) & (stepper.tail(spectrum) * cell > most)
+        has_failed = (excess <= 1.6) & (tail > 100 * most)
         has_failed |= ((excess > 1.6) & (rung > LAST_RUNG)) | (2 * pilot.trials > MOST_STEPS)
         is_taken = (excess <= 1.6) | has_failed
         has_room = pilot.record.used < len(pilot.record.dt) - len(outline.dt)
@@ -190,12 +221,12 @@ def _intervals(times: Any, start: Any, dt: Any, steps: Any) -> Interval:
 
 
 def pilot_traced(
-    terms: Terms, start: State, outline: Interval, settings: tuple[Any, Any], method: Method
+    terms: Terms, start: State, outline: Interval, goal: Goal, method: Method
 ) -> tuple[Interval, Sample]:
-    """The steps that the pilot takes, and its result. `settings` are the length of the run and `rtol`."""
+    """The steps that the pilot takes, and its result."""
 
     def one(carry: tuple[Pilot, Field], interval: Interval) -> tuple[tuple[Pilot, Field], Any]:
-        pilot, _ = _fly(terms, carry[0], interval, start, (*settings, MOST_STEPS), method)
+        pilot, _ = _fly(terms, carry[0], interval, start, goal, MOST_STEPS, method)
         pilot, psi, row = _at_save_time(terms, pilot, method)
         return (pilot, psi), row
 
@@ -209,7 +240,7 @@ def pilot_eager(
     terms: Terms,
     start: State,
     outline: Interval,
-    settings: tuple[Any, Any],
+    goal: Goal,
     method: Method,
     progress: bool,
     checkpoint: Checkpoint,
@@ -226,12 +257,12 @@ def pilot_eager(
                 time.perf_counter(),
                 int(pilot.trials),
             )
-            pilot, has_arrived = _fly(terms, pilot, interval, start, (*settings, trials + stride), method)
+            pilot, has_arrived = _fly(terms, pilot, interval, start, goal, trials + stride, method)
             if has_arrived:
                 pilot, _, row = _at_save_time(terms, pilot, method)
                 rows.append(row)
             stride = agreed(method.mesh, max(1, next_stride(int(pilot.trials) - trials, began)))
-            bar.update(int(100 * float(pilot.t) / (settings[0] or 1)) - bar.n)
+            bar.update(int(100 * float(pilot.t) / (goal.duration or 1)) - bar.n)
             checkpoint.keep(
                 functools.partial(lambda pilot, count: (pilot, count, rows[:count]), pilot, len(rows))
             )
@@ -243,7 +274,7 @@ def pilot_eager(
 
 @jax.jit
 def judge(
-    terms: Terms, coarse: Sample, fine: Sample, end: State, steps: Any, rtol: Any
+    terms: Terms, coarse: Sample, fine: Sample, end: State, steps: Any, goal: Goal
 ) -> tuple[Array, Array, Sample]:
     """The error of the finer run, the level of the next one or zero, and what to compare that with.
 
@@ -257,23 +288,24 @@ def judge(
     if fine.psi.dtype == np.complex64:  # rounding grows with the number of steps
         gain = jnp.minimum(gain, jnp.maximum(1, apart / (10 * np.finfo(np.float32).eps * steps * fine.level)))
     error = jnp.maximum(jnp.where(apart > 0.5, apart, apart / gain), end.estimate.missed)
-    level = jnp.minimum(FINEST, jnp.ceil(fine.level * jnp.clip((2 * error / rtol) ** 0.25, 1.5, 4)))
+    level = jnp.minimum(FINEST, jnp.ceil(fine.level * jnp.clip((2 * error / goal.rtol) ** 0.25, 1.5, 4)))
     fault = end.checks.fault
-    goes_on = (error > rtol) & (fault == Fault.NONE) & (level >= 1.25 * fine.level)
+    goes_on = (error > goal.rtol) & (fault == Fault.NONE) & (level >= 1.25 * fine.level)
     # Long steps can themselves feed the spectral tail, by resonance. So a failure gets a second run.
     is_doubtful = (fault > Fault.INVALID) & (end.checks.time > 0) & jnp.isfinite(coarse.psi).all()
-    level = jnp.where(goes_on, level, jnp.where(is_doubtful & (fine.level == 2), 4, 0))
+    level = jnp.where(goes_on, level, jnp.where(is_doubtful & (fine.level == goal.level), 2 * goal.level, 0))
     reference = jax.tree.map(functools.partial(jnp.where, fault == Fault.NONE), fine, coarse)
     return error, jnp.where(level * steps <= MOST_STEPS, level, 0).astype(jnp.int32), reference
 
 
-def refine(terms: Terms, coarse: Sample, run: Callable[[int, bool], Any], rtol: float) -> tuple[Any, float]:
+def refine(terms: Terms, coarse: Sample, run: Callable[[int, bool], Any], goal: Goal) -> tuple[Any, float]:
     """As `control.search`, after a pilot. Each run is compared with the one before."""
-    level = 2
+    level = goal.level
     while True:
         trial = run(level, True)
         fine = Sample(np.int32(level), trial.sketches, trial.state.psi)
-        error, following, coarse = judge(terms, coarse, fine, trial.state, trial.steps // level, rtol)
+        error, following, reference = judge(terms, coarse, fine, trial.state, trial.steps // level, goal)
         if not (level := int(following)):
-            return trial, float(error)
+            return trial._replace(before=coarse), float(error)
+        coarse = reference
         del trial

@@ -24,13 +24,17 @@ _OF_THE_STEP = (Fault.STEP, Fault.BLOW_UP, Fault.RESONANCE, Fault.DAMPED)
 
 
 class Trial(NamedTuple):
-    """A run with each planned step divided into `level`: its end, and its `sketch` at each save time."""
+    """A run with each planned step divided into `level`: its end, and its `sketch` at each save time.
+
+    `before` is the run with which adaptive steps have compared it.
+    """
 
     level: int
     steps: int
     state: State
     sketches: Complex[Array, "times buckets"]
     saved: Any
+    before: Any = None
 
     @property
     def fault(self) -> Fault:

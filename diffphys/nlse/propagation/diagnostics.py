@@ -45,6 +45,7 @@ class Fault(enum.IntEnum):
     DISTURBED = 8
     INACCURATE = 9
     OUT_OF_BAND = 10
+    COARSE_GRID = 11
 
 
 class Measures(NamedTuple):
@@ -108,6 +109,11 @@ class Checks(NamedTuple):
     slope: Float[Array, ""]
     tail: Float[Array, ""]
     faces: Float[Array, "axes 2"]
+
+    @property
+    def edge_density(self) -> Float[Array, ""]:
+        """The largest of `faces` that started clear."""
+        return jnp.where(jnp.isfinite(self.limits.faces), self.faces, 0).max()
 
 
 def _measure(terms: Terms, psi: Field, dt: Array, method: Method) -> Measures:
@@ -255,11 +261,14 @@ def _with_noise(limits: Limits, terms: Terms, psi: Field, peak: Array, block: Bl
     return limits._replace(noise=noise, faces=jnp.maximum(limits.faces, faces))
 
 
-def warn_of_boundaries(checks: Checks, grid: Grid) -> None:
+def warn_of_boundaries(checks: Checks, grid: Grid, is_fibre: bool) -> None:
     """Warn that the chosen boundary has made the state differ from one in open space."""
     slope, faces, limits = jax.device_get((checks.slope, checks.faces, checks.limits))
     reached, remedy = np.where(faces > limits.faces, faces, 0).max(1), "enlarge the box"
-    if slope > limits.slope:
+    if is_fibre:
+        event = f"has wrapped round the window of time, with {reached.max():.2g} of its peak power"
+        remedy = "widen the window, and keep its spacing"
+    elif slope > limits.slope:
         event = f"is not uniform at the MSD boundary (disturbance {slope:.2g})"
     else:
         walled = grid.axes[axis := reached.argmax()] in grid.walled_axes

@@ -122,6 +122,12 @@ def advance(terms: Terms, state: State, interval: Interval, first: Any, last: An
     """
     plan = method.plan(method.block)
     terms, psi = on_mesh(terms, state.psi, method.grid, method.mesh)
+    if not method.has_checks:
+
+        def steps(index: Array, psi: Field) -> Field:
+            return method.steps(terms, psi, interval.block(index, plan.size), plan)[0]
+
+        return state._replace(psi=lax.fori_loop(jnp.int32(first), jnp.int32(last), steps, psi))
 
     def one(carry: Any) -> Any:
         index, k, state, previous, local = carry

@@ -13,7 +13,10 @@ from jaxtyping import Array
 from ...core import InputError, SolverError, is_traced, nan_where
 from ...core.io.checkpoints import Checkpoint
 from ..discrete import Terms
-from .adaptive import Sample, pilot_eager, refine
+from ..fibres import grid_error
+from ..fibres.fibre import Fibre
+from ..fibres.run import explain
+from .adaptive import Goal, Sample, pilot_eager, refine
 from .control import GAIN, Trial, fail_above, search, sketch
 from .diagnostics import Fault, check_initial_tail, warn_of_boundaries
 from .estimates import distance
@@ -33,6 +36,7 @@ class Job(NamedTuple):
         dt: The given step, or that from which the search starts.
         rtol: The error above which the run fails. Zero if the caller has stated none.
         start: The time of `psi`. Jumps, pieces and steps count from there.
+        fibre: That from which `terms` come, if any.
         pilot: The result of the run that has chosen adaptive steps.
     """
 
@@ -46,6 +50,7 @@ class Job(NamedTuple):
     intervals: Interval
     rtol: float
     start: float = 0.0
+    fibre: Fibre | None = None
     pilot: Sample | None = None
 
     @property
@@ -56,20 +61,32 @@ class Job(NamedTuple):
     def is_adaptive(self) -> bool:
         return self.method.interaction_picture and not self.solver.dt
 
+    @property
+    def goal(self) -> Goal:
+        return Goal.of(self.duration, self.rtol, self.fibre is not None)
+
     def run(self, observe: Callable[..., Any] | None, progress: bool, checkpoint: Checkpoint) -> Run:
         """The result, with a warning if the state has met its boundary."""
         terms, start = self._start()
         if self.is_adaptive and is_traced(terms, start):
-            settings, observer = (self.duration, self.rtol), traced_observer(observe, start.psi)
-            state, saved, error = run_adaptive(terms, start, self.intervals, settings, observer, self.method)
+            observer = traced_observer(observe, start.psi)
+            state, saved, error, coarse, its_steps = run_adaptive(
+                terms, start, self.intervals, self.goal, observer, self.method
+            )
             state, steps = fail_above(state, error, self.rtol, self.duration), {"dt": None, "steps": None}
         else:
             job = self._with_pilot(terms, start, progress, checkpoint)
-            level, state, saved, error = job._evolve(terms, start, observe, progress, checkpoint)
+            level, state, saved, error, coarse = job._evolve(terms, start, observe, progress, checkpoint)
+            its_steps = job.intervals.refined(int(coarse.level) if coarse else 1)
             steps = {"dt": job.dt / level, "steps": int(job.intervals.total[0]) * level}
-        saved, fields, met_boundary = _finish(state, saved, error, self.intervals.end, self.start)
+        of_grid = None
+        if self.fibre is not None:
+            measured = grid_error.measure(self, start, state, coarse, its_steps, progress, checkpoint)
+            checks, of_grid = grid_error.conclude(state.checks, measured, self.goal)
+            state = state._replace(checks=checks)
+        saved, fields, met_boundary = _finish(state, saved, error, of_grid, self.intervals.end, self.start)
         if not is_traced(state) and jax.device_get((met_boundary, fields["status"]))[0]:
-            warn_of_boundaries(state.checks, self.method.grid)
+            warn_of_boundaries(state.checks, self.method.grid, self.fibre is not None)
         fields |= {"psi": None if observe else saved, "observed": saved if observe else None}
         if is_traced(state):  # the times stay concrete under `vmap` and `grad`
             fields["times"] = jnp.asarray(self.intervals.end)
@@ -78,8 +95,8 @@ class Job(NamedTuple):
 
     def _evolve(
         self, terms: Terms, start: State, observe: Any, progress: bool, checkpoint: Checkpoint
-    ) -> tuple[int, State, Any, Any]:
-        """The number of parts in each planned step, the last state, what was saved, and the error."""
+    ) -> tuple[int, State, Any, Any, Sample | None]:
+        """The parts in each planned step, the last state, what was saved, the error, and `Trial.before`."""
 
         def evolve(level: int, observe: Any, start: State = start) -> tuple[State, Any]:
             return run_eager(
@@ -87,12 +104,12 @@ class Job(NamedTuple):
             )
 
         if self.solver.dt:
-            return 1, *self._with_given_step(terms, start, evolve, observe)
+            return 1, *self._with_given_step(terms, start, evolve, observe), None
         # `observe` may have side effects, so it sees one more run and none of the search.
         trial, error = self._search(terms, evolve, keep_states=observe is None)
         if (saved := trial.saved) is None:  # a failed state takes no steps, and only gives the shapes
             _, saved = evolve(trial.level, observe, trial.state if trial.fault else start)
-        return trial.level, trial.state, saved, error
+        return trial.level, trial.state, saved, error, trial.before
 
     def accurate_step(self) -> TimeStep:
         """The step of the run that meets `rtol`, with its pieces and the named jumps."""
@@ -107,7 +124,12 @@ class Job(NamedTuple):
 
         trial, _ = job._search(terms, evolve, keep_states=False)
         if trial.fault:
-            raise SolverError(FAILURES[trial.fault][1].format(t=float(trial.state.checks.time) + self.start))
+            t = float(trial.state.checks.time) + self.start
+            raise SolverError(
+                explain(trial.fault, t, self.method.grid)
+                if self.fibre
+                else FAILURES[trial.fault][1].format(t=t)
+            )
         named = {t: next((f for end, f in job.pieces if end >= t), 1.0) for t in self.jumps.tolist() if t > 0}
         pieces = tuple(sorted((named | dict(job.pieces)).items()))
         return TimeStep(job.dt / trial.level, max(ADVISED_RTOL, 10 * self.rtol), pieces)
@@ -116,9 +138,8 @@ class Job(NamedTuple):
         """With the adaptive steps laid out, if the method has such."""
         if not self.is_adaptive:
             return self
-        settings = self.duration, self.rtol
         intervals, pilot = pilot_eager(
-            terms, start, self.intervals, settings, self.method, progress, checkpoint
+            terms, start, self.intervals, self.goal, self.method, progress, checkpoint
         )
         first, steps, counts = (
             x[intervals.steps > 0] for x in (intervals.start, intervals.dt, intervals.steps)
@@ -171,7 +192,7 @@ class Job(NamedTuple):
         if self.pilot is None:
             trial, error = search(terms, run, self.method.order, self.rtol)
         else:
-            trial, error = refine(terms, self.pilot, run, self.rtol)
+            trial, error = refine(terms, self.pilot, run, self.goal)
         return trial._replace(state=fail_above(trial.state, error, self.rtol, self.duration)), error
 
 
@@ -182,7 +203,7 @@ def _is_doubtful(state: State, rtol: float) -> Array:
 
 @jax.jit
 def _finish(
-    state: State, saved: Any, error: Any, times: Any, start: Any
+    state: State, saved: Any, error: Any, of_grid: Any, times: Any, start: Any
 ) -> tuple[Any, dict[str, Any], Array]:
     """What was saved and the other arrays of a `Run`, NaN after a failure, and whether a warning is due."""
     checks, failed = state.checks, state.checks.fault != Fault.NONE
@@ -193,8 +214,10 @@ def _finish(
         "background": checks.background,
         "disturbance": checks.slope,
         "tail": checks.tail,
-        "edge_density": jnp.where(jnp.isfinite(checks.limits.faces), checks.faces, 0).max(),
+        "edge_density": checks.edge_density,
     }
+    if of_grid is not None:
+        fields |= {"error": fields["error"] + of_grid, "grid_error": of_grid}
     saved, fields = nan_where(failed, (saved, fields))
     fields |= {"failure_time": jnp.where(failed, start + checks.time, jnp.nan), "_fault": checks.fault}
     status = jnp.array([FAILURES[f][0].value for f in Fault], jnp.int32)[checks.fault]

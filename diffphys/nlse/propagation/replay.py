@@ -20,7 +20,7 @@ from ...core.tracing.transposes import with_transpose
 from ..discrete import Terms
 from ..functions import Traced
 from ..pairs import Field
-from .adaptive import Sample, judge, pilot_traced
+from .adaptive import Goal, Sample, judge, pilot_traced
 from .control import sketch
 from .estimates import first_estimate
 from .evolution import State, advance
@@ -37,19 +37,20 @@ def run_adaptive(
     terms: Terms,
     start: State,
     outline: Interval,
-    settings: tuple[Any, Any],
+    goal: Goal,
     observe: Traced | None,
     method: Method,
-) -> tuple[State, Any, Array]:
-    """The last state, what was saved, and the error. `settings` are the length of the run and `rtol`."""
-    return _search(terms, start, outline, settings, observe, method=method)[:3]
+) -> tuple[State, Any, Array, Sample, Interval]:
+    """The last state, what was saved, the error, and the run with which it was compared, with its steps."""
+    end, saved, (error, _, coarse, steps) = _search(terms, start, outline, goal, observe, method=method)
+    return end, saved, error, coarse, steps
 
 
 @eqx.filter_custom_jvp
 def _search(
-    terms: Terms, start: State, outline: Interval, settings: Any, observe: Traced | None, *, method: Method
-) -> tuple[State, Any, Array, Interval]:
-    intervals, pilot = pilot_traced(terms, start, outline, settings, method)
+    terms: Terms, start: State, outline: Interval, goal: Goal, observe: Traced | None, *, method: Method
+) -> tuple[State, Any, tuple[Array, Interval, Sample, Interval]]:
+    intervals, pilot = pilot_traced(terms, start, outline, goal, method)
 
     def one(state: State, interval: Interval) -> tuple[State, Any]:
         state = advance(terms, state, interval, 0, interval.blocks(method.block).sum(), method)
@@ -64,20 +65,21 @@ def _search(
             )
         end, (sketches, saved) = lax.scan(one, first, steps)
         fine = Sample(level, sketches, end.psi)
-        error, following, coarse = judge(terms, coarse, fine, end, intervals.total[0], settings[1])
+        error, following, reference = judge(terms, coarse, fine, end, intervals.total[0], goal)
+        coarse = jax.tree.map(functools.partial(jnp.where, following > 0), reference, coarse)
         return following, coarse, level, end, saved, error
 
     seen = observe(outline.end[0], start.psi) if observe else start.psi
     nothing = jax.tree.map(lambda x: jnp.zeros((len(outline.end), *jnp.shape(x)), jnp.result_type(x)), seen)
-    first = jnp.int32(2), pilot, jnp.int32(2), start, nothing, jnp.zeros(())
-    *_, level, end, saved, error = lax.while_loop(lambda carry: carry[0] > 0, attempt, first)
-    return end, saved, error, intervals.refined(level)
+    first = jnp.int32(goal.level), pilot, jnp.int32(0), start, nothing, jnp.zeros(())
+    _, coarse, level, end, saved, error = lax.while_loop(lambda carry: carry[0] > 0, attempt, first)
+    return end, saved, (error, intervals.refined(level), coarse, intervals.refined(coarse.level))
 
 
 @_search.def_jvp
 def _search_jvp(primals: Any, tangents: Any, *, method: Method) -> Any:
-    (terms, start, outline, settings, observe), (of_terms, of_start, *_, of_observe) = primals, tangents
-    end, states, error, intervals = _search(terms, start, outline, settings, None, method=method)
+    (terms, start, outline, goal, observe), (of_terms, of_start, *_, of_observe) = primals, tangents
+    end, states, found = _search(terms, start, outline, goal, None, method=method)
     wanted = jax.tree.map(lambda x: x is not None, of_terms, is_leaf=lambda x: x is None)
     maps = (
         functools.partial(_push_forward, functools.partial(_whole, method)),
@@ -90,15 +92,15 @@ def _search_jvp(primals: Any, tangents: Any, *, method: Method) -> Any:
         return tangent, tangent
 
     first = jnp.zeros_like(start.psi) if of_start.psi is None else of_start.psi
-    last, of_saved = lax.scan(one, first, (jnp.concatenate([start.psi[None], states[:-1]]), intervals))
+    last, of_saved = lax.scan(one, first, (jnp.concatenate([start.psi[None], states[:-1]]), found[1]))
     if observe:
         states, of_saved = eqx.filter_jvp(
             lambda f, states: lax.map(lambda x: f(*x), (outline.end, states)),
             (observe, states),
             (of_observe, of_saved),
         )
-    of_end, of_rest = jax.tree.map(lambda _: None, (end, (error, intervals)))
-    return (end, states, error, intervals), (of_end._replace(psi=last), of_saved, *of_rest)
+    of_end, of_found = jax.tree.map(lambda _: None, (end, found))
+    return (end, states, found), (of_end._replace(psi=last), of_saved, of_found)
 
 
 def _stretch(method: Method, terms: Terms, psi: Field, interval: Interval, index: Array, plan: Any) -> Field:

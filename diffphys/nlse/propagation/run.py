@@ -73,6 +73,10 @@ FAILURES = {
         "By t = {t:.6g} the spectrum has spread beyond the table of the dispersion, or to zero frequency. "
         "Extend the table, or shorten the fibre.",
     ),
+    Fault.COARSE_GRID: (
+        Status.UNRESOLVED,
+        "By t = {t:.6g} the result has little in common with that on a finer grid: use more points.",
+    ),
 }
 
 
@@ -85,7 +89,8 @@ class Run(AbstractResult):
         observed: The values of `observe` at those times, stacked, or None.
         final: The state at the last time.
         error: The relative error of ψ that the time steps cause. It is measured by step doubling with
-            `dt=None`, and otherwise estimated from samples of the local error.
+            `dt=None`, and otherwise estimated from samples of the local error. `grid_error` is added to it.
+        grid_error: Along a fibre, the relative error that the window and its spacing cause. Otherwise None.
         tail: The largest share of the norm in waves too short for the grid.
         edge_density: The largest density, as a share of the peak, on a face of the box that started clear.
             Unless it is small, the cloud has wrapped round or met a wall.
@@ -118,14 +123,18 @@ class Run(AbstractResult):
     error: Float[Array, ""] | None = quantity(unit="1", default=None)
     tail: Float[Array, ""] | None = quantity(unit="1", default=None)
     edge_density: Float[Array, ""] | None = quantity(unit="1", default=None)
+    grid_error: Float[Array, ""] | None = quantity(unit="1", default=None)
 
     _names: ClassVar[tuple[str, str]] = "x", "t = {:.4g}"  # of the first axis and of a frame
 
     @property
     def advice(self) -> dict[Status, str]:  # pyright: ignore[reportIncompatibleVariableOverride]
         first = np.argmax(np.ravel(self._fault) != 0)
-        status, text = FAILURES[Fault(np.ravel(self._fault)[first])]
-        return {status: text.format(t=np.ravel(self.failure_time)[first])}
+        fault = Fault(np.ravel(self._fault)[first])
+        return {FAILURES[fault][0]: self._explain(fault, np.ravel(self.failure_time)[first])}
+
+    def _explain(self, fault: Fault, t: float) -> str:
+        return FAILURES[fault][1].format(t=t)
 
     def saved_labels(self) -> Labels:
         """The coordinates of the grid, for files."""

@@ -195,8 +195,8 @@ class RK4IP(AbstractPropagator):
     Args:
         dt: None adapts the steps to the state, and measures their error by a second run with shorter ones.
             That works under every transformation. Else the longest step, or the steps of `accurate_dt`.
-        rtol: The relative error of ψ above which the run fails, with the defaults of `RK4`. For a `Fibre`
-            with `dt=None` it is 5e-3, or 2e-2 in float32.
+        rtol: The relative error of ψ that the steps may cause, with the defaults of `RK4`. For a `Fibre`
+            with `dt=None` it is 5e-3, or 2e-2 in float32. The error of its grid is then measured too.
         max_tail: The share of the norm that may gather above 0.8 of the highest wavenumber.
         dtype: float64 or float32, for states in complex128 or complex64.
         backend: "auto" or "xla". There is no kernel.
@@ -271,9 +271,9 @@ def _plan_job(
     keeps_states: bool,
 ) -> Job:
     """Check the arguments of a call, and lay out its steps."""
-    is_rk4ip, default_rtol = isinstance(solver, RK4IP), RTOL
+    is_rk4ip, default_rtol, fibre = isinstance(solver, RK4IP), RTOL, None
     if is_rk4ip and isinstance(equation, Fibre):
-        equation, default_rtol = equation.equation(), FIBRE_RTOL
+        fibre, equation, default_rtol = equation, equation.equation(), FIBRE_RTOL
     shape, times, start = field_shape(equation, grid), _as_times("times", times), one_time("start", start)
     if not times.size or (np.diff(times, prepend=start) < 0).any():
         raise InputError(f"times must be one or more, in rising order, and none before start = {start:g}.")
@@ -299,7 +299,7 @@ def _plan_job(
     backend = _backend(solver, terms, grid, psi, equation.a)
     method = Method(grid, scheme, solver.order, backend, solver.mesh, each_step, is_rk4ip)
     intervals = schedule(elapsed, jumps, checked_step(dt), pieces)._replace(end=times)
-    return Job(solver, method, terms, psi, jumps, dt, pieces, intervals, rtol, start)
+    return Job(solver, method, terms, psi, jumps, dt, pieces, intervals, rtol, start, fibre)
 
 
 def _require_suitable(solver: AbstractPropagator, terms: Terms, grid: Grid) -> None:

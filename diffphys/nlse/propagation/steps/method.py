@@ -21,7 +21,8 @@ BLOCK, KERNEL_BLOCK = 32, 256  # steps between checks
 class Method(NamedTuple):
     """All that is static. `scheme` is one of the finite-difference schemes, or "fourier" with an `order`.
 
-    Fourier steps are split steps, unless they are taken in the `interaction_picture`.
+    Fourier steps are split steps, unless they are taken in the `interaction_picture`. A run that is only
+    compared with another has no checks.
     """
 
     grid: Grid
@@ -31,6 +32,7 @@ class Method(NamedTuple):
     mesh: Mesh | None = None
     check_each_step: bool = False
     interaction_picture: bool = False
+    has_checks: bool = True
 
     @property
     def is_splitting(self) -> bool:

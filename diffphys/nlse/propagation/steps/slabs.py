@@ -27,7 +27,8 @@ def require_room(grid: Grid, mesh: Mesh | None, spectral: bool) -> None:
         return
     if spectral and grid.ndim == 1:
         raise InputError(
-            "A spectral method cannot split one line over a mesh: use RK4, or dp.batch for many lines."
+            "A spectral method cannot split one line over a mesh: use RK4 if no term is spectral, or "
+            "dp.batch for many lines."
         )
     if not spectral and grid.points[0] < HALO * mesh.size:
         raise InputError(
