@@ -1,5 +1,6 @@
 """Pictures and films of states and runs."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -27,19 +28,25 @@ def draw_image(ax: Axes, x: np.ndarray, y: np.ndarray, values: np.ndarray, label
     ax.figure.colorbar(mesh, ax=ax, label=label)
 
 
-def draw_state(ax: Axes, grid: Grid, psi: Any, kind: str) -> None:
+def draw_state(ax: Axes, grid: Grid, psi: Any, kind: str, plane: str = "xy") -> None:
     """Lines for each component, or an image of the total density or of the first component's phase."""
-    x, *others = (c.ravel() for c in grid.coordinates)
-    field = _cut(psi, grid, 2)
-    if not others:
-        ax.plot(x, (np.abs(field) ** 2 if kind == "density" else np.angle(field)).T)
+    require_choice(
+        "plane", plane, tuple(map("".join, itertools.permutations("xyz"[: grid.ndim], 2))) or ("xy",)
+    )
+    if grid.ndim == 1:
+        field = _cut(psi, grid, 1)
+        ax.plot(grid.coordinates[0], (np.abs(field) ** 2 if kind == "density" else np.angle(field)).T)
         ax.set(xlabel="x", ylabel=DENSITY if kind == "density" else "phase")
         return
+    across, up = map("xyz".index, plane)
+    field = np.moveaxis(np.asarray(psi).reshape(-1, *grid.shape), (1 + up, 1 + across), (1, 2))
+    field = field[..., *(n // 2 for n in field.shape[3:])]
+    x, y = (grid.coordinates[axis].ravel() for axis in (across, up))
     if kind == "density":
-        draw_image(ax, x, others[0], (np.abs(field) ** 2).sum(0).T, DENSITY, vmin=0)
+        draw_image(ax, x, y, (np.abs(field) ** 2).sum(0), DENSITY, vmin=0)
     else:
-        draw_image(ax, x, others[0], np.angle(field[0]).T, "phase", cmap="twilight", vmin=-np.pi, vmax=np.pi)
-    ax.set(xlabel="x", ylabel="y", aspect="equal")
+        draw_image(ax, x, y, np.angle(field[0]), "phase", cmap="twilight", vmin=-np.pi, vmax=np.pi)
+    ax.set(xlabel=plane[0], ylabel=plane[1], aspect="equal")
 
 
 def draw_run(
@@ -77,11 +84,11 @@ def draw_run(
 
 
 def draw_flight(
-    ax: Axes, times: Any, widths: Any, frames: list[tuple[Grid, Any]], kind: str, index: int
+    ax: Axes, times: Any, widths: Any, frames: list[tuple[Grid, Any]], kind: str, index: int, plane: str
 ) -> None:
     require_choice("kind", kind, ("density", "widths"))
     if kind == "density":
-        draw_state(ax, *frames[index], kind)
+        draw_state(ax, *frames[index], kind, plane)
         ax.set_title(f"t = {times[index]:g}")
         return
     for name, line in zip("xyz", np.asarray(widths).T, strict=False):

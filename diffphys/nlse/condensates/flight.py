@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ...core import nan_where, placeholder, require_count
+from ...core import is_traced, nan_where, placeholder, require_count
 from ...core.io.files import FilePath
 from ...core.plots import checked_axes
 from ...core.quantities import quantity
-from ..discrete import as_field, field_shape
+from ..box import warn_if_on_faces
+from ..discrete import as_field, field_shape, prepare
 from ..equation import Equation
 from ..grid import Grid
 from ..observables import integrate
@@ -79,18 +80,21 @@ class Flight(Run):
         )
         return f"{super().__repr__()}\n  the frame has grown by {scales}, and the cloud's widths are {widths}"
 
-    def plot(self, ax: "Axes | None" = None, kind: str | None = None, index: int = -1) -> "Axes":
+    def plot(
+        self, ax: "Axes | None" = None, kind: str | None = None, index: int = -1, plane: str = "xy"
+    ) -> "Axes":
         """Draw the cloud in the laboratory.
 
         Args:
             ax: Where to draw. None opens a figure.
             kind: "density", which is the default, or "widths" against time.
             index: Which save time "density" shows.
+            plane: Its horizontal and vertical axis, such as "zx".
         """
         from ..plots import draw_flight
 
         ax = checked_axes(self, ax)
-        draw_flight(ax, self.times, self.widths, self._frames(), kind or "density", self._index(index))
+        draw_flight(ax, self.times, self.widths, self._frames(), kind or "density", self._index(index), plane)
         return ax
 
 
@@ -109,7 +113,8 @@ def time_of_flight(
     Args:
         equation: That of the trapped gas. Its potential and its rotation are switched off, and its absorption
             expands with the grid. State a potential that stays on as a `Local` term.
-        grid: A box that holds the trapped cloud in its middle.
+        grid: A box that holds the trapped cloud in its middle. An axis that the gas fills, as in a ring or a
+            tube, stays periodic and does not expand.
         psi0: The state at the release.
         times: When to save.
         solver: Any propagator. The default is `RK4IP()`.
@@ -118,6 +123,8 @@ def time_of_flight(
     """
     psi = as_field("psi0", psi0, field_shape(equation, grid))
     scales = follow(equation, grid, psi)
+    if not is_traced(scales) and not np.all(scales.speed):
+        warn_if_on_faces("psi0", psi, equation, prepare(equation, grid), grid)
     options = {"progress": progress, "checkpoint": checkpoint}
     run = (solver or RK4IP())(expanding(equation, grid, scales), grid, psi, times, **options)
     b, rate = scales(run.times[:, None]), scales.rate(run.times[:, None])

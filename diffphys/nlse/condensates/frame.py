@@ -22,12 +22,14 @@ from ..grid import FEWEST_POINTS, Grid
 from ..observables import energy
 from ..pairs import Field, Real, density
 from ..terms.contact import Contact
+from ..terms.dipolar import Dipolar
 from ..terms.kinds import AbstractGeneral, AbstractLocal, AbstractNonLocal, AbstractTerm, Time
 from ..terms.space import Space
 from ..terms.traced import prepared
 
 Axes = Float[Array, " axes"]
 STRAIN = 1e-2  # by which the cloud is stretched to measure its pressure
+FILLED = 0.05  # of the peak density: a gas that has more on a face repeats along that axis
 
 
 class Scales(eqx.Module):
@@ -121,6 +123,11 @@ class _General(_Stretched, AbstractGeneral):
         return None if values is None else values * volume**power
 
 
+def _is_pointwise(term: AbstractGeneral) -> bool:
+    kind = type(term)
+    return term.is_pointwise and kind.filter is AbstractGeneral.filter and kind.kick is AbstractGeneral.kick
+
+
 def _stretched(terms: Sequence[AbstractTerm], scales: Scales, space: Space) -> list[AbstractTerm]:
     found = []
     for given in terms:
@@ -136,7 +143,7 @@ def _stretched(terms: Sequence[AbstractTerm], scales: Scales, space: Space) -> l
                 found.append(_Local(term, scales, space))
             elif isinstance(term, AbstractNonLocal):
                 found.append(_NonLocal(term, scales))
-            elif isinstance(term, AbstractGeneral) and term.is_pointwise:
+            elif isinstance(term, AbstractGeneral) and _is_pointwise(term):
                 mixes = term.mixes_components
                 found.append(
                     _General(term=term, scales=scales, keeps_norm=term.keeps_norm, mixes_components=mixes)
@@ -144,7 +151,7 @@ def _stretched(terms: Sequence[AbstractTerm], scales: Scales, space: Space) -> l
             else:
                 raise InputError(
                     f"An expanding frame cannot take {type(given).__name__}: it takes local and non-local "
-                    "terms, and general ones whose class sets is_pointwise."
+                    "terms, and general ones whose class sets is_pointwise and has no filter or kick."
                 )
     return found
 
@@ -169,35 +176,51 @@ def dispersions(equation: Equation, grid: Grid) -> Float[Array, "components axes
 def expanding(equation: Equation, grid: Grid, scales: Scales) -> Equation:
     """The equation of φ, without the trap and the rotation."""
     a, (s, terms) = dispersions(equation, grid), _interactions(equation, grid, scales)
+    mixes = equation.rabi is not None or any(isinstance(x, _General) and x.mixes_components for x in terms)
+    if mixes and len(a) > 1 and (is_traced(a) or np.ptp(np.asarray(a), axis=0).any()):
+        raise InputError("An expanding frame needs one a for all components, if rabi or a term mixes them.")
     kept = {"absorption": equation.absorption, "rabi": equation.rabi}
     return Equation(_Dispersion(a, scales), s, _Inertia(a, scales, grid), terms=terms, **kept)
 
 
 def follow(equation: Equation, grid: Grid, psi: Field) -> Scales:
-    """The scales of a cloud that keeps its shape, driven by its kinetic energy and by its pressure."""
+    """The scales of a cloud that keeps its shape, driven by its kinetic energy and by its pressure.
+
+    An axis along which the gas repeats keeps its length.
+    """
     ones, strained = jnp.ones(grid.ndim), []
     for strain in np.concatenate([np.eye(grid.ndim), -np.eye(grid.ndim)]) * STRAIN:
         s, terms = _interactions(equation, grid, Scales(0 * ones, ones, jnp.exp(strain)))
         terms = [term for term in terms if not isinstance(term, AbstractGeneral)]
         strained.append(energy(Equation(0.0, s, terms=terms), grid, psi))
-    return _follow(psi, dispersions(equation, grid), jnp.stack(strained).reshape(2, -1), grid)
+    named = "".join(term.periodic for term in equation.terms if isinstance(term, Dipolar))
+    repeats = np.array([name in named for name in "xyz"[: grid.ndim]])
+    return _follow(psi, dispersions(equation, grid), jnp.stack(strained).reshape(2, -1), repeats, grid)
+
+
+def _fills(psi: Field, axis: int) -> Array:
+    """Whether the gas goes on through the faces of an axis. Noise, which has no coherence, does not count."""
+    products = jnp.moveaxis(psi.conj() * jnp.roll(psi, 1, axis), axis, 0)
+    profile = jnp.abs(products.reshape(len(products), -1).sum(1))
+    return profile[0] > FILLED * profile.max()
 
 
 @eqx.filter_jit
-def _follow(psi: Field, a: Array, strained: Float[Array, "2 axes"], grid: Grid) -> Scales:
+def _follow(psi: Field, a: Array, strained: Float[Array, "2 axes"], repeats: Array, grid: Grid) -> Scales:
     space, psi = Space(grid), psi.reshape(-1, *grid.shape)
     inertia = jnp.stack([space.integrate(density(psi) * x**2) for x in offsets(grid)], 1) / (2 * a)
     kinetic = jnp.stack([space.integrate(density(space.slope(psi, k))) for k in range(grid.ndim)], 1) * 2 * a
     inertia, kinetic, pressure = inertia.sum(0), kinetic.sum(0), (strained[1] - strained[0]) / (2 * STRAIN)
     # Attraction holds the cloud back, and a bound one hardly expands.
-    total = jnp.maximum(kinetic + pressure, 1e-12 * kinetic.max()) / inertia
+    total = jnp.maximum(kinetic + pressure, 1e-12 * kinetic.max() + 1e-100) / inertia
     repulsive = jnp.maximum(pressure, 0) / inertia
+    repeats |= jnp.stack([_fills(psi, axis) & (axis not in grid.walled_axes) for axis in grid.axes])
 
     def rate(_: Any, state: Array) -> Array:  # after Castin and Dum (1996), with the kinetic energy added
         b, speed = state
-        return jnp.stack([speed, (total - repulsive) / b**3 + repulsive / (b * b.prod())])
+        return jnp.stack([speed, ~repeats * ((total - repulsive) / b**3 + repulsive / (b * b.prod()))])
 
     steps = 0.02 * 1.1 ** np.arange(120) * lax.rsqrt(total.max())
     start = jnp.stack([jnp.ones(grid.ndim), jnp.zeros(grid.ndim)])
     (_, speed), _ = lax.scan(lambda state, dt: (rk4_step(rate, 0.0, state, dt), None), start, steps)
-    return Scales(speed, speed / total, start[0])
+    return Scales(speed, jnp.where(repeats, 1, speed / total), start[0])

@@ -146,6 +146,7 @@ class Condensate(eqx.Module):
         *,
         direction: Any = (0, 0, 1),
         fluctuations: bool | str | None = None,
+        loss: bool = True,
         p_hz: ArrayLike = 0.0,
         q_hz: ArrayLike = 0.0,
         terms: Sequence[AbstractTerm] = (),
@@ -157,6 +158,7 @@ class Condensate(eqx.Module):
             direction: That of the dipoles.
             fluctuations: Whether to add `LeeHuangYang`, or "approximate" as for `gamma`. By default a dipolar
                 gas has it.
+            loss: Whether to add the `ThreeBodyLoss` of a gas that has one. Stationary states need False.
             p_hz: The linear Zeeman shift of a spinor, divided by h.
             q_hz: The quadratic one.
             terms: Any more.
@@ -180,7 +182,7 @@ class Condensate(eqx.Module):
                     "Quantum fluctuations need a positive scattering length: fluctuations=False."
                 )
             own.append(LeeHuangYang(self.gamma(fluctuations == "approximate") * overlap(2.5)))
-        if self.loss_cm6_per_s is not None:
+        if loss and self.loss_cm6_per_s is not None:
             k3 = self.loss_cm6_per_s * self.density_per_cm3**2 * self.time_ms / 1e3
             own.append(ThreeBodyLoss(k3 * overlap(3)))
         p, q = _number("p_hz", p_hz), _number("q_hz", q_hz)

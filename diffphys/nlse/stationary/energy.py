@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..discrete import Terms
 from ..grid import Grid, along
-from ..pairs import Field, Real, density, mixed
+from ..pairs import Field, Real, density, mixed, scaled
 from ..resolution import UNRESOLVED, spectral_tail
 from ..terms.space import Space
 
@@ -29,7 +29,7 @@ NEGLIGIBLE = 1e-12  # the squared length of a direction that counts as none
 
 
 def times_i(u: Vector) -> Vector:
-    return jnp.stack([-u[1], u[0]])
+    return along(-u.ndim, np.array([-1.0, 1.0])) * u[::-1]
 
 
 def dot(u: Vector, v: Vector) -> Float[Array, "1 groups 1 *ones"]:
@@ -44,6 +44,21 @@ def unit(u: Vector) -> Vector:
 def tangent(u: Vector, v: Vector) -> Vector:
     """`v` without the parts that change a norm or a global phase of `u`."""
     return v - u * dot(u, v) - times_i(u) * dot(times_i(u), v)
+
+
+class Evaluation(NamedTuple):
+    """All that follows from one application of H to a state.
+
+    Attributes:
+        h_u: Hu, where H depends on the density. It is half the gradient of the energy per norm.
+        scale: The size of the terms of H, per norm. It does not depend on units or on a constant in V.
+        height: The potential and the mean field, made positive.
+    """
+
+    h_u: Vector
+    energy: Float[Array, ""]
+    scale: Float[Array, ""]
+    height: Real
 
 
 class EnergyFunctional(eqx.Module):
@@ -113,14 +128,37 @@ class EnergyFunctional(eqx.Module):
         return jax.vmap(lambda group: spectral_tail(group, self.grid))(groups).max() > UNRESOLVED
 
     def has_collapsed(self, u: Vector) -> Bool[Array, ""]:
-        """Whether a non-local attraction, which no local term opposes, has shrunk the state to a cell or two.
+        """Whether an attraction that no local term saturates has shrunk the state to a cell or two.
 
-        The energy of dipoles has no lower bound, and their ground state is a minimum that resists that.
+        The energy of dipoles has no lower bound, nor has that of an attractive gas in three dimensions. Their
+        ground state is a minimum that resists the collapse.
         """
         extra = self.terms.extra
-        if extra is None or not extra.non_local or extra.local or extra.symbols:
+        if extra is None or extra.symbols or not (extra.non_local or self.grid.ndim == 3):
             return jnp.asarray(False)
-        return jnp.stack([(jnp.diff(u, axis=axis) ** 2).sum() for axis in self.grid.axes]).max() > 1
+        local, n = self.terms._replace(extra=dataclasses.replace(extra, non_local=())), self.densities(u)
+        one, two, three = ((n * self.inside(local.interaction(self.padded(k * n)))).sum() for k in (1, 2, 3))
+        saturates = 2 * two - one - three > 1e-9 * jnp.abs(three)
+        is_narrow = jnp.stack([(jnp.diff(u, axis=axis) ** 2).sum() for axis in self.grid.axes]).max() > 1
+        return is_narrow & ~saturates & (bool(extra.non_local) | (two > one))
+
+    def on_faces(self, u: Vector, axes: Sequence[int]) -> Float[Array, ""]:
+        """The largest density at the ends of these axes, as a share of the peak."""
+        n = self.densities(u)
+        return (
+            jnp.array([0.0, *(n.take(end, axis).max() for axis in axes for end in (0, -1))]).max() / n.max()
+        )
+
+    def on_open_faces(self, u: Vector) -> Float[Array, ""]:
+        """Likewise, where a term takes the box for open space."""
+        return self.on_faces(u, self.terms.extra.open_axes) if self.terms.extra else jnp.zeros(())
+
+    def is_spurious(self, u: Vector) -> Bool[Array, ""]:
+        """Whether the state has collapsed, or sits on an open face.
+
+        There ψ is continuous but its two sides do not interact, which can lower the energy of a droplet.
+        """
+        return self.has_collapsed(u) | (self.on_open_faces(u) > 0.5)
 
     def _of_kinetic(self, function: Callable[[Real], Real], field: Field) -> Field:
         """A function of −a∇² and the spectral terms that mix no components.
@@ -148,31 +186,51 @@ class EnergyFunctional(eqx.Module):
             energies - energies.min(tuple(self.grid.axes), keepdims=True) if self.terms.symbols else energies
         )
 
+    def _apply(self, psi: Field) -> tuple[Field, Field, Real, list[Field]]:
+        """Hψ and its kinetic part inside the walls, and on the whole grid the interaction and each N."""
+        terms, whole = self.terms, self.padded(psi)
+        out = kinetic = self._of_kinetic(lambda energy: energy, psi)
+        if (matrix := terms.symbol(self.grid)[1]) is not None:
+            out += self.space.ifft(mixed(matrix, self.space.fft(psi)))
+        interaction = terms.interaction(density(whole))
+        general = [term.whole(whole, terms.t, self.space) for term in terms.general]
+        local = scaled(whole, -interaction if terms.potential is None else terms.potential - interaction)
+        return out + self.inside(functools.reduce(jnp.add, general, local)), kinetic, interaction, general
+
     def on_state(self, psi: Field) -> Field:
         """Hψ, inside the walls."""
-        out = self._of_kinetic(lambda energy: energy, psi)
-        if (matrix := self.terms.symbol(self.grid)[1]) is not None:
-            out += self.space.ifft(mixed(matrix, self.space.fft(psi)))
-        return out + self.inside(self.terms.action(self.padded(psi), self.space))
+        return self._apply(psi)[0]
 
     def state(self, u: Vector) -> Field:
         return self.field(u * self._scale)
 
     def hamiltonian(self, u: Vector) -> Vector:
-        """Hu, where H depends on the density. It is half the gradient of the energy per norm."""
+        """The `h_u` of `evaluate`."""
         return self._vector(self.on_state(self.state(u))) / self._scale
 
-    def energy(self, u: Vector, h_u: Vector) -> Float[Array, ""]:
-        """⟨ψ, Hψ⟩, in which each term that is not linear is replaced by its energy."""
-        extra, psi = self.terms.extra, self.to_psi(u)
-        nonlinear = Terms(self.terms.a, self.terms.s, extra=extra and dataclasses.replace(extra, symbols=()))
-        parts = [
-            *nonlinear.energy_densities(psi, self.space),
-            -(psi.conj() * nonlinear.action(psi, self.space)).real,
-        ]
-        return self.inner(u, h_u) + functools.reduce(jnp.add, map(jnp.sum, parts)) * math.prod(
-            self.grid.spacing
-        )
+    def evaluate(self, u: Vector) -> Evaluation:
+        """XLA would not share the transforms of separate functions for these."""
+        terms, grid, axes = self.terms, self.grid, tuple(self.grid.axes)
+        h_psi, kinetic, interaction, general = self._apply(self.state(u))
+        h_u, k_u = (self._vector(field) / self._scale for field in (h_psi, kinetic))
+
+        # The energy is ⟨ψ, Hψ⟩, in which each term that is not linear is replaced by its own energy.
+        n = density(psi := self.to_psi(u))
+        parts = [n * interaction / 2]
+        for term, image in zip(terms.general, general, strict=True):
+            parts += [term.energy_density(psi, terms.t, self.space), -(psi.conj() * image).real]
+        for field in terms.extra.local if terms.extra else ():
+            assert field.energy_density is not None
+            parts += [field.energy_density(terms.t, n), -n * field.potential(terms.t, n) / 2]
+        excess = functools.reduce(jnp.add, map(jnp.sum, parts)) * math.prod(grid.spacing)
+
+        height = jnp.abs(self.inside(interaction))
+        if terms.potential is not None:
+            height += (potential := self.inside(terms.potential)) - potential.min(axes, keepdims=True)
+        lowest = terms.symbol(grid)[0].min(axes, keepdims=True) if terms.symbols else 0
+        mean = ((u * k_u).sum() + ((height - lowest) * density(self.field(u))).sum()) / len(self.norms)
+        scale = mean + self.effective_a().min() / np.ptp(grid.bounds, axis=1).max() ** 2
+        return Evaluation(h_u, self.inner(u, h_u) + excess, scale, height)
 
     def inner(self, u: Vector, v: Vector) -> Float[Array, ""]:
         """The product in which the Hessian is symmetric: that of the fields."""
@@ -218,27 +276,36 @@ class EnergyFunctional(eqx.Module):
             return tangent(u, h_u)
         return tangent(u, h_u - self.multiplier(u, h_u) * self.spins * u)
 
-    def projector(self, u: Vector, held: Sequence[Vector] = ()) -> Callable[[Vector], Vector]:
-        """`tangent`, which also removes the directions `held`, and those of the magnetization."""
+    def normals(self, u: Vector, held: Sequence[Vector] = ()) -> list[Vector]:
+        """The directions of the magnetization and then those `held`, each made orthonormal or else zero."""
         directions, total = [], self.norms.sum()
-
-        def project(v: Vector) -> Vector:
-            v = tangent(u, v)
-            return functools.reduce(jnp.subtract, [d * self.inner(d, v) for d in directions], v)
-
         for v in (*(() if self.magnetization is None else (self.spins * u, times_i(self.spins * u))), *held):
-            size = self.inner(v := project(v), v)
+            size = self.inner(v := self.without(directions, tangent(u, v)), v)
             counts = size > NEGLIGIBLE * total
             directions.append(v * counts * lax.rsqrt(jnp.where(counts, size, 1)))
-        return project
+        return directions
 
-    def hessian(self, u: Vector) -> Callable[[Vector], Vector]:
-        """Half the Hessian of E − μN − λM, for directions that are tangent at `u`."""
-        h_u, derivative = jax.linearize(self.hamiltonian, u)
-        mu, project = dot(u, h_u), self.projector(u)
+    def without(self, directions: Sequence[Vector], v: Vector) -> Vector:
+        """`v` less its parts along orthonormal directions."""
+        return functools.reduce(jnp.subtract, [d * self.inner(d, v) for d in directions], v)
+
+    def projector(self, u: Vector, held: Sequence[Vector] = ()) -> Callable[[Vector], Vector]:
+        """`tangent`, which also removes the `normals`."""
+        directions = self.normals(u, held)
+        return lambda v: self.without(directions, tangent(u, v))
+
+    def linearize(self, u: Vector) -> tuple[Evaluation, Callable[[Vector], Vector]]:
+        """`evaluate`, and half the Hessian of E − μN − λM."""
+        h_u, derivative, here = jax.linearize(lambda u: ((x := self.evaluate(u)).h_u, x), u, has_aux=True)
+        mu = dot(u, h_u)
         if self.magnetization is not None:
             mu += self.multiplier(u, h_u) * self.spins
-        return lambda v: project(derivative(v) - mu * v)
+        return here, lambda v: derivative(v) - mu * v
+
+    def hessian(self, u: Vector) -> Callable[[Vector], Vector]:
+        """That of `linearize`, among the directions that are tangent at `u`."""
+        whole, project = self.linearize(u)[1], self.projector(u)
+        return lambda v: project(whole(v))
 
     @property
     def _movable_axes(self) -> list[int]:
@@ -268,20 +335,14 @@ class EnergyFunctional(eqx.Module):
             for k, axis in enumerate(self._movable_axes)
         ]
 
-    def idle_moves(self, u: Vector, gradient: Vector, scale: Array, is_free: Array) -> list[Vector]:
-        """The `free_moves` along which only the grid and the box exert a force, which a search ignores."""
-        limit = (1e-6 * scale) ** 2 * self.norms.sum()
-        return [
-            v * (self.inner(v, gradient) ** 2 < limit * self.inner(v, v)) for v in self.free_moves(u, is_free)
-        ]
+    def is_idle(self, move: Vector, gradient: Vector, scale: Array) -> Bool[Array, ""]:
+        """Whether only the grid and the box exert a force along a unit free move. A search ignores that."""
+        return self.inner(move, gradient) ** 2 < (1e-6 * scale) ** 2 * self.norms.sum()
 
-    def energy_scale(self, u: Vector) -> Float[Array, ""]:
-        """The size of the terms of H, per norm. It does not depend on units or on a constant in V."""
-        field, potential = self.field(u), self._positive_potential(u)
-        kinetic = (field.conj() * self._of_kinetic(self._above_lowest, field)).real.sum()
-        longest = max(upper - lower for lower, upper in self.grid.bounds)
-        mean = (kinetic + (potential * density(field)).sum()) / len(self.norms)
-        return mean + self.effective_a().min() / longest**2
+    def unit_moves(self, u: Vector, is_free: Array) -> list[Vector]:
+        """The `free_moves` as `normals`."""
+        moves = self.free_moves(u, is_free)
+        return self.normals(u, moves)[-len(moves) :] if moves else []
 
     def effective_a(self) -> Real:
         """One positive `a` for each component, which with spectral terms is a rough guide."""
@@ -292,20 +353,12 @@ class EnergyFunctional(eqx.Module):
             return (energies / (squares + np.mean(squares) / 100)).mean(axes, keepdims=terms.s.ndim > 0)
         return functools.reduce(jnp.add, terms.a) / len(axes) if isinstance(terms.a, tuple) else terms.a
 
-    def _positive_potential(self, u: Vector) -> Real:
-        """The potential and the mean field, made positive."""
-        potential, mean_field = self.terms.potential, jnp.abs(self.terms.interaction(density(self.to_psi(u))))
-        if potential is None:
-            return self.inside(mean_field)
-        potential = self.inside(potential)
-        return self.inside(mean_field) + potential - potential.min(tuple(self.grid.axes), keepdims=True)
-
-    def preconditioner(self, u: Vector, shift: Array) -> Callable[[Vector], Vector]:
+    def precondition(self, here: Evaluation, v: Vector) -> Vector:
         """About the inverse of the Hessian (Antoine, Levitt and Tang 2017)."""
-        q = lax.rsqrt(1 + self._positive_potential(u) / shift)
-        return lambda v: tangent(
-            u,
-            self._vector(
-                q * self._of_kinetic(lambda k: 1 / (shift + self._above_lowest(k)), q * self.field(v))
-            ),
-        )
+        q = lax.rsqrt(1 + here.height / here.scale)
+        field = self._of_kinetic(lambda k: 1 / (here.scale + self._above_lowest(k)), scaled(self.field(v), q))
+        return self._vector(scaled(field, q))
+
+    def preconditioner(self, u: Vector, here: Evaluation) -> Callable[[Vector], Vector]:
+        """`precondition`, among the directions that are tangent at `u`."""
+        return lambda v: tangent(u, self.precondition(here, v))

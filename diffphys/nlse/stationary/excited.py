@@ -42,8 +42,9 @@ class StationaryState(GroundState):
             "parameters, or raise max_iterations."
         ),
         Status.UNSTABLE: (
-            "The stationary state that was found has other nodes or vortices than guess, or the rotation "
-            "throws it against the walls. Give a nearer guess, such as the state for similar parameters."
+            "The stationary state that was found has other nodes or vortices than guess. Give a nearer "
+            "guess, such as the state for similar parameters. With dipoles or rotation it may also lie on "
+            "the faces of the box: enlarge that."
         ),
     }
 
@@ -98,7 +99,7 @@ def _best_factors(functional: EnergyFunctional, u: Vector) -> Float[Array, "2"]:
     residuals = lax.map(lambda factors: tangent(u, _scaled(functional, factors).hamiltonian(u)), trials)
     whole, parts = residuals[0].ravel(), (residuals[0] - residuals[1:]).reshape(2, -1)
     normal = parts @ parts.T
-    damping = jnp.diag(1e-9 * jnp.diag(normal) + 1e-18 * functional.energy_scale(u) ** 2)
+    damping = jnp.diag(1e-9 * jnp.diag(normal) + 1e-18 * functional.evaluate(u).scale ** 2)
     return jnp.clip(1 - jnp.linalg.solve(normal + damping, parts @ whole), 1e-6, 100)
 
 
@@ -120,14 +121,15 @@ def _continue(functional: EnergyFunctional, start: Vector, rtol: Array, max_iter
     def iterate(path: _Path) -> _Path:
         u, share = path.u, jnp.minimum(1, path.done + path.stride)
         now = _scaled(functional, 1 + (1 - share) * (first - 1))
-        scale, gradient = now.energy_scale(u), now.gradient(u, now.hamiltonian(u))
-        along = now.projector(u, now.idle_moves(u, gradient, scale, is_free))
-        gradient, hessian, precondition = along(gradient), now.hessian(u), now.preconditioner(u, scale)
-        residual = jnp.sqrt(dot(gradient, gradient).max()) / scale
+        (here, hessian), moves = now.linearize(u), now.unit_moves(u, is_free)
+        gradient = now.gradient(u, here.h_u)
+        along = now.projector(u, [move * now.is_idle(move, gradient, here.scale) for move in moves])
+        gradient = along(gradient)
+        residual = jnp.sqrt(dot(gradient, gradient).max()) / here.scale
         step = minres(
             lambda v: now.weights * along(hessian(v)),
             -now.weights * gradient,
-            lambda v: along(precondition(along(v / now.weights))),
+            lambda v: along(now.precondition(here, along(v / now.weights))),
             jnp.clip(0.1 * rtol / residual, 1e-4, 1),
             1000,
         )
@@ -168,7 +170,7 @@ def _stationary_state(problem: Problem, grid: Grid) -> StationaryState:
     functional = problem.functional(grid)
     fixed, guess = lax.stop_gradient((functional, problem.guess))
     start = fixed.from_psi(guess)
-    project = functools.partial(fixed.on_field, symmetry_projector(fixed, fixed.state(start)))
+    project = symmetry_projector(fixed, start)
 
     def attempt(last: _Attempt) -> _Attempt:
         tolerance = jnp.array(RELAXED)[last.number]

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_ANGLE = 0.5  # of the unit vector in one step
+ROUND = 10  # iterations, after which the free moves are renewed and a spurious state is given up
+ESCAPED = 1e-2  # of the peak density, on a face at which a term ends
 SCREENING_RTOL = 1e-6  # to which several starts are followed before the best is chosen
 State = TypeVar("State", bound="GroundState")
 
@@ -43,6 +45,14 @@ VORTEX_LOST = (
     "A vortex of guess was lost: without rotation it leaves the cloud, unless a symmetry or the potential "
     "holds it. Put one of charge 1 or 2 at the middle of the box and of a symmetric trap, pin it with a "
     "barrier, or add rotation. For the state without vortices, omit guess."
+)
+
+
+ON_FACES = (
+    "The state lies on the faces of the box. A dipolar gas without a trap may not be bound: it needs more "
+    "atoms or a lower scattering length, or a narrow guess for a metastable droplet. Otherwise enlarge the "
+    "box, or name in the term's periodic the axes along which the gas repeats. If the rotation throws the "
+    "state against the walls, lower it, or steepen the trap."
 )
 
 
@@ -90,7 +100,7 @@ class GroundState(AbstractResult):
             "it has collapsed: with focusing in two or three dimensions there is no ground state above a "
             "critical norm."
         ),
-        Status.UNSTABLE: "The rotation throws the state against the walls: lower it, or steepen the trap.",
+        Status.UNSTABLE: ON_FACES,
     }
 
     def saved_labels(self) -> Labels:
@@ -117,17 +127,18 @@ class GroundState(AbstractResult):
             f"  residual {float(self.residual):.1e} after {int(self.iterations)} iterations"
         )
 
-    def plot(self, ax: "Axes | None" = None, kind: str = "density") -> "Axes":
-        """Draw the state: along x in one dimension, and otherwise in the middle x-y plane.
+    def plot(self, ax: "Axes | None" = None, kind: str = "density", plane: str = "xy") -> "Axes":
+        """Draw the state: along x in one dimension, and otherwise in a plane through the middle.
 
         Args:
             ax: Where to draw. None opens a figure.
             kind: "density" or "phase".
+            plane: The horizontal and the vertical axis, such as "zx".
         """
         from ..plots import draw_state
 
         require_choice("kind", kind, ("density", "phase"))
-        draw_state(ax := checked_axes(self, ax), self.grid, self.psi, kind)
+        draw_state(ax := checked_axes(self, ax), self.grid, self.psi, kind, plane)
         return ax
 
 
@@ -149,7 +160,7 @@ def ground_state(
     stationary under `RK4`. Absorption is ignored, and any other term without an energy is refused.
 
     It fails if the grid does not resolve the state, and warns if a trapped cloud reaches the faces of a
-    periodic box.
+    periodic box. A dipolar cloud that has 1 % of its peak density there is a failure.
 
     Args:
         equation: The physics. Its units are those of the result.
@@ -234,14 +245,17 @@ def stationary_terms(equation: Equation, grid: Grid, t: float, caller: str) -> T
 
 
 class _Search(NamedTuple):
+    """`u` is the lowest state so far, and the next trial is a `step` along `direction` from it."""
+
     u: Vector
-    h_u: Vector
     energy: Array
+    residual: Array
+    scale: Array
     direction: Vector
+    step: Array
     previous: Vector  # the last preconditioned gradient
     previous_size: Array
     max_angle: Array
-    residual: Array
     iterations: Array
 
 
@@ -252,70 +266,63 @@ def minimise(
     max_iterations: Array,
     project: Callable[[Vector], Vector] = lambda u: u,
 ) -> _Search:
-    """Polak-Ribière directions, with Newton's step along each. A step that raises the energy is shortened."""
+    """Polak-Ribière directions, with Newton's step along each. A step that raises the energy is shortened.
+
+    An iteration applies H, its derivative and the preconditioner once each.
+    """
     inner = functional.inner
 
     def unfinished(search: _Search) -> Array:
-        goes_on = (search.residual > rtol) & (search.iterations < max_iterations)
-        return goes_on & ~(functional.has_collapsed(search.u) & (search.iterations > 20))
+        return (search.residual > rtol) & (search.iterations < max_iterations)
 
-    def iterate(search: _Search) -> _Search:
-        u, h_u = search.u, search.h_u
-        gradient, scale = functional.gradient(u, h_u), functional.energy_scale(u)
-        held = [] if is_free is None else functional.idle_moves(u, gradient, scale, is_free)
-        along = functional.projector(u, held)
-        again = along if held or functional.magnetization is not None else jnp.asarray
-        preconditioned = again(functional.preconditioner(u, scale)(gradient := again(gradient)))
-        size = inner(gradient, preconditioned)
-        beta = jnp.maximum(0, (size - inner(gradient, search.previous)) / search.previous_size)
-        direction = beta * along(search.direction) - preconditioned
-        direction = jnp.where(inner(direction, gradient) < -1e-3 * size, direction, -preconditioned)
-        curvature = inner(direction, functional.hessian(u)(direction))
-        longest = search.max_angle * lax.rsqrt(dot(direction, direction).max())
-        step = jnp.where(
-            curvature > 0, jnp.minimum(-inner(direction, gradient) / curvature, longest), longest
-        )
-        trial = functional.retract(project(u + step * direction))
-        h_trial = functional.hamiltonian(trial)
-        before, after = search.energy, functional.energy(trial, h_trial)
-        lower = after <= before + 1e-12 * (jnp.abs(before) + scale * inner(u, u))
-        residual = jnp.sqrt(dot(gradient, gradient).max()) / scale
-        lower &= residual > rtol
-        max_angle = jnp.where(
-            lower, jnp.minimum(2 * search.max_angle, MAX_ANGLE), search.max_angle * step / longest / 4
-        )
-        u, h_u, energy = (
-            jnp.where(lower, trial, u),
-            jnp.where(lower, h_trial, h_u),
-            jnp.where(lower, after, before),
-        )
+    def iterate(moves: list[Vector], last: _Search) -> _Search:
+        u = functional.retract(project(last.u + last.step * last.direction))
+        (here, hessian), along = functional.linearize(u), functional.projector(u)
+        gradient = functional.gradient(u, here.h_u)
+        gradient = gradient if functional.magnetization is None else along(gradient)
+        held = [move * functional.is_idle(move, gradient, here.scale) for move in moves]
+        gradient = functional.without(held, gradient)
+        residual = jnp.sqrt(dot(gradient, gradient).max()) / here.scale
+
+        preconditioned = functional.precondition(here, gradient)
+        size, uphill = inner(gradient, preconditioned), inner(gradient, last.direction)
+        beta = jnp.maximum(0, (size - inner(gradient, last.previous)) / last.previous_size)
+        beta = jnp.where(beta * uphill < 0.999 * size, beta, 0)
+        direction = functional.without(held, along(beta * last.direction - preconditioned))
+        curvature = inner(direction, hessian(direction))
+        max_angle = jnp.minimum(2 * last.max_angle, MAX_ANGLE)
+        longest = max_angle * lax.rsqrt(dot(direction, direction).max())
+        step = jnp.where(curvature > 0, jnp.minimum((size - beta * uphill) / curvature, longest), longest)
+
+        margin = 1e-12 * (jnp.abs(last.energy) + here.scale * functional.norms.sum())
+        is_lower = (here.energy <= last.energy + margin) | (last.iterations == 0)
+        rest = {"previous": preconditioned, "iterations": last.iterations + 1}
+        taken = u, here.energy, residual, here.scale, direction, step
+        refused = last._replace(step=last.step / 4)[: len(taken)]
         return _Search(
-            u,
-            h_u,
-            energy,
-            lower * direction,
-            preconditioned,
-            size,
-            max_angle,
-            residual,
-            search.iterations + 1,
+            *(jnp.where(is_lower, new, old) for new, old in zip(taken, refused, strict=True)),
+            previous_size=jnp.where(is_lower, size, jnp.inf),
+            max_angle=jnp.where(is_lower, max_angle, last.max_angle / 4),
+            **rest,
         )
+
+    def one_round(search: _Search) -> _Search:
+        moves = [] if is_free is None else functional.unit_moves(search.u, is_free)
+        end = search.iterations + ROUND
+        return lax.while_loop(
+            lambda search: unfinished(search) & (search.iterations < end),
+            functools.partial(iterate, moves),
+            search,
+        )
+
+    def goes_on(search: _Search) -> Array:
+        return unfinished(search) & ~(functional.is_spurious(search.u) & (search.iterations > 20))
 
     u = functional.retract(project(u))
     is_free = None if functional.terms.extra is None else functional.free_axes(u)
-    h_u, zero, infinite = functional.hamiltonian(u), jnp.zeros_like(u), jnp.asarray(np.inf)
-    start = _Search(
-        u,
-        h_u,
-        functional.energy(u, h_u),
-        zero,
-        zero,
-        infinite,
-        jnp.asarray(MAX_ANGLE),
-        infinite,
-        jnp.asarray(0),
-    )
-    return lax.while_loop(unfinished, iterate, start)
+    zero, (infinite, nothing, angle) = jnp.zeros_like(u), jnp.array([np.inf, 0, MAX_ANGLE])
+    start = _Search(u, infinite, infinite, nothing, zero, nothing, zero, infinite, angle, jnp.zeros((), int))
+    return lax.while_loop(goes_on, one_round, start)
 
 
 class _Best(NamedTuple):
@@ -327,8 +334,7 @@ class _Best(NamedTuple):
 
 def _from_guess(functional: EnergyFunctional, guess: Array, rtol: Array, max_iterations: Array) -> _Best:
     u = functional.from_psi(guess)
-    project = symmetry_projector(functional, functional.state(u))
-    end = minimise(functional, u, rtol, max_iterations, functools.partial(functional.on_field, project))
+    end = minimise(functional, u, rtol, max_iterations, symmetry_projector(functional, u))
     return _Best(end.u, end.energy, end.residual, end.iterations)
 
 
@@ -346,10 +352,10 @@ def _from_starts(functional: EnergyFunctional, norm: Array, rtol: Array, max_ite
         tolerance = jnp.where(row == last, rtol, jnp.maximum(rtol, SCREENING_RTOL))
         end = minimise(functional, jnp.where(row == count, best.u, start(row)), tolerance, max_iterations)
         iterations = end.iterations + (row == count) * best.iterations
-        energy = jnp.where(functional.has_collapsed(end.u), jnp.inf, end.energy)
+        energy = jnp.where(functional.is_spurious(end.u), jnp.inf, end.energy)
         new = _Best(end.u, energy, end.residual, iterations)
         # Of equal minima the first stays, so that rounding does not choose between them.
-        lower = new.energy < best.energy - 1e-9 * norm.sum() * functional.energy_scale(end.u)
+        lower = new.energy < best.energy - 1e-9 * norm.sum() * end.scale
         return jax.tree.map(functools.partial(jnp.where, lower | (row == 0) | (row == last)), new, best)
 
     zero = jnp.zeros(())
@@ -384,23 +390,23 @@ def result_of(
 ) -> State:
     """The state that a search has found, judged, and with its derivatives."""
     fixed, norm, u = lax.stop_gradient(functional), problem.norm, with_derivatives(functional, found)
-    h_u, psi = functional.hamiltonian(u), functional.to_psi(u)
-    energy, mu, multiplier = functional.energy(u, h_u), dot(u, h_u).reshape(norm.shape), None
+    (h_u, energy, scale, _), psi = functional.evaluate(u), functional.to_psi(u)
+    mu, multiplier, scale = dot(u, h_u).reshape(norm.shape), None, lax.stop_gradient(scale)
     if functional.magnetization is not None:
         multiplier = functional.multiplier(u, h_u)
         mu -= multiplier * functional.magnetization
     failures = {
-        Status.INVALID_INPUT: ~(_has_minimum(fixed, found) & (norm > 0).all() & jnp.isfinite(energy)),
+        Status.INVALID_INPUT: ~(_has_minimum(fixed, found, scale) & (norm > 0).all() & jnp.isfinite(energy)),
         Status.UNRESOLVED: fixed.unresolved(fixed.to_psi(found)),
         Status.UNSTABLE: _touches_faces(fixed, found) | is_unlike_guess,
         Status.NOT_CONVERGED: ~(residual <= problem.rtol),
     }
-    status, residual = first_failure(failures), residual * fixed.energy_scale(found)
+    status, residual = first_failure(failures), residual * scale
     fields = psi if fixed.terms.s.ndim else psi[0], mu, energy, norm, residual, iterations, status, fixed.grid
     return nan_where(status != 0, kind(*fields, jnp.asarray(False), problem.magnetization, multiplier))
 
 
-def _has_minimum(functional: EnergyFunctional, u: Vector) -> Array:
+def _has_minimum(functional: EnergyFunctional, u: Vector, scale: Array) -> Array:
     """Whether the terms are valid, with a kinetic energy that is bounded below and an energy of no phase."""
     terms = functional.terms
     checks = [terms.valid(), *((a > 0).all() for a in jax.tree.leaves(terms.a) if not terms.symbols)]
@@ -411,14 +417,14 @@ def _has_minimum(functional: EnergyFunctional, u: Vector) -> Array:
     for charge in charges:
         turned = u * jnp.cos(charge) + times_i(u) * jnp.sin(charge)
         torque = dot(charge * times_i(turned), h_u := functional.hamiltonian(turned))
-        checks.append(jnp.abs(torque).max() <= 1e-8 * (jnp.linalg.norm(h_u) + functional.energy_scale(u)))
+        checks.append(jnp.abs(torque).max() <= 1e-8 * (jnp.linalg.norm(h_u) + scale))
     return jnp.stack(checks).all()
 
 
 def _touches_faces(functional: EnergyFunctional, u: Vector) -> Array:
-    """Whether a rotating state lies on the faces of a periodic box, where the rotation has a jump."""
-    grid, densities = functional.grid, functional.densities(u)
-    faces = [densities.take(0, axis).max() for axis in grid.axes[:2] if axis not in grid.walled_axes]
-    if functional.terms.rotation is None or not faces:
-        return jnp.asarray(False)
-    return (functional.terms.rotation != 0) & (jnp.stack(faces).max() > 1e-3 * densities.max())
+    """Whether the state lies on faces of a periodic box at which a term ends, or the rotation has a jump."""
+    grid, touches = functional.grid, functional.on_open_faces(u) > ESCAPED
+    if (rotation := functional.terms.rotation) is None:
+        return touches
+    axes = [axis for axis in grid.axes[:2] if axis not in grid.walled_axes]
+    return touches | ((rotation != 0) & (functional.on_faces(u, axes) > 1e-3))

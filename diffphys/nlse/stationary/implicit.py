@@ -46,8 +46,8 @@ def with_derivatives(functional: EnergyFunctional, found: Vector) -> Vector:
     It stays in phase with `found`, and in its place if it is free to move.
     """
     fixed = lax.stop_gradient(functional)
-    scale, along = fixed.energy_scale(found), fixed.projector(found, fixed.free_moves(found))
-    is_pinned = fixed.is_at_apex(found)
+    here, along = fixed.evaluate(found), fixed.projector(found, fixed.free_moves(found))
+    scale, is_pinned = here.scale, fixed.is_at_apex(found)
 
     def state(v: Vector) -> Vector:
         return functional.retract(found + along(v), is_pinned)
@@ -59,7 +59,7 @@ def with_derivatives(functional: EnergyFunctional, found: Vector) -> Vector:
 
     def precondition(v: Vector) -> Vector:
         on_surface = along(v := v / fixed.weights)
-        return along(fixed.preconditioner(found, scale)(on_surface)) + (v - on_surface) / scale
+        return along(fixed.precondition(here, on_surface)) + (v - on_surface) / scale
 
     def solve(matrix: Operator, right: Vector) -> Vector:
         x = minres(matrix, right, precondition, 1e-11, 5000)

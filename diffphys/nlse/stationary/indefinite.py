@@ -53,14 +53,15 @@ class Room(NamedTuple):
 
 
 def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: Room) -> Spectrum:
-    scale, roots = functional.energy_scale(u), jnp.sqrt(functional.weights)
+    here = functional.evaluate(u)
+    scale, roots = here.scale, jnp.sqrt(functional.weights)
     (softest, slots), dense = room, u.size <= max(DENSE, 12 * sum(room))
 
     def on_rows(operator: Callable[[Vector], Vector]) -> Callable[[Rows], Rows]:
         return jax.vmap(lambda row: (roots * operator(row.reshape(u.shape) / roots)).ravel())
 
     along, turn = on_rows(functional.projector(u)), on_rows(times_i)
-    hessian, precondition = on_rows(functional.hessian(u)), on_rows(functional.preconditioner(u, scale))
+    hessian, precondition = on_rows(functional.hessian(u)), on_rows(functional.preconditioner(u, here))
     moves = [(roots * move).ravel() for move in functional.free_moves(u)]
     moves = _unit(jnp.stack([jnp.zeros(u.size), *moves]))
 

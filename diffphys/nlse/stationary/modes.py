@@ -35,7 +35,6 @@ from ..box import warn_if_on_faces
 from ..discrete import Terms, field_shape
 from ..equation import Equation
 from ..grid import Grid, along
-from ..pairs import density
 from ..resolution import UNRESOLVED, spectral_tail
 from . import indefinite
 from .energy import EnergyFunctional, Vector, times_i
@@ -53,6 +52,7 @@ TOLERANCE = 1e-6  # on the vectors; the frequencies get its square
 MAX_ITERATIONS = 2000
 MOST_ROOM = 64  # for negative directions of A, and twice as much for modes beyond those asked for
 PINNED = 3e-4  # of the highest frequency: the most by which aliasing may shift one
+MIDPOINT = np.array([-5, 49, -245, 1225, 1225, -245, 49, -5]) / 2048  # Lagrange's weights
 
 
 class Modes(AbstractResult):
@@ -219,8 +219,9 @@ _spectrum = _without_derivatives(indefinite.solve)
 
 @_without_derivatives
 def _lowest(functional: EnergyFunctional, u: Vector, *, count: int) -> _Iterate:
-    scale, hessian, size = functional.energy_scale(u), functional.hessian(u), count + SPARE
-    precondition, gram = functional.preconditioner(u, scale), functools.partial(_gram, functional)
+    here, hessian, size = functional.evaluate(u), functional.hessian(u), count + SPARE
+    scale, precondition = here.scale, functional.preconditioner(u, here)
+    gram = functools.partial(_gram, functional)
     shifted_hessian = functools.partial(_on_each, lambda v: hessian(v) + SHIFT * scale * v)
 
     def iterate(last: _Iterate) -> _Iterate:
@@ -304,25 +305,32 @@ def _of_any_state(
 
 
 def _aliasing(functional: EnergyFunctional, u: Vector, x: Basis) -> Basis:
-    """About the error of Ax: that of the cubic term changes its sign if the grid moves by half a cell."""
-    grid, cubic = functional.grid, functional.terms._replace(extra=None)
+    """About the error of Ax: that of the nonlinear terms changes its sign if the grid moves by half a cell.
+
+    The state is moved instead, by several odd numbers of half cells, which interpolates the coefficients that
+    depend on place. The linear terms are those that remain for a faint state.
+    """
+    grid, (functional, u) = functional.grid, lax.stop_gradient((functional, u))
     axes = [axis for axis in grid.axes if axis not in grid.walled_axes]
 
-    def shifted(psi: Array, cells: float) -> Array:
-        for axis in axes:
-            factor = along(axis, np.exp(2j * np.pi * cells * np.fft.fftfreq(grid.shape[axis])))
-            psi = jnp.fft.ifft(factor * jnp.fft.fft(psi, axis=axis), axis=axis)
-        return psi
+    def shifted(cells: Array, v: Vector) -> Vector:
+        def of_field(psi: Array) -> Array:
+            for axis in axes:
+                factor = along(axis, jnp.exp(2j * np.pi * cells * np.fft.fftfreq(grid.shape[axis])))
+                psi = jnp.fft.ifft(factor * jnp.fft.fft(psi, axis=axis), axis=axis)
+            return psi
 
-    def difference(u: Vector) -> Vector:
-        def of_field(field: Array) -> Array:
-            moved, size = shifted(field, 0.5), functional.densities(jnp.ones_like(u)) / 2
-            here, there = (cubic.interaction(size * density(z)) * z for z in (field, moved))
-            return (here - shifted(there, -0.5)) / 2
+        return functional.on_field(of_field, v)
 
-        return functional.on_field(of_field, u)
+    def add(total: Basis, row: Array) -> tuple[Basis, None]:
+        cells, amplitude, weight = row
+        derivative = jax.linearize(functional.hamiltonian, amplitude * shifted(cells, u))[1]
+        return total + weight * _on_each(lambda v: shifted(-cells, derivative(shifted(cells, v))), x), None
 
-    return _on_each(jax.linearize(difference, u)[1], x)
+    shifts = [(0, 0.5), *zip(np.arange(-3.5, 4), -MIDPOINT / 2, strict=True)]
+    rows = [(cells, size, sign * weight) for cells, weight in shifts for size, sign in ((1, 1), (1e-6, -1))]
+    x = lax.stop_gradient(x)
+    return lax.scan(add, jnp.zeros_like(x), np.array(rows))[0]
 
 
 def _judged(
@@ -340,7 +348,8 @@ def _judged(
     u_part, v_part = lax.stop_gradient(
         [jax.vmap(functional.to_psi)(jnp.stack([z.real, z.imag], 1)).reshape(shape) for z in parts]
     )
-    drift = jnp.linalg.norm(functional.gradient(u, functional.hamiltonian(u))) / functional.energy_scale(u)
+    here = functional.evaluate(u)
+    drift = jnp.linalg.norm(functional.gradient(u, here.h_u)) / here.scale
     tails = jax.vmap(lambda *mode: spectral_tail(jnp.stack(mode), functional.grid))(u_part, v_part)
     failures = {Status.INVALID_INPUT: ~(drift < 1e-5), **failures}
     failures[Status.UNRESOLVED] = failures.get(Status.UNRESOLVED, False) | (tails.max() > UNRESOLVED)

@@ -15,20 +15,19 @@ from jaxtyping import Array
 
 from ..grid import Grid, along
 from ..pairs import Field
-from .energy import EnergyFunctional
+from .energy import EnergyFunctional, Vector
 
 # The share of the norm that may break a symmetry. A vortex written as exp(iθ) breaks it at its centre.
 TURN_TOLERANCE, MIRROR_TOLERANCE = 0.05, 1e-4
 
 
-def symmetry_projector(functional: EnergyFunctional, guess: Field) -> Callable[[Field], Field]:
-    """Projects onto the states that change phase as `guess` does under turns and mirrors about the middle.
+def symmetry_projector(functional: EnergyFunctional, u: Vector) -> Callable[[Vector], Vector]:
+    """Projects onto the states that change phase as `u` does under turns and mirrors about the middle.
 
     Only operations that leave the equation unchanged count. One that leaves the guess unchanged too forces
     no node, and is left free to break. Under rotation nothing is kept, since vortices enter and leave.
-    `guess` and the projected fields are on the points inside the walls.
     """
-    terms, grid = functional.terms, functional.grid
+    terms, grid, guess = functional.terms, functional.grid, functional.state(u)
     axes, commutes = tuple(grid.axes), _commuting(functional, guess)
     weights = (jnp.abs(guess) ** 2).sum(axes, keepdims=True)
     kept = []
@@ -53,9 +52,8 @@ def symmetry_projector(functional: EnergyFunctional, guess: Field) -> Callable[[
             field = jnp.where(holds, (field + phase * operation(field)) / 2, field)
         return field
 
-    return lambda field: lax.cond(
-        jnp.stack([row[-1] for row in kept]).any(), project, lambda same: same, field
-    )
+    is_any = jnp.stack([row[-1] for row in kept]).any()
+    return lambda u: lax.cond(is_any, functools.partial(functional.on_field, project), lambda same: same, u)
 
 
 def _commuting(functional: EnergyFunctional, guess: Field) -> Array:

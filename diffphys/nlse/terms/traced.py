@@ -61,6 +61,7 @@ class Extra(eqx.Module):
         without_energy: The names of the terms that have none.
         is_cubic: Whether the equation's constant s may be other than zero.
         is_moving: Whether any term depends on time, until `at` has fixed it.
+        open_axes: The periodic axes along which a term takes the box for open space.
     """
 
     symbols: tuple[Any, ...]
@@ -74,6 +75,7 @@ class Extra(eqx.Module):
     mixes_components: bool = eqx.field(static=True)
     is_cubic: bool = eqx.field(static=True)
     is_moving: bool = eqx.field(static=True)
+    open_axes: tuple[int, ...] = eqx.field(static=True)
 
     def at(self, t: Time) -> "Extra":
         symbols = tuple(x(t) if isinstance(x, Traced) else x for x in self.symbols)
@@ -163,9 +165,9 @@ def trace_terms(terms: Sequence[AbstractTerm], space: Space, t: float, is_cubic:
     parts = tuple(symbols), tuple(local), tuple(non_local), tuple(general)
     is_moving = any(trace.reads(0) for trace in traces_in(parts))
     mixes &= space.components is not None
-    return Extra(
-        *parts, np.asarray(t, float), space, tuple(without_energy), keeps_norm, mixes, is_cubic, is_moving
-    )
+    opened = {axis for term in terms for axis in term.open_axes(space.grid)} - set(space.grid.walled_axes)
+    facts = tuple(without_energy), keeps_norm, mixes, is_cubic, is_moving, tuple(sorted(opened))
+    return Extra(*parts, np.asarray(t, float), space, *facts)
 
 
 def traces_in(tree: Any) -> list[Traced]:
