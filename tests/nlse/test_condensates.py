@@ -10,6 +10,7 @@ from scipy.special import erfcx
 
 import diffphys as dp
 from diffphys import nlse
+from diffphys.nlse.condensates.frame import follow
 
 
 def box(halves, points):
@@ -79,6 +80,24 @@ def test_a_trapped_dipolar_gas():
     state = nlse.ground_state(equation, grid, rtol=1e-7)
     assert_allclose([state.energy, state.chemical_potential], [4.33919281, 5.81728731], rtol=5e-5)
     assert_allclose(widths(grid, state.psi), [2.06684832, 0.871123951, 1.20211269], rtol=2e-4)
+    image = state.plot(plane="zx").collections[0].get_array()
+    assert_allclose(image, nlse.density(state.psi)[:, 12], atol=1e-15)
+    plt.close("all")
+
+
+@pytest.mark.slow
+def test_a_dipolar_droplet_is_not_cut_by_the_faces_and_an_unbound_gas_fails():
+    """Dipoles side by side repel, so two halves at the ends of the box would have the lower energy."""
+
+    def solved(s):
+        terms = [nlse.Dipolar(20.0, width=1.0), nlse.LeeHuangYang(30.0)]
+        return nlse.ground_state(equation := nlse.Equation(0.5, s, terms=terms), LINE), equation
+
+    state, equation = solved(18.0)
+    assert nlse.density(state.psi)[0] < 1e-6 and state.energy < 0
+    assert nlse.energy(equation, LINE, np.roll(state.psi, 64)) < state.energy
+    with pytest.raises(dp.SolverError, match="may not be bound"):
+        solved(0.1)
 
 
 @pytest.mark.slow
@@ -149,6 +168,13 @@ def test_spin_mixing():
     assert_allclose(nlse.norm(LINE, run.psi), expected, atol=1e-5)
 
 
+def test_the_spin_flow_is_the_same_in_the_form_for_a_gpu():
+    psi = np.random.default_rng(0).normal(size=(3, 128, 2)) @ [1, 1j]
+    spaces = [nlse.Space(LINE, 3, platform=platform) for platform in ("cpu", "gpu")]
+    collisions = nlse.SpinExchange(X).prepare(spaces[0])[1]
+    assert_allclose(*(collisions.flow(psi, 0.0, 0.1, space) for space in spaces), atol=1e-12)
+
+
 def test_three_body_loss():
     equation = nlse.Equation(0.5, -10 * (1 + 0.5 * np.tanh(X)), X**2 / 2, terms=[nlse.ThreeBodyLoss(2.0)])
     run = nlse.SplitStep()(equation, LINE, gaussian(1.5), [3.0, 6.0])
@@ -190,6 +216,17 @@ def test_time_of_flight_equals_a_run_in_a_large_box(tmp_path):
     plt.close("all")
 
 
+def test_a_released_gas_keeps_the_length_of_an_axis_that_it_fills():
+    grid = box([8, 8], [32, 32])
+    x, y = grid.coordinates
+    cloud, noise = gaussian(1, x) * gaussian(1, y), nlse.wigner_noise(grid, 0, atoms=1000)
+    assert_allclose(follow(nlse.Equation(), grid, gaussian(1, x) + 0j * y)(3.0), [10**0.5, 1], rtol=1e-4)
+    assert follow(nlse.Equation(), grid, cloud + noise)(3.0).min() > 2
+    with pytest.raises(dp.InputError, match="one a for all"):
+        mixed = nlse.Equation([[0.5, 0.5], [0.2, 0.2]], np.zeros((2, 2)), rabi=1 - np.eye(2))
+        nlse.time_of_flight(mixed, grid, np.stack([cloud, cloud]), [1.0])
+
+
 def test_laboratory_units():
     gas = nlse.Condensate("Dy-164", 5000, scattering_length_bohr=80, dipolar_length_bohr=130.8)
     assert_allclose(
@@ -206,6 +243,8 @@ def test_laboratory_units():
     assert_allclose(equation.s, -2 * 1000 * (101.8 + 2 * 100.4) / 3 * 5.29177e-5 * 500 / 116.3, rtol=1e-4)
     assert_allclose([equation.terms[0].q, gas.c2 / gas.g], [0.1, -1.4 / 302.6], rtol=1e-4)
     assert "1.36" in repr(gas)
+    lossy = nlse.Condensate("87Rb", 1000, 500, loss_cm6_per_s=1e-29)
+    assert [len(lossy.equation(LINE, loss=loss).terms) for loss in (True, False)] == [1, 0]
 
 
 def test_built_in_terms_load_without_code(tmp_path):

@@ -50,8 +50,11 @@ def test_dark_solitons_in_a_trap(tmp_path):
     plt.close("all")
 
     narrow = nlse.Equation(0.5, -100 * 2.44**0.5, (2.44 * X) ** 2 / 2)  # its lowest frequency is 1.5 % off
-    with pytest.raises(dp.SolverError, match="pins"):
-        nlse.bogoliubov(narrow, LINE, nlse.stationary_state(narrow, LINE, X * np.exp(-1.22 * X**2)))
+    stated = nlse.Equation(0.5, lambda t, x: narrow.s + 0 * x, narrow.potential)  # as a local term
+    pinned = nlse.stationary_state(narrow, LINE, X * np.exp(-1.22 * X**2))
+    for equation in (narrow, stated):
+        with pytest.raises(dp.SolverError, match="pins"):
+            nlse.bogoliubov(equation, LINE, pinned)
     with pytest.raises(dp.SolverError, match="guess"):
         nlse.stationary_state(nlse.Equation(0.5, -5.0, X**2 / 2), LINE, TWO_NODES, max_iterations=1)
 

@@ -145,8 +145,9 @@ def _kernel(direction: Array, spacing: Array, widths: Array, grid: Grid, points:
     weights = (SPACING * tau).at[0].divide(1 - math.exp(-SPACING))  # the first stands for all narrower ones
     factors = [_along_axis(tau, spacing[k], grid.points[k], points[k]) for k in range(grid.ndim)]
     factors[-1] = factors[-1][:, : points[-1] // 2 + 1]
-    x, y, z = *factors, *(_across(tau, width) for width in widths)
-    dx, dy, dz = direction / jnp.linalg.norm(direction)
+    # The missing axes come first, since the product of the first two factors is written out.
+    x, y, z = *(_across(tau, width) for width in widths), *factors
+    dx, dy, dz = jnp.roll(direction / jnp.linalg.norm(direction), len(widths))
     x, y = x[:, :, None], y[:, None]
     by_power_of_kz = [
         dx**2 * x[2] * y[0] + 2 * dx * dy * x[1] * y[1] + dy**2 * x[0] * y[2],
@@ -156,4 +157,4 @@ def _kernel(direction: Array, spacing: Array, widths: Array, grid: Grid, points:
     projected = jnp.concatenate(by_power_of_kz, -1) @ jnp.concatenate(list(weights * z), -1).T
     kernel = 3 * projected - 1 / (math.sqrt(2 * np.pi) * widths).prod()
     kernel = kernel if opened else kernel.at[0, 0, 0].set(0)  # the mean over all directions
-    return kernel.reshape(kernel.shape[: grid.ndim])
+    return kernel.reshape(kernel.shape[len(widths) :])

@@ -1,10 +1,13 @@
 """Spin-exchange collisions and the Zeeman shifts of atoms of spin 1."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import ArrayLike
 
 from ...core import InputError
@@ -58,37 +61,60 @@ class _Collisions(AbstractGeneral):
     is_pointwise: ClassVar[bool] = True
 
     def energy_density(self, psi: Field, t: Time, space: Space) -> Real:
-        return field_at("c2", self.c2, t, space.coordinates) / 2 * _spin_squared(psi)
+        return _energy(psi, field_at("c2", self.c2, t, space.coordinates))
 
     def apply(self, psi: Field, t: Time, space: Space) -> Field:
-        return _joined(_spin_action(psi, field_at("c2", self.c2, t, space.coordinates)))
+        return _action(psi, field_at("c2", self.c2, t, space.coordinates), space.platform)
 
     def flow(self, psi: Field, t: Time, dt: Time, space: Space) -> Field:
-        """It keeps F, and (F·f)²ψ = |F|²ψ. Both factors are smooth in |F|², since a polar state has F = 0."""
-        turn = (dt * field_at("c2", self.c2, t, space.coordinates)).astype(space.dtype)
-        squared = turn**2 * _spin_squared(psi)
-        angle = jnp.sqrt(jnp.where(is_small := squared < 1e-5, 1, squared))
-        factor = phase(angle, space.platform)
-        cos = jnp.where(is_small, 1 - squared / 2 * (1 - squared / 12), factor.real)
-        sinc = jnp.where(is_small, 1 - squared / 6 * (1 - squared / 20), factor.imag / angle)
-        images = _spin_action(psi, turn * sinc)
-        return _joined([Pair.of(psi[m]) * cos - images[m].times_i() for m in range(3)])
+        turn = dt * field_at("c2", self.c2, t, space.coordinates)
+        return _flow(psi, turn.astype(space.dtype), space.platform)
 
 
-def _spin(psi: Field) -> tuple[Real, Pair]:
+# Each solve traces its terms again, and `jit` keeps the traces of these three.
+
+
+@jax.jit
+def _energy(psi: Field, c2: Real) -> Real:
+    return c2 / 2 * _spin_squared(_split(psi))[0]
+
+
+@functools.partial(jax.jit, static_argnames="platform")
+def _action(psi: Field, c2: Real, platform: str) -> Field:
+    return _joined(_spin_action(_split(psi), c2), platform)
+
+
+@functools.partial(jax.jit, static_argnames="platform")
+def _flow(psi: Field, turn: Real, platform: str) -> Field:
+    """It keeps F, and (F·f)²ψ = |F|²ψ. Both factors are smooth in |F|², since a polar state has F = 0."""
+    squared = turn**2 * _spin_squared(parts := _split(psi))
+    angle = jnp.sqrt(jnp.where(is_small := squared < 1e-5, 1, squared))
+    factor = phase(angle, platform)
+    cos = jnp.where(is_small, 1 - squared / 2 * (1 - squared / 12), factor.real)
+    sinc = jnp.where(is_small, 1 - squared / 6 * (1 - squared / 20), factor.imag / angle)
+    images = _spin_action(parts, turn * sinc)
+    return _joined([parts[m] * cos - images[m].times_i() for m in range(3)], platform)
+
+
+def _split(psi: Field) -> list[Pair]:
+    """The components keep their axis, since a GPU would make a pass over memory to drop it."""
+    return [Pair.of(psi[m : m + 1]) for m in range(3)]
+
+
+def _spin(psi: list[Pair]) -> tuple[Real, Pair]:
     """Fz and F₊/√2."""
-    up, level, down = map(Pair.of, psi)
+    up, level, down = psi
     return up.density() - down.density(), up.conj().times(level) + level.conj().times(down)
 
 
-def _spin_squared(psi: Field) -> Real:
+def _spin_squared(psi: list[Pair]) -> Real:
     along, raising = _spin(psi)
     return along**2 + 2 * raising.density()
 
 
-def _spin_action(psi: Field, factor: Real) -> list[Pair]:
+def _spin_action(psi: list[Pair], factor: Real) -> list[Pair]:
     """The components of factor·(F·f)ψ, with f the spin matrices."""
-    (up, level, down), (along, raising) = map(Pair.of, psi), _spin(psi)
+    (up, level, down), (along, raising) = psi, _spin(psi)
     along, raising = along * factor, raising * factor
     return [
         up * along + raising.conj().times(level),
@@ -97,9 +123,11 @@ def _spin_action(psi: Field, factor: Real) -> list[Pair]:
     ]
 
 
-def _joined(components: list[Pair]) -> Field:
-    """By selection, which a CPU vectorises better than a concatenation."""
-    m = _levels(components[0].re.ndim)
+def _joined(components: list[Pair], platform: str) -> Field:
+    """A GPU then computes all three in one kernel. A CPU vectorises a selection better."""
+    if platform != "cpu":
+        return jnp.concatenate(lax.optimization_barrier([part.joined() for part in components]))
+    m = _levels(components[0].re.ndim - 1)
     return Pair.map(
         components[0], lambda *x: jnp.where(m > 0, x[0], jnp.where(m < 0, x[2], x[1])), *components[1:]
     ).joined()

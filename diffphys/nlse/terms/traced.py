@@ -240,7 +240,9 @@ def _mean_field(name: str, term: AbstractLocal | AbstractNonLocal, space: Space)
 
     def potential(t: Time, n: Real) -> Real:
         if isinstance(term, AbstractLocal):
-            return jax.grad(lambda n: energy_density(t, n).sum())(n)
+            values, pull_back = jax.vjp(functools.partial(energy_density, t), n)
+            # Ones that are not concrete, or each coefficient would be kept as an array on the grid.
+            return pull_back(1 + 0 * jax.lax.stop_gradient(n if values.shape == n.shape else n[0]))[0]
         values = _call(name, term, "potential", "(n, t, space)", n, t, space)
         return _real_field(f"The potential of {name}", values, space, is_density=False)
 
