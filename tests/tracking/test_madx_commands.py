@@ -254,6 +254,7 @@ def test_what_is_not_modelled_cannot_be_switched_on(device, attribute, read, tmp
         (f"{USE} select, flag=error, full; ealign, dx=1; use, sequence=s;", "drops the errors"),
         (f"{USE} seqedit, sequence=s; remove, element=zz; endedit;", "edit is ignored"),
         (f"beam, bv=-1; x: rbend, l=1, angle=.1; {USE}", "stays rectangular"),
+        (f"x: multipole, knl={{.1}}, lrad=.5, tilt=.4; {USE}", "focuses in its tilted plane"),
         (f"x: rfmultipole, l=1; {USE}", "drift of its length"),
     ],
 )

@@ -30,6 +30,7 @@ _OWN = "Read the ring with a plain element there, and ring.replace that by your 
 _MULTIPOLE = "Take it out, and put that field into a thin multipole beside the element."
 # MAD-X weighs a thin dipole's angle and its field otherwise, which shows if they differ by more than this.
 THIN_DIPOLE_TOLERANCE = 1e-3
+LEAST_COUPLING = 1e-8  # 1/m, of a thin dipole's focusing
 
 
 def read_madx(path: FilePath, sequence: str | None = None) -> Ring:
@@ -191,6 +192,7 @@ class _Collector:
             else:
                 self._check(key, self._element(key))
                 self._compare_with_definition(key, self._element(key), key in expansion.nested)
+                self._compare_thin_focusing(key, self._element(key))
                 self._add_family(key)
         # The other variables are kept too, but what they lack or divide by is no concern of this ring.
         needs_energy = ENERGY in self.known or self._has_voltage(expansion.names)
@@ -284,6 +286,19 @@ class _Collector:
                     f"{name}->{key} follows its expression to {now:.9g}. MAD-X keeps {frozen[key]} as it was "
                     f"when the element was defined, {first:.9g}: set the variables first, and the two agree."
                 )
+
+    def _compare_thin_focusing(self, name: str, element: ElementRecord) -> None:
+        """Warn of a thin dipole that is rolled out of both planes, whose focusing MAD-X does not roll."""
+        keys = ("knl[0]", "lrad", "tilt")
+        if element.kind != "multipole" or not all(key in element.attributes for key in keys):
+            return
+        angle, length, tilt = (self._scope.value(element.attributes[key], self.known) for key in keys)
+        if length and abs(angle * angle / length * math.sin(2 * tilt)) > LEAST_COUPLING:
+            self._journal.place = element.place
+            self._journal.warn(
+                f"{name} focuses in its tilted plane, as a thick bend does. MAD-X leaves out the coupling "
+                "that this makes: put it between two srotation, and the two agree."
+            )
 
     def _add_family(self, name: str | None) -> None:
         """Add a family after its ancestors, linking to its parent the attributes that it still shares."""
