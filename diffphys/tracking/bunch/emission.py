@@ -60,7 +60,7 @@ def diffusion(ring: Ring, scheme: Scheme, passage: Passage) -> Float[Array, "poi
     own, is_bend = _by_element(ring, scheme, orbit[rows, 4]), ring.layout.is_bend
 
     mean = (recoil[rows[1:]] + recoil[rows[:-1]]) / 2 - np.eye(6)[4]
-    back = product(xp.linalg.inv(transfer[rows[:-1]]), np.eye(6) + mean[..., None] * np.eye(6)[4])
+    back = product(xp.linalg.inv(transfer[rows[:-1]]), xp.eye(6) + mean[..., None] * np.eye(6)[4])
     of_others = xp.cumsum(product(product(back, own), back.mT) * ~is_bend[:, None, None], axis=0)
 
     per_loss = own[:, 4, 4] * is_bend * reciprocal(xp.diff(orbit[rows, 4]))

@@ -41,7 +41,8 @@ def taper(ring: Ring, tracker: Tracker | None = None) -> Ring:
         sawtooth = middle - middle @ lengths / lengths.sum()
         return ((1 + ring.attributes()["dk"]) * (1 + sawtooth) - 1)[magnets]
 
-    delta, failed = numpy_or_compiled(UNLIMITED, _design_sawtooth, ring), np.False_
+    delta = numpy_or_compiled(UNLIMITED, _design_sawtooth, ring)
+    failed: Any = np.False_
     for _ in range(PASSES):
         motion = synchrotron_motion(ring.set_values(magnets, "dk", errors(ring, delta)), tracker)
         delta, failed = _outcome(motion, failed)
