@@ -89,7 +89,7 @@ def as_key(key: Any) -> Array:
         if np.ndim(key) == 0 and not jnp.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
             return jax.random.key(key)
         return jax.random.wrap_key_data(jax.random.key_data(key).reshape(2)) if np.ndim(key) else key
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"key must be one jax.random.key or an integer, not {key!r}.") from error
 
 

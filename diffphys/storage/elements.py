@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..core import InputError
-from ..tracking.elements import KINDS, Element, KickMap
+from ..tracking.elements import KINDS, TABULATED, Element
 from ..tracking.lattice.layout import Layout
 from .kinds import Plain
 
@@ -33,7 +33,7 @@ def _offered(like: Any) -> Iterator[tuple[str | None, type[Element]]]:
 
 def find_kind(family: str, wanted: str, likes: tuple[Any, ...]) -> type[Element]:
     """The one kind with this signature: of a family of the same name, if there is one."""
-    for like in (*likes, KickMap):
+    for like in (*likes, TABULATED):
         own = ((name, kind) for name, kind in _offered(like) if not kind.is_builtin)
         fitting = [(name, kind) for name, kind in own if signature(kind) == wanted]
         kinds = {kind for name, kind in fitting if name == family} or {kind for _, kind in fitting}
