@@ -22,7 +22,7 @@ BETAS = [
     -1.714e-24,
 ]
 FIBRE, LENGTH = nlse.Fibre(BETAS, gamma=0.11, wavelength_nm=835), 0.15
-GRID = nlse.Grid([(-6.25, 6.25)], [8192], "periodic")
+GRID = nlse.Grid([(-6.25, 6.25)], [10240], "periodic")  # the usual 8192 points leave A 10 % off
 PULSE = np.sqrt(1e4) / np.cosh(GRID.coordinates[0] / 0.0284)
 
 

@@ -70,7 +70,9 @@ def _seen_from_coarse(terms: Terms, psi: Field, points: int) -> tuple[Array, Arr
 
 @jax.jit
 def _difference(terms: Terms, coarse: Sample, psi: Field, seen: tuple[Array, Array]) -> Float[Array, ""]:
-    apart, size = (density(x).sum(1, float) for x in (seen[0] - coarse.sketches, coarse.sketches))
+    apart, size = (
+        density(jnp.asarray(x)).sum(1, float) for x in (seen[0] - coarse.sketches, coarse.sketches)
+    )
     earlier = jnp.sqrt(apart / jnp.maximum(size, np.finfo(float).tiny) + seen[1])[:-1].max(initial=0)
     return jnp.maximum(earlier, distance(terms, psi, _resampled(coarse.psi, len(psi))))
 
