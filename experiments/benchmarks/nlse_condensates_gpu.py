@@ -13,5 +13,5 @@ from nlse_condensates_cpu import ground_state, spinor
 
 if __name__ == "__main__":
     print_machine("pygpe")
-    spinor(1024)
     ground_state((128, 128, 128))
+    spinor(1024, steps=1024)

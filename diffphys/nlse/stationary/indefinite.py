@@ -15,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Complex, Float
 
 from .energy import EnergyFunctional, Vector, times_i
+from .symmetry import free_turns
 
 Rows = Float[Array, "vectors unknowns"]
 
@@ -62,7 +63,7 @@ def solve(functional: EnergyFunctional, u: Vector, *, count: int, room: Room) ->
 
     along, turn = on_rows(functional.projector(u)), on_rows(times_i)
     hessian, precondition = on_rows(functional.hessian(u)), on_rows(functional.preconditioner(u, here))
-    moves = [(roots * move).ravel() for move in functional.free_moves(u)]
+    moves = [(roots * move).ravel() for move in (*functional.free_moves(u), *free_turns(functional, u))]
     moves = _unit(jnp.stack([jnp.zeros(u.size), *moves]))
 
     def sizes(errors: Rows, corrections: Rows) -> Array:

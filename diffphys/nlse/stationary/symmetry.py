@@ -1,13 +1,14 @@
-"""Keeping the symmetry that forces a vortex or a node on a guess.
+"""The symmetries of an equation: those that force a vortex or a node on a guess, and free turns.
 
-Such a state is a saddle of the energy, from which rounding errors alone would lead a minimisation away. It
-is a minimum among the states of its symmetry, so the search is projected onto those.
+A state with such a node is a saddle of the energy, from which rounding errors alone would lead a minimisation
+away. It is a minimum among the states of its symmetry, so the search is projected onto those.
 """
 
 import functools
 import itertools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,7 +16,7 @@ from jaxtyping import Array
 
 from ..grid import Grid, along
 from ..pairs import Field
-from .energy import EnergyFunctional, Vector
+from .energy import EnergyFunctional, Vector, tangent
 
 # The share of the norm that may break a symmetry. A vortex written as exp(iθ) breaks it at its centre.
 TURN_TOLERANCE, MIRROR_TOLERANCE = 0.05, 1e-4
@@ -54,6 +55,39 @@ def symmetry_projector(functional: EnergyFunctional, u: Vector) -> Callable[[Vec
 
     is_any = jnp.stack([row[-1] for row in kept]).any()
     return lambda u: lax.cond(is_any, functools.partial(functional.on_field, project), lambda same: same, u)
+
+
+def free_turns(functional: EnergyFunctional, u: Vector) -> list[Vector]:
+    """The change of `u` as it turns about the middle in each periodic plane, or zero if it is not free to.
+
+    It is free if H commutes with the turn on a lopsided Gaussian, which the grid resolves better than `u`.
+    """
+    grid = functional.grid
+    planes = list(itertools.combinations([axis for axis in grid.axes if axis not in grid.walled_axes], 2))
+    if not planes:
+        return []
+    middle, lengths = np.mean(grid.bounds, axis=1), np.ptp(grid.bounds, axis=1)
+    offsets = [x - centre for x, centre in zip(grid.coordinates, middle, strict=True)]
+    scaled = [jnp.asarray(13 * x / length) for x, length in zip(offsets, lengths, strict=True)]
+    cloud = jnp.exp(sum((0.2 + 0.1j * k) * x - x**2 / 2 for k, x in enumerate(scaled)))
+    probe = functional.from_psi(jnp.broadcast_to(cloud, (functional.components, *grid.shape)))
+
+    def turned(v: Vector) -> Array:
+        def in_plane(first: int, second: int, field: Field) -> Field:
+            whole, slope = functional.padded(field), functional.space.slope
+            return functional.inside(
+                offsets[first] * slope(whole, second) - offsets[second] * slope(whole, first)
+            )
+
+        return jnp.stack([functional.on_field(functools.partial(in_plane, *plane), v) for plane in planes])
+
+    image, derivative = jax.linearize(functional.hamiltonian, probe)
+    of_probe, of_image, of_state = lax.map(turned, jnp.stack([probe, image, u]))
+    errors, turns = lax.map(derivative, of_probe) - of_image, [tangent(u, turn) for turn in of_state]
+    return [
+        turn * ((jnp.linalg.norm(error) < 1e-5 * jnp.linalg.norm(image)) & (jnp.linalg.norm(turn) > 1e-2))
+        for turn, error in zip(turns, errors, strict=True)
+    ]
 
 
 def _commuting(functional: EnergyFunctional, guess: Field) -> Array:
