@@ -1,9 +1,10 @@
-"""Spinors and droplets on a GPU: python experiments/benchmarks/nlse_condensates_gpu.py
+"""Spinors and droplets on a GPU: python experiments/benchmarks/nlse_condensates_gpu.py [DROPLET SPINOR]
 
-pygpe needs CuPy.
+The arguments are the points along an axis. pygpe needs CuPy.
 """
 
 import os
+import sys
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
@@ -11,7 +12,12 @@ import cupy  # noqa: F401 (without it, pygpe would quietly run on the CPU)
 from measure import print_machine
 from nlse_condensates_cpu import ground_state, spinor
 
-if __name__ == "__main__":
+
+def main(droplet=128, square=1024):
     print_machine("pygpe")
-    ground_state((128, 128, 128))
-    spinor(1024, steps=1024)
+    spinor(square)
+    ground_state((droplet,) * 3)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

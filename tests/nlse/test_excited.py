@@ -9,9 +9,13 @@ from numpy.testing import assert_allclose
 
 import diffphys as dp
 from diffphys import nlse
+from diffphys.nlse.discrete import prepare
+from diffphys.nlse.stationary.energy import EnergyFunctional
 from diffphys.nlse.stationary.implicit import minres
+from diffphys.nlse.stationary.symmetry import free_turns
 
 LINE = nlse.Grid([(-8, 8)], [200], "periodic")
+PLANE = nlse.Grid([(-6, 6)] * 2, [32, 32], "periodic")
 (X,) = LINE.coordinates
 ONE_NODE, TWO_NODES = X * np.exp(-(X**2) / 2), (2 * X**2 - 1) * np.exp(-(X**2) / 2)
 
@@ -71,10 +75,34 @@ def test_derivatives_of_a_state_and_its_growth():
 
 
 @pytest.mark.slow
-def test_a_vortex_of_charge_two_splits():
-    grid = nlse.Grid([(-6, 6)] * 2, [32, 32], "periodic")
+def test_a_pair_of_vortices_has_no_linear_limit_and_is_found():
+    x, y = PLANE.coordinates
+    cloud = np.exp(-(x**2 + y**2) / 2)
+    pair = nlse.stationary_state(
+        nlse.Equation(0.5, -20.0, -np.log(cloud)), PLANE, (x**2 - 1 + 0.7j * y) * cloud
+    )
+    assert sorted(nlse.find_vortices(PLANE, pair.psi).charge.tolist()) == [-1, 1]
+
+
+def test_a_stripe_is_free_to_turn_in_a_round_trap_alone():
+    grid = nlse.Grid([(-7, 7)] * 2, [48, 48], "periodic")
     x, y = grid.coordinates
-    state, modes = spectrum(20.0, (x + 1j * y) ** 2 * np.exp(-(x**2 + y**2) / 2), grid, count=3)
+    cloud = np.exp(-(x**2 + y**2) / 2)
+
+    @jax.jit
+    def turn(stretch):
+        terms = prepare(nlse.Equation(0.5, -20.0, (x**2 + stretch * y**2) / 2), grid)
+        functional = EnergyFunctional(terms, jnp.ones(1), grid)
+        return free_turns(functional, functional.from_psi(x * cloud + 0j))[0][0, 0, 0]
+
+    assert_allclose(turn(1.0), -y * cloud / np.linalg.norm(y * cloud), atol=1e-8)
+    assert not turn(1.001).any()
+
+
+@pytest.mark.slow
+def test_a_vortex_of_charge_two_splits():
+    x, y = PLANE.coordinates
+    state, modes = spectrum(20.0, (x + 1j * y) ** 2 * np.exp(-(x**2 + y**2) / 2), PLANE, count=3)
     assert_allclose([state.chemical_potential, state.energy], [4.01473439, 3.5332704], atol=1e-5)
     assert_allclose(modes.growth, 0.1472693, atol=2e-4)  # of a mode above those listed
     assert np.abs(modes.frequencies * modes.signature + 0.752839).min() < 2e-4

@@ -3,6 +3,8 @@
 A guess is often the state of another equation, such as the linear one. So the trap and the density are scaled
 until the guess fits best, and are then led to their true values in steps short enough to stay on one branch.
 If that fails, or changes the nodes, the guess is first relaxed by some steps towards lower energy.
+A state with no linear limit, such as a pair of vortices, can decay in those. So the last attempt relaxes only
+the modulus of the guess, and then takes short Newton steps in the true equation.
 """
 
 import functools
@@ -26,7 +28,9 @@ from .ground import GroundState, Problem, checked_problem, minimise, result_of
 from .implicit import minres
 from .symmetry import symmetry_projector
 
-RELAXED = (np.inf, 5e-2, 5e-3, 1e-4)  # the residuals to which the guess is relaxed before each attempt
+# Before each attempt the guess is relaxed to such a residual, in at most so many steps.
+RELAXED = (np.inf, 0), (5e-2, 500), (5e-3, 500), (1e-4, 500), (1e-4, 40)
+DAMPED = 0.1  # the longest Newton step of the last attempt
 LONGEST, CLOSE = 0.25, 0.01  # Newton steps of the unit vector: the longest, and one that ends a stage
 
 
@@ -74,7 +78,7 @@ def stationary_state(
         magnetization: For three components of spin 1, the norm of the first less that of the last.
         t: The time at which to take what depends on it.
         rtol: On the residual, relative to the size of the terms of H.
-        max_iterations: Newton steps, for each of up to four attempts.
+        max_iterations: Newton steps, for each of up to five attempts.
         throw: Whether a failure raises `SolverError`, if the values are concrete.
     """
     if guess is None:
@@ -115,8 +119,10 @@ class _Path(NamedTuple):
     iterations: Array
 
 
-def _continue(functional: EnergyFunctional, start: Vector, rtol: Array, max_iterations: Array) -> _Path:
-    first, infinite = _best_factors(functional, start), jnp.asarray(np.inf)
+def _continue(
+    functional: EnergyFunctional, start: Vector, rtol: Array, max_iterations: Array, is_damped: Array
+) -> _Path:
+    first, infinite = jnp.where(is_damped, 1, _best_factors(functional, start)), jnp.asarray(np.inf)
 
     def iterate(path: _Path) -> _Path:
         u, share = path.u, jnp.minimum(1, path.done + path.stride)
@@ -136,6 +142,8 @@ def _continue(functional: EnergyFunctional, start: Vector, rtol: Array, max_iter
         size, is_last = jnp.sqrt(dot(step, step).max()), share == 1
         finished = is_last & (residual <= rtol)
         contracts = (size < LONGEST) & ((size < 0.8 * path.last_step) | (residual < 1e-6))
+        contracts |= is_damped & jnp.isfinite(size)
+        step *= jnp.where(is_damped, jnp.minimum(1, DAMPED / size), 1)
         arrived = contracts & (size < CLOSE) & ~is_last
         moved = jnp.where(finished, u, jnp.where(contracts, now.retract(u + step), path.anchor))
         return _Path(
@@ -170,12 +178,16 @@ def _stationary_state(problem: Problem, grid: Grid) -> StationaryState:
     functional = problem.functional(grid)
     fixed, guess = lax.stop_gradient((functional, problem.guess))
     start = fixed.from_psi(guess)
-    project = symmetry_projector(fixed, start)
+    symmetric, phase = symmetry_projector(fixed, start), jnp.exp(1j * jnp.angle(fixed.field(start)))
 
     def attempt(last: _Attempt) -> _Attempt:
-        tolerance = jnp.array(RELAXED)[last.number]
-        relaxed = minimise(fixed, last.relaxed, tolerance, jnp.asarray(500), project).u
-        end = _continue(fixed, relaxed, problem.rtol, problem.max_iterations)
+        (tolerance, steps), is_last = jnp.array(RELAXED)[last.number], last.number == len(RELAXED) - 1
+
+        def project(u: Vector) -> Vector:
+            return jnp.where(is_last, fixed.on_field(lambda psi: jnp.abs(psi) * phase, u), symmetric(u))
+
+        relaxed = minimise(fixed, jnp.where(is_last, start, last.relaxed), tolerance, steps, project).u
+        end = _continue(fixed, relaxed, problem.rtol, problem.max_iterations, is_last)
         is_alike = keeps_pattern(guess.reshape(-1, *grid.shape), fixed.to_psi(end.u))
         return _Attempt(last.number + 1, relaxed, end.u, end.residual, end.iterations, is_alike)
 
