@@ -1,6 +1,7 @@
 """Posteriors by Hamiltonian Monte Carlo, started and scaled from a fit."""
 
 import importlib.util
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,19 +10,18 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..core import InputError, SolverError, as_key, require_between, require_choice, require_count
+from ..core.arguments import fixed_number
 from ..core.devices.memory import require_memory
-from ..core.devices.meshes import MeshLike, as_mesh
+from ..core.devices.meshes import MeshLike, as_mesh, spans_processes
 from ..core.io.checkpoints import Checkpoint
 from ..core.tracing.reuse import shared_jit
-from ..core.trees import Matrix, Vector
 from .fit_result import POOR_FIT, FitResult
 from .fitting import METHODS, Constraint, fit_from, is_interrupted, solve
 from .mcmc.density import Density, Prior, Unbounded, posterior_density
 from .mcmc.modes import Modes, find_modes
-from .optimizers.descent import Local, likelihood_about
-from .optimizers.linearization import convex
+from .mcmc.widths import overall_curvature
+from .optimizers.descent import likelihood_about
 from .optimizers.probes import StopReason
-from .optimizers.scaling import sizes
 from .optimizers.search import Options, checked_options
 from .posterior import Posterior
 from .problem.description import Problem
@@ -38,7 +38,6 @@ MOST_NUMBERS = 2**28  # in all the samples
 _COPIES = 4  # of the samples, and of the curvature, that exist together
 _SCREENED_PER_DRAW, _SCREENED = 4, (256, 2048)  # points in the search for modes
 _EFFORT_IF_POOR = 3  # times as many, in a second search, if the best mode does not describe the data
-_STEEP = 25.0  # a rise of −2 ln L within one width, which shows that the Hessian has missed a cusp or a wall
 
 
 def sample(
@@ -65,6 +64,7 @@ def sample(
     acceptance: float = 0.8,
     max_depth: int = 10,
     follow_valleys: bool = True,
+    max_seconds: float | None = None,
     max_steps: int | None = None,
     mode: str = "auto",
     progress: bool | None = None,
@@ -91,6 +91,8 @@ def sample(
         max_depth: A trajectory has fewer than 2^max_depth steps.
         follow_valleys: With up to 12 parameters, trace the profile likelihood of each first. The chains
             follow the best, and are checked against all.
+        max_seconds: The draws end so long after the call began, as by Ctrl-C. The fit and the warm-up are
+            never cut short.
         mesh: Devices over which to spread the chains: a `jax.sharding.Mesh`, or a list.
 
     Returns:
@@ -99,18 +101,19 @@ def sample(
     if not all(map(importlib.util.find_spec, ("blackjax", "corner"))):
         raise ImportError('dp.sample needs BlackJAX and corner: pip install "diffphys[sample]".')
     from .mcmc.diagnostics import diagnose
-    from .mcmc.nuts import Settings
+    from .mcmc.nuts import FEWEST_DRAWS, Settings
 
     options = checked_options(method, METHODS, max_steps, progress)
     settings = Settings(
         require_count("chains", chains, 1),
-        require_count("draws", draws, 8),
+        require_count("draws", draws, FEWEST_DRAWS),
         require_count("warmup", warmup, 20),
         require_between("acceptance", acceptance, 0, 1),
         require_count("max_depth", max_depth, 1, 20),
         as_key(key),
         as_mesh(mesh),
         progress,
+        np.inf if max_seconds is None else time.monotonic() + fixed_number("max_seconds", max_seconds),
     )
     stated = {"likelihood": likelihood, "threshold": threshold, "priors": priors, "constraints": constraints}
     if isinstance(predict, FitResult | Problem):
@@ -188,6 +191,8 @@ def sample_likelihood(
 
 def _require_feasible(objective: Likelihood, settings: "Settings") -> None:
     count = len(objective.model.parameters.names)
+    if settings.deadline < np.inf and settings.mesh is not None and spans_processes(settings.mesh):
+        raise InputError("max_seconds would end the processes of this mesh at different draws: leave it out.")
     if (numbers := settings.chains * settings.draws * count) > MOST_NUMBERS:
         raise InputError(f"chains x draws x parameters is {numbers:.3g}; the limit is {MOST_NUMBERS}.")
     held = _COPIES * (numbers + count**2) + settings.chains * settings.warmup * count
@@ -235,27 +240,12 @@ def _locate(
         x = modes.main.local.x if modes.has_moved and prior else best.values
         local = likelihood_about(objective.with_wall(0), x)
         assert local is not None
-        curvature = local.curvature if local.residuals.size else _with_walls(objective, local)
+        curvature = local.curvature if local.residuals.size else overall_curvature(objective, local)
     if prior is not None:
         of_prior = -np.nan_to_num(prior.expansion(x)[2], posinf=0, neginf=0)
         curvature = curvature + np.diag(np.maximum(np.diag(of_prior), 0))
     has_prior = prior is not None or "log_prior" in problem.keywords
     return best, modes, Unbounded.about(x, curvature, objective.bounds, has_prior, parameters.names)
-
-
-def _with_walls(objective: Likelihood, local: Local) -> Matrix:
-    """The curvature, raised along a parameter that is confined by a cusp, a slope or a cut."""
-    curvature, bounds, x = convex(local.curvature).copy(), objective.bounds, local.x
-    widths = np.minimum(np.diag(curvature) ** -0.5, np.minimum(1e6 * sizes(x), bounds.upper - bounds.lower))
-
-    def is_confined(step: Vector) -> bool:
-        points = [objective(x + way) for way in (step, -step) if not bounds.blocks(x, way).any()]
-        return all(point is None or point.value > local.cost + _STEEP for point in points)
-
-    for i, step in enumerate(np.diag(widths)):
-        if shrunk := next((k for k in range(60) if not is_confined(step / 3**k)), 0):
-            curvature[i, i] += (3**shrunk / widths[i]) ** 2
-    return curvature
 
 
 def _draw(
@@ -269,22 +259,23 @@ def _draw(
         each_to_parameters,
         hides_a_branch,
         to_parameters,
-        transformed_density,
     )
 
-    count = len(space.axes)
-    evaluate = in_batches(density, arguments, (settings.chains, count))
-    directions = space.axes if follow_valleys and count <= TRACED_UP_TO else ()
-    profiles = {i: profile for i, row in enumerate(directions) if (profile := trace_profile(evaluate, row))}
-    transforms = best_reparametrizations(profiles.values(), evaluate, count)[:TRANSFORMS_TRIED]
-    transform = next((each for each in transforms if not hides_a_branch(each, evaluate, space.axes)), None)
+    count, profiles, transform = len(space.axes), {}, None
+    if follow_valleys and count <= TRACED_UP_TO:
+        evaluate = in_batches(density, arguments, (settings.chains, count))
+        profiles = {i: each for i, row in enumerate(space.axes) if (each := trace_profile(evaluate, row))}
+        transforms = best_reparametrizations(profiles.values(), evaluate, count)[:TRANSFORMS_TRIED]
+        transform = next(
+            (each for each in transforms if not hides_a_branch(each, evaluate, space.axes)), None
+        )
 
     def transformed(w: Float[Array, " n"], arguments: Any) -> Float[Array, ""]:
         v, volume = to_parameters(arguments[0], w)
         return density(v, arguments[1]) + volume
 
     arguments = jax.device_put(transform), arguments
-    run = run_chains(transformed, arguments, transformed_density(transform, evaluate), count, settings)
+    run = run_chains(transformed, arguments, count, settings)
     positions, volumes = map(np.asarray, each_to_parameters(transform, run.positions.reshape(-1, count)))
     log_density = run.log_density - volumes.reshape(run.log_density.shape)
     run = run._replace(positions=positions.reshape(run.positions.shape), log_density=log_density)

@@ -119,6 +119,45 @@ def test_a_valley_that_turns_back_is_sampled_on_both_sides():
     assert posterior["b"].min() < -1 and np.abs(np.hypot(posterior["a"], posterior["b"]) - 1).max() < 0.2
 
 
+def test_jumps_keep_a_skewed_density_whatever_their_proposal():
+    from blackjax.mcmc.hmc import HMCState
+
+    from diffphys.inference.mcmc.jumps import tuned_jumps
+
+    def evaluate(points):
+        return stats.gamma(2).logpdf(points).sum(1), 1 / points - 1
+
+    start = stats.gamma(2).rvs((4000, 2), random_state=0)
+    states, seed = HMCState(start, *evaluate(start)), np.zeros(2, int)
+    jumps = tuned_jumps(np.array([1.0, 3.0]), np.array([[2.0, 1.0], [1.0, 3.0]]), states, evaluate, seed)
+    for _ in range(5):
+        states, _ = jumps(states)
+    assert (states.position != start).all(1).mean() > 0.9
+    assert all(stats.kstest(column, stats.gamma(2).cdf).pvalue > 0.01 for column in states.position.T)
+    for kept, expected in zip(states[1:], evaluate(states.position), strict=True):
+        assert_array_equal(kept, expected)
+    assert tuned_jumps(np.full(2, 50.0), np.eye(2), states, evaluate, seed) is None
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_short_trajectories_cross_a_steep_sided_density_that_peaks_on_a_kink():
+    """The Hessian on the kink makes it look a thousand times too narrow."""
+
+    def log_likelihood(p):
+        kinked = -((p["a"] - 1) ** 2) / 2 - 1e-3 * jnp.hypot(p["a"] - 1, 1e-9)
+        return kinked + jax.scipy.special.log_ndtr(12 * p["b"]) - p["b"] ** 2 / 2
+
+    options = {"follow_valleys": False, "max_depth": 2, "acceptance": 0.9, **MANY}
+    posterior = dp.sample_likelihood(log_likelihood, {"a": 1.0, "b": 1.0}, **options)
+    assert_drawn_from(posterior, "a", stats.norm(1))
+    assert_drawn_from(posterior, "b", stats.skewnorm(12))
+    assert posterior.ess.min() > 4000
+    with pytest.warns(RuntimeWarning):
+        late = dp.sample_likelihood(log_likelihood, {"a": 1.0, "b": 1.0}, max_seconds=1e-3, **options)
+    assert_array_equal(late.samples, posterior.samples[:, :8])
+
+
 @pytest.mark.slow
 def test_valleys_need_not_be_followed(monkeypatch):
     monkeypatch.setattr("diffphys.inference.mcmc.profiles.trace_profile", None)
