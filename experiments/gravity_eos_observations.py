@@ -1,20 +1,18 @@
 """The posterior of a spectral equation of state, from simulated samples like those that observers publish.
 
-python experiments/gravity_eos_observations.py    (writes a plot and the draws into output/)
+python experiments/gravity_eos_observations.py    (for a GPU; writes a plot and the draws into output/)
+
+With `--chains 2 --warmup 20 --draws 8` it only shows that it runs.
 
 Three radii, a merger and a heavy pulsar are of today's precision. A fourth radius, of a pulsar at 716 Hz, is
 better than any so far. All samples are centred on the truth, so that a bias shows. The chains use the
-first guess's response to spin. Their draws are then reweighted: to ignore the spin, and to solve each one's
-own rotating stars.
+first guess's response to spin, which `gravity_spin_bias.py` checks.
 """
 
 import argparse
 import time
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
 from benchmarks.measure import print_header, print_machine, print_row
 
@@ -54,121 +52,69 @@ def merger(rng, family):
     return gravity.Merger(m1[kept], (q * m1)[kept], *tides[:, kept])
 
 
-def likelihoods(mass, radius_km):
-    """With the spin of the fast pulsar, which has this mass and radius, and without it."""
-    family = gravity.stable_branches(matter({"ln_gamma": TRUTH}), causal=True, **NUMERICS)
+def likelihoods():
+    """With the spin of the fast pulsar, and without it."""
+    true = matter({"ln_gamma": TRUTH})
+    family = gravity.stable_branches(true, causal=True, **NUMERICS)
+    spun = gravity.Rotating()(true, 1.1e-3, frequency_hz=SPIN_HZ)
     rng, stars = np.random.default_rng(0), [(1.4, 0.13, 1.0), (1.42, 0.04, 0.8), (2.07, 0.07, 1.1)]
     slow = [gravity.MassRadius(*blob(rng, m, float(family.radius_km(m)), sigmas)) for m, *sigmas in stars]
     slow += [merger(rng, family), gravity.HeavyPulsar(2.01, 0.04)]
-    fast = blob(rng, mass, radius_km, (0.08, 0.3))
+    fast = blob(rng, float(spun.mass), float(spun.radius_km), (0.08, 0.3))
     return [
         gravity.Likelihood([*slow, gravity.MassRadius(*fast, frequency_hz=spin)], **NUMERICS)
         for spin in (SPIN_HZ, 0)
     ]
 
 
-def sample(likelihood, **options):
-    return dp.sample_likelihood(
-        lambda p: likelihood(matter(p)),
-        START,
-        bounds=BOUNDS,
-        follow_valleys=False,
-        acceptance=0.9,
-        max_depth=6,
-        **options,
-    )
+def print_stars(likelihood, draws):
+    def stars(x):
+        family = likelihood.family(matter({"ln_gamma": x}))
+        return float(family.radius_km(1.4)), float(family.max_mass)
 
-
-def for_each(function, batch):
-    """A function of many draws, from one of an equation of state."""
-    batched = jax.jit(jax.vmap(lambda x: function(matter({"ln_gamma": x}))))
-
-    def call(draws):
-        parts = np.resize(draws, (-(-len(draws) // batch), batch, len(NAMES)))
-        return np.concatenate([batched(part) for part in parts])[: len(draws)]
-
-    return call
-
-
-def normalised(logs):
-    shares = np.exp(logs - logs.max())
-    return shares / shares.sum()
-
-
-def report(name, radius, mass, shares):
-    means = [shares @ x for x in (radius, mass)]
-    errors = [np.sqrt(shares @ (x - mean) ** 2) for x, mean in zip((radius, mass), means, strict=True)]
-    cells = (f"{mean:.3f} ± {error:.3f}" for mean, error in zip(means, errors, strict=True))
-    print_row(name, *cells, round(1 / (shares**2).sum()))
-
-
-def plot(truth, posteriors):
-    _, ax = plt.subplots(layout="constrained")
-    for label, (radius, _, shares) in posteriors.items():
-        ax.hist(radius, 25, weights=shares, density=True, histtype="step", label=label)
-    ax.axvline(truth, color="k", linestyle=":", label="the truth")
-    ax.set(xlabel=r"radius at 1.4 $M_\odot$ (km)", ylabel="posterior density")
-    ax.legend()
-    ax.figure.savefig("output/gravity_eos_observations.png", dpi=110)
-
-
-def compare(exact, frozen, ignoring, draws, checked):
-    def observe(eos):
-        family = frozen.family(eos)
-        return jnp.stack([family.radius_km(1.4), family.max_mass, frozen(eos), ignoring(eos)])
-
-    observed = for_each(observe, 128)
-    truth, (radius, mass, sampled, static) = observed(TRUTH[None])[0], observed(draws).T
-    # Draws that are first moved towards the other posterior keep more even weights.
-    shift = np.eye(4)[1] * (normalised(static - sampled) @ draws - draws.mean(0))
-    *moved, _, static = observed(draws + shift).T
-    posteriors = {
-        "with the spin": (radius, mass, normalised(0 * sampled)),
-        "ignoring the spin": (*moved, normalised(static - sampled)),
-    }
-    print_header("Posterior", "Radius at 1.4 M☉, km", "Largest mass, M☉", "Worth in draws")
-    print_row("the truth", f"{truth[0]:.3f}", f"{truth[1]:.3f}", "")
-    for name, posterior in posteriors.items():
-        report(name, *posterior)
-    plot(truth[0], posteriors)
-
-    few = np.linspace(0, radius.size - 1, checked).astype(int)
-    report("with the spin, some draws", radius[few], mass[few], normalised(0 * few))
-    shares = normalised(for_each(exact, 8)(draws[few]) - sampled[few])
-    report("those with their own rotating stars", radius[few], mass[few], shares)
+    found = np.array([stars(x) for x in np.random.default_rng(0).permutation(draws)[:1000]])
+    print_header("Stars", "Radius at 1.4 M☉, km", "Largest mass, M☉")
+    print_row("the truth", *(f"{x:.2f}" for x in stars(TRUTH)))
+    print_row(f"of {len(found)} draws", *(f"{x.mean():.2f} ± {x.std():.2f}" for x in found.T))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"chains": 32, "warmup": 100, "draws": 400, "checked": 32}.items():
+    for name, default in {"chains": 32, "warmup": 200, "draws": 500, "key": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--seconds", type=float, default=270, help="after which the draws are cut short")
     options = vars(parser.parse_args())
     print_machine("blackjax")
-    spun = gravity.Rotating()(matter({"ln_gamma": TRUTH}), 1.1e-3, frequency_hz=SPIN_HZ)
-    checked, (exact, ignoring) = options.pop("checked"), likelihoods(float(spun.mass), float(spun.radius_km))
 
     began = time.perf_counter()
-    frozen = exact.with_spin_of(matter(START))
-    posterior = sample(frozen, **options)
-    print_header(
-        "Chains", "Warm-up steps", "Draws", "Time with the spin, fit and compilation, s", "Divergent draws"
+    frozen = likelihoods()[0].with_spin_of(matter(START))
+    prepared = time.perf_counter() - began
+    posterior = dp.sample_likelihood(
+        lambda p: frozen(matter(p)),
+        START,
+        bounds=BOUNDS,
+        follow_valleys=False,
+        acceptance=0.9,
+        max_depth=4,
+        max_seconds=max(options.pop("seconds") - prepared, 1),
+        progress=True,
+        **options,
     )
-    print_row(
-        options["chains"],
-        options["warmup"],
-        posterior.samples.shape[1],
-        time.perf_counter() - began,
-        posterior.divergent.sum(),
-    )
-    print_header("Γ", "Truth", "68 % interval", "R-hat", "Effective samples")
+    counts = options["chains"], options["warmup"], posterior.samples.shape[1], posterior.divergent.sum()
+    print_header("Chains", "Warm-up steps", "Draws", "Divergent", "Simulation, s", "All, with compilation, s")
+    print_row(*counts, prepared, time.perf_counter() - began)
+    print_header("Γ", "Truth", "68 % interval", "R-hat", "Effective samples", "In the tails")
     intervals = np.exp(np.quantile(posterior.draws, [0.16, 0.84], axis=0)).T
-    for x, true, (low, high), r_hat, ess in zip(
-        NAMES, TRUTH, intervals, posterior.r_hat, posterior.ess, strict=True
+    for x, true, (low, high), r_hat, *effective in zip(
+        NAMES, TRUTH, intervals, posterior.r_hat, posterior.ess, posterior.ess_tail, strict=True
     ):
-        print_row(x, np.exp(true), f"{low:.2f} to {high:.2f}", f"{r_hat:.3f}", round(ess))
+        print_row(
+            x, np.exp(true), f"{low:.2f} to {high:.2f}", f"{r_hat:.4f}", *(f"{n:.0f}" for n in effective)
+        )
     Path("output").mkdir(exist_ok=True)
     np.save("output/gravity_eos_observations.npy", posterior.samples)
-    compare(exact, frozen, ignoring, posterior.draws, checked)
+    print_stars(frozen, posterior.draws)
+    posterior.plot().figure.savefig("output/gravity_eos_observations.png", dpi=110)
 
 
 if __name__ == "__main__":

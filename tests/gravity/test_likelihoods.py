@@ -3,7 +3,6 @@
 import warnings
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -122,13 +121,24 @@ def test_the_stars_of_a_fast_pulsar_are_those_of_the_rotating_solver():
     fast = gravity.Likelihood([gravity.MassRadius(*samples, frequency_hz=716)], rotating=solver)
     frozen = fast.with_spin_of(eos)
     assert_allclose(frozen(eos), fast(eos), rtol=1e-12)
+    assert_allclose(jax.jit(lambda eos: fast(eos))(eos), fast(eos), rtol=1e-8)
     densities = np.geomspace(1.05e-3, 1.8e-3, 7)
     for matter, rtol in [(eos, 3e-4), (gravity.Polytrope(1.2e5, 3), 3e-3)]:
-        stars = jax.vmap(lambda rho, matter=matter: solver(matter, rho, frequency_hz=716.0))(
-            jnp.array(densities)
-        )
+        stars = gravity.rotating_sequence(matter, solver=solver, central_density=densities, frequency_hz=716)
         assert_allclose(frozen.family(matter, 716).radius_km(stars.mass), stars.radius_km, rtol=rtol)
         assert (stars.radius_km > 1.01 * frozen.family(matter).radius_km(stars.mass))[:5].all()
+
+
+def test_the_error_of_spun_twins_covers_their_interpolation():
+    samples = np.random.default_rng(3).normal([1.8, 13], [0.05, 0.2], (200, 2)).T
+    spun = gravity.Likelihood([gravity.MassRadius(*samples, frequency_hz=716)]).family(hybrid(TWINS), 716)
+    stable = np.flatnonzero(np.asarray(spun.branch) >= 0)
+    central, radius = (
+        np.asarray(x)[stable[:: stable.size // 6]] for x in (spun.central_log_enthalpy, spun.radius)
+    )
+    stars = gravity.rotating_sequence(hybrid(TWINS), central_log_enthalpy=central, frequency_hz=716)
+    error = np.abs(radius / np.asarray(stars.radius) - 1).max()
+    assert error < spun.error < 20 * error
 
 
 @slow

@@ -144,9 +144,8 @@ class Likelihood(eqx.Module):
         return self._solved_responses(eos, family) if self.responses is None else self.responses
 
     def _solved_responses(self, eos: AbstractEOS, family: Branches) -> tuple[SpinResponse, ...]:
-        return tuple(
-            _spin_response(eos, family, spin, self.lightest, self.rotating) for spin in self._frequencies
-        )
+        solved = _spin_response if is_traced(family) else spin_response
+        return tuple(solved(eos, family, spin, self.lightest, self.rotating) for spin in self._frequencies)
 
 
 _spin_response = jax.jit(spin_response, static_argnums=3)

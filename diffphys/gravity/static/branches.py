@@ -24,6 +24,7 @@ from ...core import (
     quantity,
 )
 from ...core.arguments import require_between, require_count, require_switch
+from ...core.devices.backends import on_host
 from ...core.plots import checked_axes
 from .. import units
 from ..abstract_star import OUT_OF_RANGE
@@ -187,7 +188,8 @@ def stable_branches(
         throw: Whether a failure with concrete values raises `SolverError`.
     """
     require_eos(eos, for_stars=True)
-    found = _solve(eos, require_switch("causal", causal), *checked_options(lightest, branches, stars, steps))
+    options = require_switch("causal", causal), *checked_options(lightest, branches, stars, steps)
+    found = on_host(lambda eos: _solve(eos, *options), eos)
     return found.check() if throw else found
 
 

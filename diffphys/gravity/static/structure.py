@@ -107,7 +107,7 @@ def sketch(matter: Barotrope, central: Array, steps: int) -> tuple[Array, Array,
     places = left + widths * _DISTINCT_NODES[:, None]
     known = jnp.stack(_known(matter, central, places, jnp.broadcast_to(pieces, places.shape)), axis=1)
     start = jnp.stack(_near_centre(matter.state(central), central)[:4])
-    spread, mass, tide, tolman = _through_known(start, widths, known)[:, -1]
+    spread, mass, tide, tolman = _through_known(start, widths, known)
     r_sq = jnp.abs(spread) * split(central, _SHORT[-1])[1]
     compactness = mass * r_sq
     balance = (jnp.sqrt(1 - 2 * compactness) * tolman - 4 * np.pi * matter.surface_pressure) / mass
@@ -115,9 +115,8 @@ def sketch(matter: Barotrope, central: Array, steps: int) -> tuple[Array, Array,
     return compactness * jnp.sqrt(r_sq), jnp.sqrt(r_sq), love_number(compactness, tide), error
 
 
-@jax.custom_jvp
-def _through_known(start: Array, widths: Array, known: Array) -> Float[Array, "4 nodes"]:
-    """The first four unknowns, with the matter of all steps given. Tolman's mass gets no derivative."""
+def _nodes(start: Array, widths: Array, known: Array) -> Float[Array, "4 nodes"]:
+    """The first four unknowns, with the matter of all steps given."""
 
     def step(y: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         width, here = inputs
@@ -130,10 +129,16 @@ def _through_known(start: Array, widths: Array, known: Array) -> Float[Array, "4
     return jnp.concatenate([start[None], lax.scan(step, start, (widths, jnp.moveaxis(known, -1, 0)))[1]]).T
 
 
+@jax.custom_jvp
+def _through_known(start: Array, widths: Array, known: Array) -> Float[Array, " 4"]:
+    """The last of `_nodes`. Tolman's mass gets no derivative."""
+    return _nodes(start, widths, known)[:, -1]
+
+
 @_through_known.defjvp
 def _through_known_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """All steps are linearised at once, which leaves only a product with a small matrix in the long loop."""
-    nodes, (_, widths, known) = _through_known(*primals), primals
+    """All steps are linearised at once, so that the derivative adds no long loop."""
+    nodes, (_, widths, known) = _nodes(*primals), primals
 
     def steps(y: Array, widths: Array, known: Array) -> Array:
         return _looped_step(y, widths, known[_NODE_OF_STAGE])
@@ -141,13 +146,20 @@ def _through_known_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     before = nodes[:3, :-1]
     matrices = jax.jacfwd(lambda shift: steps(before + shift[:, None], widths, known))(jnp.zeros(3))
     forcing = jax.jvp(functools.partial(steps, before), (widths, known), tangents[1:])[1]
+    changes = jnp.column_stack([tangents[0][:3], forcing])
+    return nodes[:, -1], jnp.pad((_to_the_end(jnp.moveaxis(matrices, 1, 2)) * changes).sum((1, 2)), (0, 1))
 
-    def carry(change: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        change = (inputs[0] * change).sum(-1) + inputs[1]
-        return change, change
 
-    later = lax.scan(carry, first := tangents[0][:3], (jnp.moveaxis(matrices, 1, 0), forcing.T))[1]
-    return nodes, jnp.pad(jnp.concatenate([first[None], later]).T, ((0, 1), (0, 0)))
+def _to_the_end(matrices: Float[Array, "3 3 steps"]) -> Float[Array, "3 3 nodes"]:
+    """For each node the product of all later steps' matrices, by recursive doubling."""
+    count = matrices.shape[-1] + 1
+    identities = jnp.broadcast_to(np.eye(3)[..., None], (3, 3, count))
+
+    def doubled(level: Array, products: Array) -> Array:
+        later = lax.dynamic_slice_in_dim(jnp.dstack([products, identities]), 1 << level, count, axis=2)
+        return sum(later[:, j, None] * products[j] for j in range(3))  # pyright: ignore[reportReturnType]
+
+    return lax.fori_loop(0, (count - 1).bit_length(), doubled, jnp.dstack([matrices, identities[..., :1]]))
 
 
 def _with_knots(matter: Barotrope, central: Array, base: np.ndarray) -> tuple[Array, Array]:
@@ -207,7 +219,9 @@ def _looped_step(y: Array, width: Array, known: Array) -> Array:
         return later + width * weights * jnp.stack(_slope(tuple(trials[0]), *here)), None
 
     weights = jnp.asarray(_LATER_WEIGHTS.reshape(*_LATER_WEIGHTS.shape, *[1] * y.ndim))
-    return lax.scan(stage, jnp.broadcast_to(y, (_NODES.size, *y.shape)), (weights, known))[0][0]
+    # Each intermediate that reverse mode stores costs a GPU a kernel.
+    body = jax.checkpoint(stage, prevent_cse=False) if on_gpu() else stage  # pyright: ignore[reportPrivateImportUsage]
+    return lax.scan(body, jnp.broadcast_to(y, (_NODES.size, *y.shape)), (weights, known))[0][0]
 
 
 def _march(
