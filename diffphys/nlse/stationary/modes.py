@@ -150,6 +150,7 @@ def bogoliubov(
     if not isinstance(state, GroundState) or state.grid != grid or state.psi.shape != shape:
         raise InputError("state must be the result of nlse.ground_state or stationary_state for this grid.")
     unknowns = math.prod(grid.shape[axis] - 2 * (axis in grid.walled_axes) for axis in grid.axes)
+    unknowns *= math.prod(shape[: -grid.ndim])
     count = require_count("count", count, 1, max(1, min(200, unknowns // 3 - SPARE)))
     arguments = terms, state.psi, state.norm, state.magnetization, grid, count
     job, needed = f"Finding {count} modes of shape {shape}", 2 * 16 * count * math.prod(shape)  # u and v
