@@ -10,7 +10,7 @@ from scipy.special import erfcx
 
 import diffphys as dp
 from diffphys import nlse
-from diffphys.nlse.condensates.frame import follow
+from diffphys.nlse.condensates.frame import expanding, follow
 
 
 def box(halves, points):
@@ -221,10 +221,11 @@ def test_a_released_gas_keeps_the_length_of_an_axis_that_it_fills():
     x, y = grid.coordinates
     cloud, noise = gaussian(1, x) * gaussian(1, y), nlse.wigner_noise(grid, 0, atoms=1000)
     assert_allclose(follow(nlse.Equation(), grid, gaussian(1, x) + 0j * y)(3.0), [10**0.5, 1], rtol=1e-4)
-    assert follow(nlse.Equation(), grid, cloud + noise)(3.0).min() > 2
+    scales = follow(nlse.Equation(), grid, cloud + noise)
+    assert scales(3.0).min() > 2
     with pytest.raises(dp.InputError, match="one a for all"):
         mixed = nlse.Equation([[0.5, 0.5], [0.2, 0.2]], np.zeros((2, 2)), rabi=1 - np.eye(2))
-        nlse.time_of_flight(mixed, grid, np.stack([cloud, cloud]), [1.0])
+        expanding(mixed, grid, scales)
 
 
 def test_laboratory_units():

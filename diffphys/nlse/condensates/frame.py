@@ -194,7 +194,7 @@ def follow(equation: Equation, grid: Grid, psi: Field) -> Scales:
         terms = [term for term in terms if not isinstance(term, AbstractGeneral)]
         strained.append(energy(Equation(0.0, s, terms=terms), grid, psi))
     named = "".join(term.periodic for term in equation.terms if isinstance(term, Dipolar))
-    repeats = np.array([name in named for name in "xyz"[: grid.ndim]])
+    repeats = jnp.array([name in named for name in "xyz"[: grid.ndim]])
     return _follow(psi, dispersions(equation, grid), jnp.stack(strained).reshape(2, -1), repeats, grid)
 
 

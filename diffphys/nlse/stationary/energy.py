@@ -143,11 +143,9 @@ class EnergyFunctional(eqx.Module):
         return is_narrow & ~saturates & (bool(extra.non_local) | (two > one))
 
     def on_faces(self, u: Vector, axes: Sequence[int]) -> Float[Array, ""]:
-        """The largest density at the ends of these axes, as a share of the peak."""
+        """The largest density on the faces across these periodic axes, as a share of the peak."""
         n = self.densities(u)
-        return (
-            jnp.array([0.0, *(n.take(end, axis).max() for axis in axes for end in (0, -1))]).max() / n.max()
-        )
+        return jnp.array([0.0, *(n.take(0, axis).max() for axis in axes)]).max() / n.max()
 
     def on_open_faces(self, u: Vector) -> Float[Array, ""]:
         """Likewise, where a term takes the box for open space."""

@@ -331,7 +331,7 @@ def _aliasing(functional: EnergyFunctional, u: Vector, x: Basis) -> Basis:
     shifts = [(0, 0.5), *zip(np.arange(-3.5, 4), -MIDPOINT / 2, strict=True)]
     rows = [(cells, size, sign * weight) for cells, weight in shifts for size, sign in ((1, 1), (1e-6, -1))]
     x = lax.stop_gradient(x)
-    return lax.scan(add, jnp.zeros_like(x), np.array(rows))[0]
+    return lax.scan(add, jnp.zeros_like(x), jnp.array(rows))[0]
 
 
 def _judged(

@@ -67,8 +67,8 @@ def free_turns(functional: EnergyFunctional, u: Vector) -> list[Vector]:
     if not planes:
         return []
     middle, lengths = np.mean(grid.bounds, axis=1), np.ptp(grid.bounds, axis=1)
-    offsets = [x - centre for x, centre in zip(grid.coordinates, middle, strict=True)]
-    scaled = [jnp.asarray(13 * x / length) for x, length in zip(offsets, lengths, strict=True)]
+    offsets = [jnp.asarray(x - centre) for x, centre in zip(grid.coordinates, middle, strict=True)]
+    scaled = [13 * x / length for x, length in zip(offsets, lengths, strict=True)]
     cloud = jnp.exp(sum((0.2 + 0.1j * k) * x - x**2 / 2 for k, x in enumerate(scaled)))
     probe = functional.from_psi(jnp.broadcast_to(cloud, (functional.components, *grid.shape)))
 
