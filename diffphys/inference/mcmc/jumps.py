@@ -5,10 +5,9 @@ one gradient and goes anywhere. It leaves the posterior unchanged, however unlik
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from blackjax.mcmc.hmc import HMCState
 
 from ...core.trees import Matrix, Vector
 from ..optimizers.descent import FLATTEST
@@ -30,9 +29,9 @@ class Jumps(NamedTuple):
     evaluate: Evaluate
     rng: np.random.Generator
 
-    def __call__(self, states: HMCState) -> tuple[HMCState, float]:
-        """The new states, and the share of the jumps that were accepted."""
-        states, accepted = HMCState(*map(np.array, states)), 0.0
+    def __call__(self, states: Any) -> tuple[Any, float]:
+        """The new `HMCState` of all chains, and the share of the jumps that were accepted."""
+        states, accepted = states._make(map(np.array, states)), 0.0
         shape = self.rounds, *states.position.shape
         z = self.rng.standard_normal(shape) * np.sqrt(
             _FREEDOM / self.rng.chisquare(_FREEDOM, (*shape[:2], 1))
@@ -52,7 +51,7 @@ class Jumps(NamedTuple):
 
 
 def tuned_jumps(
-    mean: Vector, covariance: Matrix, states: HMCState, evaluate: Evaluate, seed: np.ndarray
+    mean: Vector, covariance: Matrix, states: Any, evaluate: Evaluate, seed: np.ndarray
 ) -> Jumps | None:
     """None if too few would be accepted."""
     scale, values, vectors = scaled_eigh(covariance)

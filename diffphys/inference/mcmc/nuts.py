@@ -154,7 +154,7 @@ def run_chains(density: Density, arguments: Any, size: int, settings: Settings) 
     unit = np.eye(size) if size <= DENSE_UP_TO else np.ones(size)
 
     def unevaluated(positions: Matrix) -> tuple[Any, ...]:
-        states = HMCState(positions, np.full(chains, _UNREACHABLE), np.zeros(shape))
+        states = HMCState._make([positions, np.full(chains, _UNREACHABLE), np.zeros(shape)])
         return key, 0, states, 0.0, unit, arguments
 
     # The starts are evaluated by this program too, since one of their own would compile the model again.
