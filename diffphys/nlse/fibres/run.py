@@ -109,7 +109,7 @@ class FibreRun(Run):
             f"  error {error:.2g}{parts}"
         )
 
-    def plot(self, ax: Any = None, kind: str | None = None, index: int = -1) -> "Axes":
+    def plot(self, ax: Any = None, kind: str | None = None, index: int = -1) -> "Axes":  # pyright: ignore[reportIncompatibleMethodOverride]
         """Draw the pulse, on a scale of 40 dB.
 
         Args:

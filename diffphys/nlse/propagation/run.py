@@ -161,23 +161,30 @@ class Run(AbstractResult):
             lines.append(f"  at the walls: {walls}")
         return "\n".join(lines)
 
-    def plot(self, ax: "Axes | None" = None, kind: str | None = None, index: int = -1) -> "Axes":
+    def plot(
+        self, ax: "Axes | None" = None, kind: str | None = None, index: int = -1, plane: str = "xy"
+    ) -> "Axes":
         """Draw the run.
 
         Args:
             ax: Where to draw. None opens a figure.
-            kind: "profiles" or "spacetime" of the density along x; "density" or "phase" in the x-y plane;
+            kind: "profiles" or "spacetime" of the density along x; "density" or "phase" in a plane;
                 "observed". Further axes are cut through their middle. The default suits the run.
             index: Which save time "density" and "phase" show.
+            plane: Their horizontal and vertical axis, such as "zx".
         """
         from ..plots import draw_run
 
         ax = checked_axes(self, ax)
-        draw_run(ax, self.grid, np.asarray(self.times), self.psi, self.final, self.observed, kind, index)
+        draw_run(
+            ax, self.grid, np.asarray(self.times), self.psi, self.final, self.observed, kind, index, plane
+        )
         return ax
 
-    def animate(self, ax: "Axes | None" = None, kind: str = "density", fps: float = 20.0) -> "FuncAnimation":
-        """A film of the saved states: along x in one dimension, and otherwise in the middle x-y plane.
+    def animate(
+        self, ax: "Axes | None" = None, kind: str = "density", fps: float = 20.0, plane: str = "xy"
+    ) -> "FuncAnimation":
+        """A film of the saved states: along x in one dimension, and otherwise in a plane through the middle.
 
         Write it with its `save("run.gif")`, or show it in a notebook with its `to_jshtml()`.
 
@@ -185,12 +192,13 @@ class Run(AbstractResult):
             ax: Where to draw. None opens a figure.
             kind: "density" or "phase".
             fps: Frames in a second.
+            plane: The horizontal and the vertical axis, such as "zx".
         """
         from ..plots import animate
 
         require_choice("kind", kind, ("density", "phase"))
         fps, frames = require_between("fps", fps, 0, 1000), self.check()._frames()
-        return animate(checked_axes(self, ax), np.asarray(self.times), frames, kind, fps, self._names)
+        return animate(checked_axes(self, ax), np.asarray(self.times), frames, kind, plane, fps, self._names)
 
     def _frames(self) -> list[tuple[Grid, Any]]:
         if self.psi is None:
