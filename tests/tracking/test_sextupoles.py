@@ -9,19 +9,31 @@ from numpy.testing import assert_allclose
 
 import diffphys as dp
 from diffphys import tracking
+from diffphys.core.arrays import stacked, without_compiling
 from diffphys.tracking.nonlinear.sextupoles import optimization
 from diffphys.tracking.nonlinear.sextupoles.families import strength_names
+from diffphys.tracking.nonlinear.sextupoles.lifetime import LifetimeScan
 from diffphys.tracking.nonlinear.sextupoles.objective import numpy_generator
+from diffphys.tracking.tracker import member
 
 MATRIX = tracking.Tracker("matrix")
 X, Y = np.linspace(-0.09, 0.09, 19), np.linspace(0.004, 0.06, 8)
 SINGLES = ["sf[1]->k2", "sf[4]->k2", "sd[2]->k2", "sd[7]->k2"]
+BUNCH = {"bunch_current": 1e-3, "emittance": (1e-7, 1e-9), "energy_spread": 1e-3, "bunch_length": 0.01}
+SCAN = {"at": [0, 3, 12, 20], "turns": 100, "max_delta": 0.076, "resolution": 0.002}
+NO_DESCENT = {"free": SINGLES, "objective": lambda ring: 0 * ring[SINGLES[0]], "steps": 1, "checks": 1}
 
 
 @pytest.fixture(scope="module")
 def spoilt(fodo):
     """Two pairs of sextupoles are pulled apart, which keeps the chromaticity and breaks the symmetry."""
     return fodo.set(dict(zip(SINGLES, [23.0, -17.0, 15.0, -25.0], strict=True)))
+
+
+@pytest.fixture(scope="module")
+def marred(fodo, spoilt):
+    """A third of the way to `spoilt`."""
+    return fodo.set({name: (float(spoilt[name]) + 2 * float(fodo[name])) / 3 for name in SINGLES})
 
 
 def chromaticity(ring):
@@ -137,6 +149,16 @@ def test_an_objective_of_ones_own_within_bounds(spoilt):
         ({"lifetime": True}, "must be a dict"),
         ({"lifetime": {"current": 1e-3}}, "no option"),
         ({"lifetime": {}}, "bunch_current"),
+        ({"reference": [1e-4]}, "each of the 2 momenta"),
+        ({"reference": [1e-4, np.nan]}, "each of the 2 momenta"),
+        ({"reference": {"sf->k2": 3.0}}, "must be a ring"),
+        ({"reference": [400, 300]}, "in m², or widen"),
+        ({"reference": [1e-4, 1e-4], "lifetime": {}}, "then a lifetime"),
+        ({"reference": [1e-4, 1e-4], "trade": True}, "cannot go with"),
+        ({"trade": "no"}, "True or False"),
+        ({"generations": -1}, "generations"),
+        ({"population": 2}, "population"),
+        ({"seconds": 0}, "seconds"),
         ({"y": 1e-3}, "two or more points"),
         ({"x": X + 1}, "lasts a turn"),
     ],
@@ -212,16 +234,15 @@ def test_aperture_and_lifetime_of_machines_with_errors(spoilt, tmp_path):
         errors = [tracking.Errors("quadrupole", dk=2e-3)]
         return tracking.Ring.stack([tracking.with_errors(ring, key + i, *errors) for i in range(3)])
 
-    bunch = {"bunch_current": 1e-3, "emittance": (1e-7, 1e-9), "energy_spread": 1e-3, "bunch_length": 0.01}
-    scan = {"at": [0, 3, 12, 20], "turns": 100, "max_delta": 0.076, "resolution": 0.002}
     options = {"free": SINGLES, "steps": 40, "checks": 4, "rate": 0.15, "particles": 64, "horizon": 8}
+    options |= {"generations": 2, "population": 4, "reference": [1e-4, 1e-4, 3600.0]}
     result = tracking.optimize_sextupoles(
-        machines(spoilt, 0), X, Y, [0.0, 0.01], 100, MATRIX, lifetime=bunch | scan, **options
+        machines(spoilt, 0), X, Y, [0.0, 0.01], 100, MATRIX, lifetime=BUNCH | SCAN, **options
     )
 
     def medians(rings):
-        acceptance = tracking.momentum_aperture(rings, tracker=MATRIX, **scan)
-        seconds = tracking.touschek_lifetime(rings, aperture=acceptance, tracker=MATRIX, **bunch).seconds
+        acceptance = tracking.momentum_aperture(rings, tracker=MATRIX, **SCAN)
+        seconds = tracking.touschek_lifetime(rings, aperture=acceptance, tracker=MATRIX, **BUNCH).seconds
         areas = tracking.dynamic_aperture(rings, X, Y, [0.0, 0.01], 100, MATRIX).area
         return np.median(np.column_stack([areas, seconds]), axis=0)
 
@@ -238,3 +259,69 @@ def test_machines_must_share_the_free_strengths(spoilt):
     machines = tracking.Ring.stack([spoilt, spoilt.set({SINGLES[1]: 0.0})])
     with pytest.raises(dp.InputError, match="one setting for all"):
         tracking.optimize_sextupoles(machines, X, Y, tracker=MATRIX, free=SINGLES)
+
+
+def test_evolution_alone_enlarges_the_aperture_within_bounds(fodo, marred):
+    symmetric = tracking.dynamic_aperture(fodo, X, Y, [0.0, 0.01], 100, MATRIX).area
+    options = {"generations": 5, "population": 8, "rate": 0.1, "bounds": {SINGLES[0]: (4, None)}}
+    result = tracking.optimize_sextupoles(
+        marred, X, Y, [0.0, 0.01], 100, MATRIX, reference=fodo, **options, **NO_DESCENT
+    )
+    assert_allclose(result.reference_areas, symmetric)
+    assert np.all(result.aperture.area > 2 * result.start_aperture.area) and result.values[0] >= 4
+    assert_allclose(chromaticity(result.ring), chromaticity(fodo), atol=1e-6)
+    assert "5 generations" in repr(result) and "reference" in repr(result)
+
+
+@pytest.mark.parametrize(("second", "generations", "is_beaten"), [(1.002, 8, True), (1.02, 1, False)])
+def test_a_criterion_that_hardly_varies_leaves_the_other_its_margin(
+    spoilt, monkeypatch, second, generations, is_beaten
+):
+    """One area gains 1 % at most, as a lifetime does in its bucket, while the other loses 60 %."""
+    real = tracking.dynamic_aperture(spoilt, X, Y, [0.0, 0.01], 100, MATRIX)
+
+    def dictated(rings, *_):
+        if rings.is_stack:
+            members = [member(rings, index=i) for i in range(len(rings.numbers.values))]
+            return without_compiling(stacked)([dictated(ring) for ring in members])
+        first, other = ((float(rings[name]) - float(spoilt[name])) / 10 for name in SINGLES[::2])
+        share = (1 + np.tanh(first)) / 2
+        areas = [
+            (2 - 1.2 * share) / (1 + (other - 1) ** 2),
+            1 + 0.01 * share + 0.01 * (share - 1) * (other < 0.5),
+        ]
+        return dataclasses.replace(real, area=1e-4 * np.stack(areas, axis=-1))
+
+    monkeypatch.setattr(optimization, "dynamic_aperture", dictated)
+    options = {"reference": [1e-4, 1e-4 * second], "generations": generations, "population": 8, "rate": 0.15}
+    result = tracking.optimize_sextupoles(spoilt, X, Y, [0.0, 0.01], 100, MATRIX, **options, **NO_DESCENT)
+    assert ("(not beaten)" not in repr(result)) == is_beaten
+    assert np.all(result.aperture.area >= result.start_aperture.area)
+    if is_beaten:  # equal ratios would give 1.008 to both
+        assert result.aperture.area[0] > 1.1e-4
+
+
+@pytest.mark.slow
+def test_a_descent_that_fails_to_raise_the_worst_is_followed_by_evolution(marred, monkeypatch):
+    monkeypatch.setattr(optimization, "descend", lambda *_: [0.0])
+    result = tracking.optimize_sextupoles(marred, X, Y, [0.0, 0.01], 100, MATRIX, free=SINGLES)
+    assert np.all(result.aperture.area >= result.start_aperture.area)
+    assert result.aperture.area.min() > result.start_aperture.area.min() and 0 < result.generations < 5
+
+
+def test_the_time_limit_ends_the_search_with_a_result(spoilt):
+    options = NO_DESCENT | {"steps": 10**6, "generations": 10**6, "seconds": 1e-3}
+    result = tracking.optimize_sextupoles(spoilt, X, Y, [0.0, 0.01], 100, MATRIX, **options)
+    assert result.steps.tolist() == [0, 1] and result.generations == 0
+    assert "did not grow" in repr(result)
+
+
+@pytest.mark.slow
+def test_the_lifetimes_of_trials_are_near_the_true_ones(fodo, spoilt):
+    halfway = spoilt.set({name: (spoilt[name] + fodo[name]) / 2 for name in SINGLES})
+    rings = tracking.Ring.stack([spoilt, halfway, spoilt.set(dict.fromkeys(SINGLES, 1e5))])
+    scan = LifetimeScan(BUNCH | SCAN, spoilt, MATRIX)
+    true, found = [scan(ring)[1].seconds for ring in (spoilt, halfway)], scan.of_trials(rings)
+    assert true[1] > 1.2 * true[0] and found[2] == 0
+    assert_allclose(found[1], true[1], rtol=1e-9)
+    assert_allclose(np.log(found[0] / found[1]), np.log(true[0] / true[1]), rtol=0.2)

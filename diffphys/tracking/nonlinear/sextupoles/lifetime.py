@@ -18,6 +18,7 @@ SCAN = ("at", "turns", "max_delta", "resolution")
 SIZES = ("emittance", "energy_spread", "bunch_length")
 BUNCH = ("bunch_current", "particles", "slices", *SIZES)
 NEAR_LIMIT = 0.8, 1.15  # of the momentum aperture: the particles whose fate a step can change
+POWER = 3  # the lifetime grows about as this power of the momentum aperture
 VERTICAL = 0.2  # of the horizontal amplitude, at most: it lets the resonances that couple the planes be felt
 
 
@@ -49,6 +50,32 @@ class LifetimeScan:
         aperture = momentum_aperture(ring, tracker=self.tracker, **self.scan)
         return aperture, touschek_lifetime(ring, aperture=aperture, tracker=self.tracker, **self.bunch)
 
+    def of_trials(self, rings: Ring) -> Float[np.ndarray, " rings"]:
+        """The lifetimes in s of a stack that differs only in its sextupoles, with zero for a failure.
+
+        They share their linear optics. So the rates of loss are computed for the one with the widest
+        aperture, and scaled to the apertures of the others.
+        """
+        quiet = self.tracker.with_options(throw=False)
+        apertures = momentum_aperture(rings, tracker=quiet, **self.scan)
+        limits = np.abs(np.asarray(apertures.delta))
+        (usable,) = np.nonzero((limits > 0).all((1, 2)))
+        seconds = np.zeros(len(limits))
+        if not usable.size:
+            return seconds
+        widest = int(usable[(limits[usable] ** -POWER).sum((1, 2)).argmin()])
+        ring, aperture = member((rings, apertures), index=widest)
+        known = touschek_lifetime(ring, aperture=aperture, tracker=quiet, **self.bunch)
+        ends, places = np.asarray(known.s), np.asarray(aperture.s)
+
+        def in_elements(index: int) -> Float[np.ndarray, "elements 2"]:
+            middles = (ends[1:] + ends[:-1]) / 2
+            return np.column_stack([np.interp(middles, places, x, period=ends[-1]) for x in limits[index].T])
+
+        rates = np.asarray(known.shares) * in_elements(widest) ** POWER
+        seconds[usable] = [1 / (rates / in_elements(index) ** POWER).sum() for index in usable]
+        return np.nan_to_num(seconds)
+
 
 def draw_scattered(
     aperture: MomentumAperture, optics: Optics, count: int, random: np.random.Generator
@@ -59,7 +86,8 @@ def draw_scattered(
     oscillation with the invariant Hδ², which lasts while the synchrotron motion takes δ to and fro.
     """
     limits = np.ravel(aperture.delta)
-    chosen = random.choice(limits.size, count, p=abs(limits) ** -3 / (abs(limits) ** -3).sum())
+    losses = np.abs(limits) ** -POWER
+    chosen = random.choice(limits.size, count, p=losses / losses.sum())
     delta, rows = limits[chosen] * random.uniform(*NEAR_LIMIT, count), np.asarray(aperture.indices) + 1
     beta, alpha = np.asarray(optics.beta)[:, 0], np.asarray(optics.alpha)[:, 0]
     d, slope = np.asarray(optics.dispersion)[:, :2].T
