@@ -1,18 +1,27 @@
-"""Design ALBA's sextupoles for aperture and lifetime by gradient descent, from two families.
+"""Design ALBA's sextupoles for aperture and lifetime, from two families.
 
-python experiments/alba_sextupoles.py alba.madx [JOB ...]    (writes output/alba_sextupoles*)
+python experiments/alba_sextupoles.py alba.madx [JOB ...] [--size full|small|tiny] [--seconds 550]
 
 All focusing sextupoles get one strength and all defocusing ones another, at the design's chromaticity. The
-optimiser sees a few such machines with errors, and varies their nine families. Others judge the result.
+optimiser sees such machines with errors, and varies their nine families. Its targets are the apertures and
+the lifetime of the design on those machines; it makes no other use of the design's strengths. Other machines
+judge the result.
 
-The jobs "start", "design", "0", "1" and "2" can run side by side; a number is the key of an optimisation.
-Then "report" compares their files, and "pyat" tracks the design and the runs in pyAT.
+Without a JOB, all run side by side and end within `seconds` with a report of what they have by then. The jobs
+are "start", "design", the optimisations with the keys "0", "1" and "2", "pyat-design", "pyat-0" and so on,
+and "report". They write output/alba_sextupoles_SIZE/. "full" needs a GPU, "small" is for the apertures alone
+on a CPU, and "tiny" only tries the script.
 """
 
+import argparse
 import json
+import os
+import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import matplotlib.pyplot as plt
@@ -20,28 +29,82 @@ import numpy as np
 
 from diffphys import tracking
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the jobs share one GPU
+
 RUNS = ["0", "1", "2"]
-DELTAS, TURNS = [-0.03, 0.0, 0.03], 1000
+STUDIES = ["start", "design", *RUNS]
+DELTAS = [-0.03, 0.0, 0.03]
 # What is left after the orbit is corrected.
 ERRORS = [
     tracking.Errors("quadrupole", dk=5e-4, dpsi=3e-4),
     tracking.Errors("sextupole", dx=50e-6, dy=50e-6, dk=1e-3),
 ]
 BUNCH = {"bunch_current": 1e-3, "emittance": (4.5e-9, 45e-12), "energy_spread": 1.05e-3, "bunch_length": 5e-3}
-SCAN = {"turns": 500, "max_delta": 0.04, "resolution": 5e-4}
-SIX = tracking.Tracker(cavities=True, radiation=True)
-# ALBA's bucket is ±3.4 %. That of this voltage is ±4.9 %, and shows the limit that the sextupoles set.
-HIGH_VOLTAGE, WIDE_SCAN = 6.0, {"max_delta": 0.06, "resolution": 7.5e-4}
+# In MV. ALBA's bucket is ±3.4 %. That of the second is ±4.9 %, and shows the limit that the sextupoles set.
+VOLTAGES = 3.6, 6.0
+SEARCHING, REPORTING = 0.75, 10.0  # the optimiser's share of the time, and the seconds kept for the report
+COARSE, PYAT_PLACES, PYAT_STEPS = slice(1, None, 4), 3, 10
 
-SEEN, SEEN_GRID = 5, (np.linspace(-0.035, 0.035, 57), np.linspace(0.0006, 0.0246, 21))
-DESCENT = {"steps": 200, "checks": 20}
-# The best of many chaotic borders is partly luck, so the judges have other errors, points and places.
-UNSEEN, UNSEEN_KEY, GRID = 20, 100, (np.linspace(-0.0445, 0.0445, 90), np.linspace(0.0005, 0.0295, 30))
-COARSE, PYAT_PLACES, PYAT_STEPS = slice(1, None, 4), slice(1, 12, 5), 10
+
+class Trial(NamedTuple):
+    """Machines, and how they are tracked. `scans` are of the momentum aperture, at each voltage."""
+
+    machines: int
+    grid: tuple[np.ndarray, np.ndarray]
+    scans: tuple[dict, ...] = ()
+    places: int | None = None
+
+
+class Size(NamedTuple):
+    """The best of many chaotic borders is partly luck, so the judges have other errors, points and places."""
+
+    model: str
+    turns: int
+    effort: dict
+    seen: Trial
+    judges: Trial
+    judges_key: int
+
+
+def grid(x, columns, y, rows):
+    return np.linspace(-x, x, columns), (np.arange(rows) + 0.5) * y / rows
+
+
+def scan(turns, max_delta, resolution):
+    return {"turns": turns, "max_delta": max_delta, "resolution": resolution}
+
+
+# Where the bucket sets the lifetime, settings differ by a per cent. That takes a fine scan in δ.
+SIZES = {
+    "full": Size(
+        "exact",
+        1000,
+        {"steps": 100, "checks": 4, "generations": 96, "population": 24},
+        Trial(24, grid(0.035, 57, 0.0252, 21), (scan(300, 0.037, 1e-4),), 13),
+        Trial(20, grid(0.0445, 90, 0.03, 30), (scan(500, 0.037, 1e-4), scan(500, 0.06, 7.5e-4))),
+        100,
+    ),
+    "small": Size(
+        "matrix",
+        100,
+        {"steps": 100, "checks": 4, "generations": 24, "population": 24, "particles": 128},
+        Trial(8, grid(0.035, 21, 0.024, 8)),
+        Trial(20, grid(0.039, 40, 0.03, 15)),
+        200,
+    ),
+    "tiny": Size(
+        "matrix",
+        10,
+        {"steps": 2, "checks": 1, "generations": 2, "population": 4, "particles": 16},
+        Trial(2, grid(0.02, 7, 0.012, 3), (scan(10, 0.06, 0.01),), 2),
+        Trial(2, grid(0.02, 7, 0.012, 3), (scan(10, 0.06, 0.01),) * 2, 2),
+        300,
+    ),
+}
 
 
 def read(path):
-    cavity = tracking.RFCavity("rf", volt=3.6, lag=0.5, harmon=448)
+    cavity = tracking.RFCavity("rf", volt=VOLTAGES[0], lag=0.5, harmon=448)
     return tracking.read_madx(path).set({"beam->energy": 3.0}).insert(cavity, 0)
 
 
@@ -49,7 +112,7 @@ def families(ring):
     return sorted({f"{ring.names[i]}->k2" for i in ring.indices("sextupole")})
 
 
-def collapsed(design):
+def collapsed(design, tracker):
     """The ring with two strengths, which follow from the design's chromaticity alone."""
 
     def ring(focusing, defocusing):
@@ -58,113 +121,204 @@ def collapsed(design):
         )
 
     target, natural, *powered = (
-        np.asarray(tracking.twiss(each).chromaticity) for each in (design, ring(0, 0), ring(1, 0), ring(0, 1))
+        np.asarray(tracking.twiss(each, tracker).chromaticity)
+        for each in (design, ring(0, 0), ring(1, 0), ring(0, 1))
     )
     return ring(*np.linalg.solve((powered - natural).T, target - natural))
 
 
-def optimised(design, key):
-    machines = tracking.with_errors(collapsed(design), key, *ERRORS, count=SEEN)
-    lifetime = BUNCH | SCAN | {"at": design.indices("sextupole")[:30]}  # one quadrant
-    result = tracking.optimize_sextupoles(
-        machines, *SEEN_GRID, DELTAS, TURNS, lifetime=lifetime, key=key, **DESCENT
+def places(ring, count):
+    """All sextupoles, or so many that each stands for an equal share of the Touschek losses."""
+    indices = ring.indices("sextupole")
+    if count is None:
+        return indices
+    losses = np.cumsum(
+        np.sum(np.asarray(tracking.touschek_lifetime(ring, aperture=0.034, **BUNCH).shares), 1)
     )
-    print(result, flush=True)
-    return design.set(result.strengths)
+    ends = np.asarray(ring.positions)
+    wanted = np.interp((np.arange(count) + 0.5) / count * losses[-1], losses, ends[1:])
+    return indices[np.abs(ends[indices + 1] - wanted[:, None]).argmin(1)]
 
 
-def judged(ring):
-    machines = tracking.with_errors(ring, UNSEEN_KEY, *ERRORS, count=UNSEEN)
-    stronger = jax.vmap(lambda machine: machine.set({"rf->volt": HIGH_VOLTAGE}))(machines)
-    aperture = tracking.dynamic_aperture(machines, *GRID, DELTAS, TURNS)
-    hours, limits = [], []
-    for rings, scan in ((machines, SCAN), (stronger, SCAN | WIDE_SCAN)):
-        acceptance = tracking.momentum_aperture(rings, "sextupole", tracker=SIX, **scan)
-        hours.append(tracking.touschek_lifetime(rings, aperture=acceptance, **BUNCH).hours)
+def optimised(design, key, size, until):
+    tracker, seen = tracking.Tracker(size.model), size.seen
+    start = collapsed(design, tracker)
+    machines, rivals = (tracking.with_errors(r, key, *ERRORS, count=seen.machines) for r in (start, design))
+    result = tracking.optimize_sextupoles(
+        *(machines, *seen.grid, DELTAS, size.turns, tracker),
+        lifetime=BUNCH | seen.scans[0] | {"at": places(start, seen.places)} if seen.scans else None,
+        reference=rivals,
+        seconds=max(1.0, until - time.time()),
+        key=key,
+        **size.effort,
+    )
+    hours = [] if result.lifetimes is None else [result.lifetimes / 3600]
+    checks = np.column_stack([result.steps, 1e6 * result.areas, *hours])
+    print(f"Run {key}. {result}\nIts checks:\n{np.array2string(checks, precision=2, suppress_small=True)}")
+    return design.set(result.strengths), {"generations": int(result.generations), "checks": checks.tolist()}
+
+
+def judged(ring, size):
+    """Yields the findings part by part, the most important first."""
+    tracker, judges = tracking.Tracker(size.model), size.judges
+    machines = tracking.with_errors(ring, size.judges_key, *ERRORS, count=judges.machines)
+    aperture = tracking.dynamic_aperture(machines, *judges.grid, DELTAS, size.turns, tracker)
+    criteria, limits, alive = (1e6 * np.asarray(aperture.area)).T.tolist(), [], np.asarray(aperture.alive)
+    yield {"criteria": criteria, "survival": alive.mean(0).tolist(), "alive": alive[0].tolist()}
+    six = tracker.with_options(cavities=True, radiation=True)
+    for volt, options in zip(VOLTAGES, judges.scans, strict=False):
+        rings = jax.vmap(lambda machine, volt=volt: machine.set({"rf->volt": volt}))(machines)
+        acceptance = tracking.momentum_aperture(rings, places(ring, judges.places), tracker=six, **options)
+        lifetime = tracking.touschek_lifetime(rings, aperture=acceptance, tracker=tracker, **BUNCH)
+        criteria.append(lifetime.hours.tolist())
         limits.append(acceptance.delta[0].tolist())
-    return {
-        "criteria": np.column_stack([1e6 * aperture.area, *hours]).tolist(),
-        "survival": np.mean(np.asarray(aperture.alive), axis=0).tolist(),
-        "alive": aperture.alive[0].tolist(),
-        "limits": limits,
-        "s": acceptance.s[0].tolist(),
-        "acceptance": np.median(acceptance.delta, axis=0).tolist(),
-        "chromaticity": tracking.twiss(ring).chromaticity.tolist(),
+        median = np.median(acceptance.delta, axis=0).tolist()
+        yield {"criteria": criteria, "limits": limits, "s": acceptance.s[0].tolist(), "acceptance": median}
+
+
+def study(design, job, size, until):
+    began, tracker, ring, notes = time.time(), tracking.Tracker(size.model), design, {}
+    if job == "start":
+        ring = collapsed(design, tracker)
+    elif job in RUNS:
+        ring, notes = optimised(design, int(job), size, began + SEARCHING * (until - began))
+    yield notes | {
+        "strengths": {name: float(ring[name]) for name in families(ring)},
+        "seconds": time.time() - began,
+        "chromaticity": tracking.twiss(ring, tracker).chromaticity.tolist(),
     }
+    yield from judged(ring, size)
 
 
-def study(design, job, file):
-    began = time.perf_counter()
-    ring = design if job == "design" else collapsed(design) if job == "start" else optimised(design, int(job))
-    found = {"strengths": {name: float(ring[name]) for name in families(ring)}}
-    found["seconds"] = time.perf_counter() - began
-    file.write_text(json.dumps(found))
-    file.write_text(json.dumps(found | judged(ring)))
+def pyat_rows(size):
+    """Which of the judges' places pyAT takes."""
+    return slice(1, 5 * PYAT_PLACES, 5) if size.judges.places is None else slice(PYAT_PLACES)
 
 
-def report(results, picture):
-    print("| Sextupoles | δ = −3 %, mm² | δ = 0 | δ = +3 % | Lifetime, h | At 6 MV | Machines above design |")
-    for job, found in results.items():
-        medians = " | ".join(f"{x:.4g}" for x in np.median(found["criteria"], axis=0))
-        wins = np.greater(found["criteria"], results["design"]["criteria"]).sum(0)
-        print(
-            f"| {job} | {medians} | {wins} | {found['seconds']:.0f} s, chromaticity {found['chromaticity']}"
-        )
-    figure, axes = plt.subplots(2, 2, figsize=(11, 7.5), layout="constrained")
-    for colour, (job, found) in enumerate(results.items()):
-        for ax, delta, survival in zip(axes.flat, DELTAS, found["survival"], strict=False):
-            ax.contour(*(1e3 * axis for axis in GRID), survival, [0.5], colors=f"C{colour}", linewidths=1.2)
-            ax.set(
-                xlabel="x [mm]",
-                ylabel="y [mm]",
-                title=f"Survival in half the machines, δ = {100 * delta:g} %",
-            )
-        axes[1, 1].plot(found["s"], 100 * np.array(found["acceptance"]), f"C{colour}", label=[job, "_"])
-    axes[1, 1].set(xlabel="s [m]", ylabel="δ [%]", title="Median momentum aperture at 6 MV")
-    axes[1, 1].legend(ncols=3)
-    figure.savefig(picture, dpi=110)
-
-
-def confirm(design, found):
-    """pyAT on the first of the judges: survivors on a part of the grid, and some of its momentum aperture."""
+def in_pyat(ring, size):
+    """On the first of the judges: survivors on a part of the grid, and some of its momentum aperture."""
     import at
 
-    ring = design.set(found["strengths"])
-    machine = tracking.with_errors(ring, jax.random.fold_in(jax.random.key(UNSEEN_KEY), 0), *ERRORS)
-    lattice, places = tracking.to_at(machine, exact=True), ring.indices("sextupole")[PYAT_PLACES]
+    warnings.filterwarnings("ignore", "AT tracking still assumes beta==1")
+    machine = tracking.with_errors(ring, jax.random.fold_in(jax.random.key(size.judges_key), 0), *ERRORS)
+    lattice = tracking.to_at(machine, exact=size.model == "exact")
     lattice.set_value_refpts(at.checkattr("NumIntSteps"), "NumIntSteps", PYAT_STEPS)
-    delta, y, x = (q[:, COARSE, COARSE] for q in np.meshgrid(DELTAS, *GRID[::-1], indexing="ij"))
+    delta, y, x = (q[:, COARSE, COARSE] for q in np.meshgrid(DELTAS, *size.judges.grid[::-1], indexing="ij"))
     start = np.asfortranarray(np.reshape([x, 0 * x, y, 0 * x, delta, 0 * x], (6, -1)))
-    lattice.track(start, nturns=TURNS, refpts=None, in_place=True)
-    theirs, ours = np.isfinite(start[0]).reshape(x.shape), np.array(found["alive"])[:, COARSE, COARSE]
-    print(f"  survivors: pyAT {theirs.sum((1, 2))}, here {ours.sum((1, 2))}; {np.sum(theirs != ours)} differ")
+    lattice.track(start, nturns=size.turns, refpts=None, in_place=True)
+    yield {"alive": np.isfinite(start[0]).reshape(x.shape).tolist()}
 
     lattice.enable_6d()
-    rows = np.searchsorted(lattice.get_s_pos(range(len(lattice))), ring.positions[places + 1] - 1e-9)
-    for volt, ours in zip((float(ring["rf->volt"]), HIGH_VOLTAGE), found["limits"], strict=True):
+    exits = ring.positions[places(ring, size.judges.places)[pyat_rows(size)] + 1]
+    rows, limits = np.searchsorted(lattice.get_s_pos(range(len(lattice))), exits - 1e-9), []
+    for volt, ours in zip(VOLTAGES, size.judges.scans, strict=False):
         lattice.set_rf_voltage(1e6 * volt)
-        options = {"nturns": SCAN["turns"], "refpts": rows, "grid_mode": at.GridMode.RECURSIVE}
-        theirs = lattice.get_momentum_acceptance(5e-4, 0.032, **options)[0]
-        for code, limits in {"pyAT": np.sort(theirs), "here": np.array(ours)[PYAT_PLACES]}.items():
-            print(f"  momentum aperture at {volt} MV in %, {code}: {np.round(100 * limits, 2).tolist()}")
+        options = {"nturns": ours["turns"], "refpts": rows, "grid_mode": at.GridMode.RECURSIVE}
+        found = lattice.get_momentum_acceptance(max(5e-4, ours["resolution"]), 0.032, **options)[0]
+        limits.append(np.sort(found).tolist())
+        yield {"limits": limits}
 
 
-def main(path, *jobs, folder=Path("output")):
-    design = read(path)
-    folder.mkdir(exist_ok=True)
-    files = {job: folder / f"alba_sextupoles_{job}.json" for job in ("start", "design", *RUNS)}
-    for job in jobs or (*files, "report", "pyat"):
-        if job in files:
-            study(design, job, files[job])
-            continue
-        results = {job: json.loads(file.read_text()) for job, file in files.items()}
+def load(folder, job):
+    file = folder / f"{job}.json"
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
+def report(folder, size):
+    results = {job: load(folder, job) for job in STUDIES}
+    rival = results["design"].get("criteria", [])
+    print("| Sextupoles | δ = −3 %, mm² | δ = 0 | δ = +3 % | Lifetime, h | At 6 MV | Machines above design |")
+    for job, found in results.items():
+        criteria = found.get("criteria", [])
+        medians = [f"{np.median(each):.5g}" for each in criteria] + ["none"] * (5 - len(criteria))
+        wins = [int(np.greater(*pair).sum()) for pair in zip(criteria, rival, strict=False)]
+        print(f"| {job} | {' | '.join(medians)} | {wins} |")
+    for job, found in results.items():
+        print(job, {key: found.get(key) for key in ("seconds", "generations", "chromaticity", "strengths")})
+        peer = load(folder, f"pyat-{job}")
+        if "alive" in peer and "alive" in found:
+            theirs, ours = np.array(peer["alive"]), np.array(found["alive"])[:, COARSE, COARSE]
+            differ = np.sum(theirs != ours)
+            print(f"  survivors: pyAT {theirs.sum((1, 2))}, here {ours.sum((1, 2))}; {differ} differ")
+        for volt, *pair in zip(VOLTAGES, peer.get("limits", []), found.get("limits", []), strict=False):
+            theirs, ours = (
+                np.round(100 * np.array(x), 2).tolist() for x in (pair[0], pair[1][pyat_rows(size)])
+            )
+            print(f"  momentum aperture at {volt} MV in %: pyAT {theirs}, here {ours}")
+    draw(results, size).savefig(folder / "apertures.png", dpi=110)
+
+
+def draw(results, size):
+    figure, axes = plt.subplots(2, 2, figsize=(11, 7.5), layout="constrained")
+    for index, (job, found) in enumerate(results.items()):
+        x, y = (1e3 * axis for axis in size.judges.grid)
+        for ax, delta, survival in zip(axes.flat, DELTAS, found.get("survival", []), strict=False):
+            ax.contour(x, y, survival, [0.5], colors=f"C{index}", linewidths=1.2)
+            ax.set(xlabel="x [mm]", ylabel="y [mm]", title=f"Median aperture, δ = {100 * delta:g} %")
+        limits = 100 * np.reshape(found.get("acceptance", []), (-1, 2))
+        axes[1, 1].plot(found.get("s", []), limits, f"C{index}", label=[job, "_"])
+    axes[1, 1].set(xlabel="s [m]", ylabel="δ [%]", title="Median momentum aperture at the last voltage")
+    axes[1, 1].legend(ncols=3)
+    return figure
+
+
+def run(job, design, size, folder, until):
+    """Saves after each part, so that a job that is stopped leaves what it has."""
+    if job in STUDIES:
+        parts = study(design, job, size, until)
+    else:
+        while not (studied := load(folder, job.removeprefix("pyat-"))) and time.time() < until:
+            time.sleep(1)
+        if not studied:
+            sys.exit(f"{job} has no strengths to track.")
+        parts = in_pyat(design.set(studied["strengths"]), size)
+    found, draft = {}, folder / f"{job}.part"
+    for part in parts:
+        found |= part
+        draft.write_text(json.dumps(found))
+        draft.replace(folder / f"{job}.json")
+        print(f"{job} has {', '.join(part)}, with {until - time.time():.0f} s left", flush=True)
+
+
+def side_by_side(jobs, folder, until):
+    def start(job):
+        (folder / f"{job}.json").unlink(missing_ok=True)
+        device = {} if job in STUDIES else {"JAX_PLATFORMS": "cpu"}
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | device
+        return subprocess.Popen([sys.executable, *sys.argv, "--until", str(until), job], env=environment)
+
+    processes = {job: start(job) for job in jobs}
+    try:
+        while time.time() < until and any(process.poll() is None for process in processes.values()):
+            time.sleep(0.5)
+    finally:
+        for job, process in processes.items():
+            if process.poll() is None:
+                print(f"{job} was stopped")
+                process.kill()
+
+
+def main():
+    peers = [f"pyat-{job}" for job in ("design", *RUNS)]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("lattice")
+    parser.add_argument("jobs", nargs="*")
+    parser.add_argument("--size", choices=SIZES, default="full")
+    parser.add_argument("--seconds", type=float, default=550.0)
+    parser.add_argument("--until", type=float, help=argparse.SUPPRESS)
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.jobs) - {*STUDIES, *peers, "report"}:
+        parser.error(f"there is no job {unknown.pop()}")
+    size, folder = SIZES[options.size], Path("output") / f"alba_sextupoles_{options.size}"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not options.jobs:
+        side_by_side(STUDIES + peers, folder, time.time() + options.seconds - REPORTING)
+    for job in options.jobs or ["report"]:
         if job == "report":
-            report(results, folder / "alba_sextupoles.png")
-            continue
-        for job in ("design", *RUNS):
-            print(job, results[job]["strengths"])
-            confirm(design, results[job])
+            report(folder, size)
+        else:
+            run(job, read(options.lattice), size, folder, options.until or time.time() + options.seconds)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
