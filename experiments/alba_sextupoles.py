@@ -42,7 +42,7 @@ ERRORS = [
 BUNCH = {"bunch_current": 1e-3, "emittance": (4.5e-9, 45e-12), "energy_spread": 1.05e-3, "bunch_length": 5e-3}
 # In MV. ALBA's bucket is ±3.4 %. That of the second is ±4.9 %, and shows the limit that the sextupoles set.
 VOLTAGES = 3.6, 6.0
-SEARCHING, REPORTING = 0.75, 10.0  # the optimiser's share of the time, and the seconds kept for the report
+SEARCHING, REPORTING = 0.79, 10.0  # the optimiser's share of the time, and the seconds kept for the report
 COARSE, PYAT_PLACES, PYAT_STEPS = slice(1, None, 4), 3, 10
 
 
@@ -79,7 +79,7 @@ SIZES = {
     "full": Size(
         "exact",
         1000,
-        {"steps": 100, "checks": 4, "generations": 96, "population": 24},
+        {"steps": 150, "checks": 9, "generations": 88, "population": 24},
         Trial(24, grid(0.035, 57, 0.0252, 21), (scan(300, 0.037, 1e-4),), 13),
         Trial(20, grid(0.0445, 90, 0.03, 30), (scan(500, 0.037, 1e-4), scan(500, 0.06, 7.5e-4))),
         100,

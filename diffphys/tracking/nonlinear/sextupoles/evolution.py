@@ -24,6 +24,7 @@ APERTURES_FIRST = 0.5  # the share of the generations that leave the lifetime ou
 WIDENING = 2.0  # of the population, when the lifetime begins to count
 TOO_WIDE = 0.5  # of the best area: trials whose median is below it say nothing of the best's neighbourhood
 MEMORY = 5  # generations, and so machines, over which the scatter is taken
+NORMAL_MAD = 0.6745  # the median absolute deviation of a unit Gaussian
 
 
 class Trials(NamedTuple):
@@ -80,7 +81,7 @@ def evolve(
             continue
 
         recent = [*recent, trials][-MEMORY:]
-        record.scatter = median_abs_deviation(np.vstack(recent), scale="normal")
+        record.scatter = median_abs_deviation(np.vstack(recent), scale=NORMAL_MAD)
         promise = list(zip(record.promise(trials), endurance, strict=True))
         order = sorted(range(population), key=promise.__getitem__, reverse=True)
         chosen = np.array(settings)[order[:parents]]

@@ -73,7 +73,7 @@ class LifetimeScan:
             return np.column_stack([np.interp(middles, places, x, period=ends[-1]) for x in limits[index].T])
 
         rates = np.asarray(known.shares) * in_elements(widest) ** POWER
-        seconds[usable] = [1 / (rates / in_elements(index) ** POWER).sum() for index in usable]
+        seconds[usable] = [1 / (rates / in_elements(index) ** POWER).sum() for index in usable.tolist()]
         return np.nan_to_num(seconds)
 
 
