@@ -46,20 +46,14 @@ def gaps(equation: Equation, operands: Sequence[Any]) -> Float[Array, " gaps"]:
         return _GAPS[jaxprs.name(equation)](*map(jnp.asarray, operands)).ravel().astype(float)
     rows = {id(inner): row for row, inner in enumerate(_inner_switches(equation))}
 
-    def run(trace: Any, arguments: Sequence[Any], record: Array) -> tuple[list[Any], Array]:
-        def step(inner: Equation, values: list[Any]) -> list[Any]:
-            nonlocal record
-            if any(_inner_switches(inner)):
-                outputs, record = records.enter(run, inner, values, record)
-                return outputs
-            if (row := rows.get(id(inner))) is not None:
-                record = record.at[row].set(_including(record[row], gaps(inner, values)))
-            return jaxprs.evaluate(inner, values)
+    def evaluate(inner: Equation, values: list[Any], record: Array) -> tuple[list[Any], Array]:
+        if (row := rows.get(id(inner))) is not None:
+            record = record.at[row].set(_including(record[row], gaps(inner, values)))
+        return jaxprs.evaluate(inner, values), record
 
-        return jaxprs.walk(trace, arguments, step), record
-
+    recorder = records.Recorder(lambda inner: any(_inner_switches(inner)), evaluate)
     blank = jnp.tile(jnp.array([np.nan, np.nan, np.nan, 0.0]), (max(rows.values()) + 1, 1))
-    return records.enter(run, equation, list(operands), blank)[1].ravel()
+    return recorder.apply(equation, list(operands), blank)[1].ravel()
 
 
 def _including(summary: Summary, new: Float[Array, " gaps"]) -> Summary:
@@ -83,5 +77,7 @@ def _inner_switches(equation: Equation) -> Iterator[Equation]:
     """
     for body in records.bodies(equation):
         is_stated = jaxprs.has_custom_rule(equation) and jaxprs.has_more_operations(body, 2)
-        for step in [] if is_stated or jaxprs.is_own(equation) else body.eqns:
+        if is_stated or jaxprs.is_own(equation):
+            continue
+        for step in body.eqns:
             yield from [step] if _is_switch(step) else _inner_switches(step)

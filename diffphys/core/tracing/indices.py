@@ -5,7 +5,6 @@ nothing. For the others the trace is run again with a record of the indices, and
 these do not depend on. A read whose value is never used, as behind `jnp.where`, is no error.
 """
 
-import functools
 import linecache
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +16,7 @@ from jaxtyping import Array, Int
 
 from ..errors import InputError
 from . import jaxprs
-from .records import bodies, enter
+from .records import Recorder, bodies
 from .reuse import shared_jit
 
 # The functions of JAX behind x[i] and x.at[i]. Others, such as jnp.take, define what an index may be.
@@ -52,8 +51,8 @@ class IndexCheck:
         self._line_of: dict[int, int] = {}  # by the id of an equation that indexes
         self._needs_check: dict[int, bool] = {}  # by the id of a jaxpr
         self._survey(jaxpr)
-        self._record = shared_jit(lambda *arguments: self._start(arguments, None)[1])
-        self._spoiled = shared_jit(lambda spoil, *arguments: self._start(arguments, spoil)[0])
+        self._record = shared_jit(lambda *arguments: self._run(arguments, None)[1])
+        self._spoiled = shared_jit(lambda spoil, *arguments: self._run(arguments, spoil)[0])
 
     def __call__(self, *arguments: Any) -> None:
         if not self._lines:
@@ -100,26 +99,23 @@ class IndexCheck:
         self._needs_check[id(closed)] = found
         return found
 
-    def _start(self, arguments: Sequence[Any], spoil: Any) -> tuple[Array, Record]:
-        record = jnp.zeros((len(self._lines), 2), int)
-        (output,), record = self._run(spoil, self._jaxpr, jax.tree.leaves(arguments), record)
-        return output, record
+    def _run(self, arguments: Sequence[Any], spoil: Any) -> tuple[Array, Record]:
+        """Evaluate the trace. `spoil` is None, or a line and what to put for its entries out of bounds."""
 
-    def _run(self, spoil: Any, closed: Any, inputs: Sequence[Any], record: Record) -> tuple[list, Record]:
-        """Evaluate a jaxpr. `spoil` is None, or a line and what to put for its entries out of bounds."""
+        def needs_check(equation: jaxprs.Equation) -> bool:
+            return any(self._needs_check.get(id(body)) for body in bodies(equation))
 
-        def step(equation: jaxprs.Equation, values: list[Any]) -> list[Any]:
-            nonlocal record
-            if any(self._needs_check.get(id(body)) for body in bodies(equation)):
-                outputs, record = enter(functools.partial(self._run, spoil), equation, values, record)
-                return outputs
+        def evaluate(equation: jaxprs.Equation, values: list[Any], record: Record) -> tuple[list, Record]:
             outputs = jaxprs.evaluate(equation, values)
             if (line := self._line_of.get(id(equation))) is not None:
                 outputs[0], record = _checked(equation, line, values, outputs[0], record, spoil)
-            return outputs
+            return outputs, record
 
-        outputs = jaxprs.walk(closed, inputs, step)
-        return outputs, record
+        blank = jnp.zeros((len(self._lines), 2), int)
+        (output,), record = Recorder(needs_check, evaluate).run(
+            self._jaxpr, jax.tree.leaves(arguments), blank
+        )
+        return output, record
 
 
 def _if_discrete(value: Any) -> np.ndarray | None:

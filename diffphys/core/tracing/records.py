@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,11 +23,34 @@ def bodies(step: Any) -> list[Any]:
     return [] if body is None else [body]
 
 
-def enter(run: Callable[..., Any], step: Any, values: list[Any], record: Record) -> tuple[list, Record]:
-    """Evaluate a call, a loop or a branch, and carry the record through it.
+class Recorder(NamedTuple):
+    """Its methods return outputs and the new record.
 
-    `run(trace, arguments, record)` evaluates a trace inside it, and returns its outputs and the new record.
+    Attributes:
+        enters: Whether an operation is a call, a loop or a branch with something to note inside.
+        evaluate: Takes any other operation, its operands and the record, and returns as the methods do.
     """
+
+    enters: Callable[[jaxprs.Equation], bool]
+    evaluate: Callable[..., tuple[list, Any]]
+
+    def run(self, trace: Any, arguments: Sequence[Any], record: Record) -> tuple[list, Record]:
+        def step(equation: jaxprs.Equation, values: list[Any]) -> list[Any]:
+            nonlocal record
+            outputs, record = self.apply(equation, values, record)
+            return outputs
+
+        outputs = jaxprs.walk(trace, arguments, step)
+        return outputs, record
+
+    def apply(self, equation: jaxprs.Equation, values: list[Any], record: Record) -> tuple[list, Record]:
+        if self.enters(equation):
+            return _enter(self.run, equation, values, record)
+        return self.evaluate(equation, values, record)
+
+
+def _enter(run: Callable[..., Any], step: Any, values: list[Any], record: Record) -> tuple[list, Record]:
+    """Evaluate a call, a loop or a branch, and carry the record through it."""
     name, inner = step.primitive.name, bodies(step)
     if name == "cond":
         return lax.switch(values[0], [functools.partial(run, body) for body in inner], values[1:], record)
