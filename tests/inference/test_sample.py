@@ -128,15 +128,17 @@ def test_jumps_keep_a_skewed_density_whatever_their_proposal():
         return stats.gamma(2).logpdf(points).sum(1), 1 / points - 1
 
     start = stats.gamma(2).rvs((4000, 2), random_state=0)
-    states, seed = HMCState(start, *evaluate(start)), np.zeros(2, int)
-    jumps = tuned_jumps(np.array([1.0, 3.0]), np.array([[2.0, 1.0], [1.0, 3.0]]), states, evaluate, seed)
+    states, rng = HMCState(start, *evaluate(start)), np.random.default_rng
+    jumps = tuned_jumps(
+        np.array([1.0, 3.0]), np.array([[2.0, 1.0], [1.0, 3.0]]), states, evaluate, rng([0, 0])
+    )
     for _ in range(5):
         states, _ = jumps(states)
     assert (states.position != start).all(1).mean() > 0.9
     assert all(stats.kstest(column, stats.gamma(2).cdf).pvalue > 0.01 for column in states.position.T)
     for kept, expected in zip(states[1:], evaluate(states.position), strict=True):
         assert_array_equal(kept, expected)
-    assert tuned_jumps(np.full(2, 50.0), np.eye(2), states, evaluate, seed) is None
+    assert tuned_jumps(np.full(2, 50.0), np.eye(2), states, evaluate, rng([0, 0])) is None
 
 
 @pytest.mark.slow

@@ -51,14 +51,12 @@ class Jumps(NamedTuple):
 
 
 def tuned_jumps(
-    mean: Vector, covariance: Matrix, states: Any, evaluate: Evaluate, seed: np.ndarray
+    mean: Vector, covariance: Matrix, states: Any, evaluate: Evaluate, rng: np.random.Generator
 ) -> Jumps | None:
     """None if too few would be accepted."""
     scale, values, vectors = scaled_eigh(covariance)
     axes = _WIDTH * scale[:, None] * vectors * np.sqrt(np.maximum(values, FLATTEST))
-    trial = Jumps(
-        mean, axes, math.ceil(_TRIALS / len(states.position)), evaluate, np.random.default_rng(seed)
-    )
+    trial = Jumps(mean, axes, math.ceil(_TRIALS / len(states.position)), evaluate, rng)
     if (acceptance := trial(states)[1]) < _LEAST_ACCEPTANCE:
         return None
     return trial._replace(rounds=min(math.ceil(_WANTED / acceptance), _MOST_JUMPS))
