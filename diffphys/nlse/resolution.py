@@ -47,10 +47,11 @@ def difference_tail(psi: Field, axis: int, order: int = 6) -> Float[Array, ""]:
     The weight is `UNRESOLVED` where the group velocity is 3 % off: at kh = 1 with order 6, for differences
     of fourth order, and at kh = 0.43 with order 3, for those of second order.
     """
-    return _high_pass(psi, axis, order).sum(dtype=float)
+    return high_pass(psi, axis, order).sum(dtype=float)
 
 
-def _high_pass(psi: Field, axis: int, order: int) -> Real:
+def high_pass(psi: Field, axis: int, order: int) -> Real:
+    """The density of ψ with each wave multiplied by sin(kh/2)^order."""
     n = psi.shape[axis]
     order = min(order, n - 1)
 
@@ -81,7 +82,7 @@ def is_structure(psi: Field, grid: Grid) -> Bool[Array, ""]:
     """Whether the short waves of a state are an edge, a spike or one carrier wave, and so are not noise."""
     densities, found = density(psi), []
     for axis in grid.axes:
-        first, second, sixth = (_high_pass(psi, axis, order) for order in (1, 2, 6))
+        first, second, sixth = (high_pass(psi, axis, order) for order in (1, 2, 6))
         profile = sixth.sum([k for k in range(-psi.ndim, 0) if k != axis], dtype=float)
         few_cells = profile.sum() ** 2 < min(8, len(profile) / 8) * (profile**2).sum()
         moments = [x.sum(dtype=float) for x in (densities, first, second)]  # of sin²(kh/2)

@@ -24,6 +24,10 @@ def off(psi, expected):
     return max(np.linalg.norm(psi - expected, p) / np.linalg.norm(expected, p) for p in (2, np.inf))
 
 
+def of_steps(run):
+    return run.error - run.grid_error
+
+
 def by_scipy(kind, s, potential, psi, edges):
     """On the same grid with the same Laplacian, from each edge to the next."""
 
@@ -81,7 +85,7 @@ def pulsed(kind, centre, width, smooth):
 def test_detuned_rabi_oscillation(solver, rtol):
     run = solver(detuned(), RING, PAIR, [0.1, 0.3])
     error = max(off(psi.ravel(), rabi_state(t)) for psi, t in zip(run.psi, (0.1, 0.3), strict=True))
-    assert error < rtol and run.error <= rtol and 0.5 < run.error / error < 3
+    assert error < rtol and of_steps(run) <= rtol and 0.5 < of_steps(run) / error < 3
 
 
 @pytest.mark.parametrize("kind", [nlse.SplitStep, nlse.RK4])
@@ -100,9 +104,9 @@ def test_a_given_step_reports_a_pulse_that_it_misses_and_lands_on_named_jumps():
     for centre, width in ((0.1, 0.002), (0.104, 0.002), (0.3217, 1e-6), (0.0, 1e-5)):
         equation, expected = pulsed(nlse.SplitStep, centre, width, 0)
         blind = nlse.SplitStep(0.005)(equation, RING, CLOUD, [0.5])
-        assert 0.2 < blind.error / off(blind.final, expected) < 10 and blind.error > 0.05
+        assert 0.2 < of_steps(blind) / off(blind.final, expected) < 10 and of_steps(blind) > 0.05
         told = nlse.SplitStep(0.005)(equation, RING, CLOUD, [0.5], jumps=[centre - width, centre + width])
-        assert off(told.final, expected) < 2e-3 and told.error < 1e-2
+        assert off(told.final, expected) < 2e-3 and of_steps(told) < 1e-2
 
 
 @pytest.mark.parametrize("kind", [nlse.SplitStep, nlse.RK4])
@@ -111,7 +115,7 @@ def test_the_estimate_for_a_given_step(kind):
     expected = by_scipy(kind, -5, lambda t: X**2 / 2, kicked, [0, 2])
     for dt in (0.008, 0.003):
         run = kind(dt)(equation, RING, kicked, [2.0])
-        assert 0.7 < run.error / off(run.final, expected) < 10
+        assert 0.7 < of_steps(run) / off(run.final, expected) < 10
 
 
 @pytest.mark.slow
@@ -185,4 +189,4 @@ def test_long_split_steps_on_purpose():
         psi = np.fft.ifft(np.exp(-217j * k**2) * np.fft.fft(psi))
         psi = np.fft.ifft(np.exp(-217j * k**2) * np.fft.fft(psi * np.exp(16j * abs(psi) ** 2)))
     coarse, fine = (nlse.SplitStep(dt)(nlse.Equation(10.85, 0.4), fibre, signal, [80.0]) for dt in (40, None))
-    assert off(coarse.final, psi) < 1e-13 and 0.5 < coarse.error / off(coarse.final, fine.final) < 5
+    assert off(coarse.final, psi) < 1e-13 and 0.5 < of_steps(coarse) / off(coarse.final, fine.final) < 5

@@ -112,7 +112,8 @@ def test_all_kinds_at_once_and_all_moving_from_a_negative_time(solver, order):
     expected = integrated(hamiltonian, start, -0.7, 0.5)
     runs = [solver(dt)(equation, RING, start, [-0.1, 0.5], start=-0.7) for dt in (0.02, 0.01)]
     coarse, fine = (np.abs(run.final - expected).max() for run in runs)
-    assert np.log2(coarse / fine) == pytest.approx(order, abs=0.1) and fine < runs[1].error < 1e-3
+    assert np.log2(coarse / fine) == pytest.approx(order, abs=0.1)
+    assert fine < runs[1].error - runs[1].grid_error < 1e-3
     assert runs[0].times.tolist() == [-0.1, 0.5]
 
 

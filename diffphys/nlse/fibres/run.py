@@ -93,11 +93,7 @@ class FibreRun(Run):
         if text := placeholder(self):
             return text
         power = np.abs(np.asarray(self.final)) ** 2
-        error, tail, edge = np.array([self.error, self.tail, self.edge_density])
-        parts = ""
-        if self.grid_error is not None:
-            of_grid = float(self.grid_error)
-            parts = f": {error - of_grid:.2g} from the steps, and {of_grid:.2g} from the grid"
+        tail, edge = np.array([self.tail, self.edge_density])
         return (
             f"Pulse at {float(self.wavelength_nm):g} nm after {float(self.times[-1]):g} m, "
             f"on {len(power)} points\n"
@@ -106,7 +102,7 @@ class FibreRun(Run):
             f"  largest change of the energy {float(self.norm_change):.2g}, and of the number of photons "
             f"{float(self.photon_change):.2g}\n"
             f"  spectral tail {tail:.2g}, power at the window's ends {edge:.2g}\n"
-            f"  error {error:.2g}{parts}"
+            f"  {self._error_in_words}"
         )
 
     def plot(self, ax: Any = None, kind: str | None = None, index: int = -1) -> "Axes":  # pyright: ignore[reportIncompatibleMethodOverride]

@@ -20,6 +20,7 @@ from ..pairs import Field, density
 from ..resolution import difference_tail, is_structure, speckle
 from . import boundaries
 from .boundaries import CLEAR, REACHED, Wall
+from .drift import Drift, drift_rates
 from .stability import fastest_rate
 from .steps import fourier, split_step
 from .steps.fourier import Peaks
@@ -77,6 +78,8 @@ class Limits(NamedTuple):
         resonant: The share of the norm in resonant waves.
         faces: The share of the peak density on each face. Infinite unless the face starts clear.
         slope: At an MSD wall.
+        drift: Of the phase of the whole state. Noise has no limit on a finer grid, and a pump can lock the
+            phase, so with either it is infinite.
     """
 
     tail: Float[Array, ""]
@@ -84,6 +87,7 @@ class Limits(NamedTuple):
     resonant: Float[Array, ""]
     faces: Float[Array, "axes 2"]
     slope: Float[Array, ""]
+    drift: Float[Array, ""]
 
 
 class Checks(NamedTuple):
@@ -109,6 +113,7 @@ class Checks(NamedTuple):
     slope: Float[Array, ""]
     tail: Float[Array, ""]
     faces: Float[Array, "axes 2"]
+    drift: Drift
 
     @property
     def edge_density(self) -> Float[Array, ""]:
@@ -143,7 +148,7 @@ def _measure(terms: Terms, psi: Field, dt: Array, method: Method) -> Measures:
 
 
 def first_checks(
-    terms: Terms, psi: Field, dt: Any, limit: Any, max_tail: Any, rtol: Any, method: Method
+    terms: Terms, psi: Field, dt: Any, limit: Any, max_tail: Any, rtol: Any, max_drift: Any, method: Method
 ) -> Checks:
     """At the start. `limit` is the largest stable step, and `rtol` the error that the caller has accepted."""
     grid, scheme, mesh = method.grid, method.scheme, method.mesh
@@ -174,7 +179,8 @@ def first_checks(
     )
     slope = boundaries.DISTURBED if grid.boundary_chosen else boundaries.DISTURBED_DEFAULT
     slope += 6 * now.wall.healing_cells * jnp.sqrt(noise / norm)
-    limits = Limits(jnp.asarray(max_tail, float), noise, resonant + rtol**2, faces, slope)
+    max_drift = jnp.where(terms.keeps_norm & (now.tail <= max_tail * norm), max_drift, np.inf).astype(float)
+    limits = Limits(jnp.asarray(max_tail, float), noise, resonant + rtol**2, faces, slope, max_drift)
     closed = jnp.asarray(grid.wall is None)
     if grid.wall == "dirichlet":
         closed = boundaries.on_walls(density(psi), grid, 0, mesh).max() <= 1e-12 * now.peak
@@ -188,7 +194,7 @@ def first_checks(
     zero = roughness = jnp.zeros(())
     if scheme != "fourier":  # ‖h²∂²ψ‖²/‖ψ‖², which is (kh)⁴ for a smooth wave and 6 for noise
         roughness += 16 * sum(difference_tail(psi, k, 2) for k in grid.axes) * math.prod(grid.spacing) / norm
-    worst = now.wall.background, now.wall.slope, now.tail / norm, now.faces / peak
+    worst = now.wall.background, now.wall.slope, now.tail / norm, now.faces / peak, Drift(zero, zero, zero)
     return Checks(first_failure(faults), zero, now, limits, closed, roughness, zero, zero, *worst)
 
 
@@ -225,6 +231,8 @@ def next_checks(
         norm, peak = jnp.maximum(norm, 1e-3 * undamped), peak * jnp.maximum(1, undamped / norm)
     limits = _with_noise(limits, terms, psi, peak, block, grid)
     tail = jnp.maximum(now.tail, peaks.tail * math.prod(grid.spacing))
+    rates = drift_rates(terms, psi, norm, now.tail / norm, grid, scheme)
+    drift = checks.drift.then(rates, block.count * block.dt)
     faults = {
         # Without the barrier a GPU reads the whole potential in the one thread that picks the fault.
         Fault.INVALID: ~lax.optimization_barrier(terms.valid()) & is_moving,
@@ -235,6 +243,7 @@ def next_checks(
         Fault.RESONANCE: (number > limits.resonant) & method.is_splitting,
         Fault.COLLAPSE: tail > limits.tail * norm + limits.noise,
         Fault.DAMPED: damped & (terms.absorption is None),
+        Fault.COARSE_GRID: drift.bulk > limits.drift,
     }
     sound = checks.fault == Fault.NONE
     return checks._replace(
@@ -247,6 +256,7 @@ def next_checks(
         slope=jnp.maximum(checks.slope, now.wall.slope),
         tail=jnp.maximum(checks.tail, tail / norm),
         faces=jnp.maximum(checks.faces, jnp.maximum(now.faces, peaks.faces) / peak),
+        drift=drift,
     )
 
 

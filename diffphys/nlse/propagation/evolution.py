@@ -55,14 +55,15 @@ def init(
 ) -> tuple[Terms, State, Float[Array, ""]]:
     """The terms and the state in the precision of the run, and the largest stable step.
 
-    `settings` are dt, the length of the run, `max_tail` and `rtol`. `intervals` serve to find pulses.
+    `settings` are dt, the length of the run, `max_tail`, `rtol` and the largest drift.
+    `intervals` serve to find pulses.
     """
-    dt, t_max, max_tail, rtol = settings
+    dt, t_max, max_tail, rtol, max_drift = settings
     grid, mesh = method.grid, method.mesh
     terms, psi = on_mesh(terms, psi, grid, mesh)
     limit = largest_step(*lax.stop_gradient((terms, psi)), t_max, grid, method.scheme)
     terms, psi = terms.with_balance(psi).astype(dtype), psi.astype(np.result_type(dtype, np.complex64))
-    checks = first_checks(terms, psi, dt, limit, max_tail, rtol, method)
+    checks = first_checks(terms, psi, dt, limit, max_tail, rtol, max_drift, method)
     return terms, State(psi, checks, first_estimate(terms, psi, intervals, grid, mesh is not None)), limit
 
 

@@ -15,14 +15,15 @@ from ...core.io.checkpoints import Checkpoint
 from ..discrete import Terms
 from ..fibres import grid_error
 from ..fibres.fibre import Fibre
-from ..fibres.run import explain
+from ..fibres.run import explain as explain_for_fibre
 from .adaptive import Goal, Sample, pilot_eager, refine
 from .control import GAIN, Trial, fail_above, search, sketch
 from .diagnostics import Fault, check_initial_tail, warn_of_boundaries
+from .drift import largest_drift
 from .estimates import distance
 from .evolution import State, init, run_eager, run_if, run_traced, traced_observer
 from .replay import run_adaptive
-from .run import FAILURES, Run
+from .run import FAILURES, Run, explain
 from .schedule import Interval, Pieces, TimeStep
 from .stability import ADVISED_RTOL, require_concrete
 from .steps.method import Method
@@ -126,9 +127,7 @@ class Job(NamedTuple):
         if trial.fault:
             t = float(trial.state.checks.time) + self.start
             raise SolverError(
-                explain(trial.fault, t, self.method.grid)
-                if self.fibre
-                else FAILURES[trial.fault][1].format(t=t)
+                (explain_for_fibre if self.fibre else explain)(trial.fault, t, self.method.grid)
             )
         named = {t: next((f for end, f in job.pieces if end >= t), 1.0) for t in self.jumps.tolist() if t > 0}
         pieces = tuple(sorted((named | dict(job.pieces)).items()))
@@ -150,7 +149,8 @@ class Job(NamedTuple):
 
     def _start(self) -> tuple[Terms, State]:
         solver, shortest = self.solver, self.dt * min([1, *(fraction for _, fraction in self.pieces)])
-        settings = shortest, self.duration, solver.max_tail, self.rtol if solver.dt else 0.0
+        max_drift = math.inf if self.fibre else largest_drift(self.method.scheme, self.rtol, solver.max_tail)
+        settings = shortest, self.duration, solver.max_tail, self.rtol if solver.dt else 0.0, max_drift
         intervals = self.intervals if self.terms.time_dependent and solver.dt else None
         terms, state, limit = init(self.terms, self.psi, settings, intervals, self.method, solver.dtype)
         found = state.checks.fault, state.checks.tail
@@ -207,17 +207,17 @@ def _finish(
 ) -> tuple[Any, dict[str, Any], Array]:
     """What was saved and the other arrays of a `Run`, NaN after a failure, and whether a warning is due."""
     checks, failed = state.checks, state.checks.fault != Fault.NONE
+    of_grid = checks.drift.error(checks.tail) if of_grid is None else of_grid
     fields = {
         "final": state.psi,
-        "error": state.estimate.error if error is None else error,
+        "error": (state.estimate.error if error is None else error) + of_grid,
+        "grid_error": of_grid,
         "norm_change": checks.norm_change / jnp.maximum(checks.initial.true_norm, np.finfo(float).tiny),
         "background": checks.background,
         "disturbance": checks.slope,
         "tail": checks.tail,
         "edge_density": checks.edge_density,
     }
-    if of_grid is not None:
-        fields |= {"error": fields["error"] + of_grid, "grid_error": of_grid}
     saved, fields = nan_where(failed, (saved, fields))
     fields |= {"failure_time": jnp.where(failed, start + checks.time, jnp.nan), "_fault": checks.fault}
     status = jnp.array([FAILURES[f][0].value for f in Fault], jnp.int32)[checks.fault]

@@ -63,7 +63,7 @@ def _without(fields: dict[str, str], *names: str) -> dict[str, str]:
 def _thresholds(state: Any) -> np.ndarray:
     """The limits that `max_tail`, `rtol` and the choice of a boundary set."""
     limits = state.checks.limits
-    return np.array(jax.device_get([limits.tail, limits.resonant, limits.slope]))
+    return np.array(jax.device_get([limits.tail, limits.resonant, limits.slope, limits.drift]))
 
 
 def keep(checkpoint: Checkpoint, progress: Progress) -> None:

@@ -75,9 +75,16 @@ FAILURES = {
     ),
     Fault.COARSE_GRID: (
         Status.UNRESOLVED,
-        "By t = {t:.6g} the result has little in common with that on a finer grid: use more points.",
+        "By t = {t:.6g} the grid has put the phase of the state far off. Use more points: with {points}, RK4 "
+        "gets 16 times as far, or 4 with scheme='central'. SplitStep and RK4IP get 100 times as far with "
+        "a third more. If only averages matter, as in chaos, give a plain number as dt.",
     ),
 }
+
+
+def explain(fault: Fault, t: float, grid: Grid) -> str:
+    """The message of a failure."""
+    return FAILURES[fault][1].format(t=t, points=" x ".join(str(2 * n) for n in grid.shape))
 
 
 class Run(AbstractResult):
@@ -88,9 +95,10 @@ class Run(AbstractResult):
         psi: The state at each of `times`, along a first axis, or None if `observe` was given.
         observed: The values of `observe` at those times, stacked, or None.
         final: The state at the last time.
-        error: The relative error of ψ that the time steps cause. It is measured by step doubling with
-            `dt=None`, and otherwise estimated from samples of the local error. `grid_error` is added to it.
-        grid_error: Along a fibre, the relative error that the window and its spacing cause. Otherwise None.
+        error: The relative error of ψ: `grid_error` plus that of the time steps. The latter is measured by
+            step doubling with `dt=None`, and otherwise estimated from samples of the local error.
+        grid_error: An estimate of the relative error that the grid's spacing causes, and along a fibre its
+            window too. `rtol` does not apply to it.
         tail: The largest share of the norm in waves too short for the grid.
         edge_density: The largest density, as a share of the peak, on a face of the box that started clear.
             Unless it is small, the cloud has wrapped round or met a wall.
@@ -134,7 +142,7 @@ class Run(AbstractResult):
         return {FAILURES[fault][0]: self._explain(fault, np.ravel(self.failure_time)[first])}
 
     def _explain(self, fault: Fault, t: float) -> str:
-        return FAILURES[fault][1].format(t=t)
+        return explain(fault, t, self.grid)
 
     def saved_labels(self) -> Labels:
         """The coordinates of the grid, for files."""
@@ -143,6 +151,13 @@ class Run(AbstractResult):
     @property
     def _steps_in_words(self) -> str:
         return "adaptive steps" if self.steps is None else f"{self.steps} steps of at most {self.dt:.4g}"
+
+    @property
+    def _error_in_words(self) -> str:
+        error, of_grid = np.array([self.error, self.grid_error], float)
+        if self.grid_error is None:
+            return f"error of the steps {error:.2g}"
+        return f"error {error:.2g}: {error - of_grid:.2g} from the steps, and {of_grid:.2g} from the grid"
 
     def __repr__(self) -> str:
         if text := placeholder(self):
@@ -154,8 +169,11 @@ class Run(AbstractResult):
             f"  largest change of the norm {float(self.norm_change):.2g}",
         ]
         if self.error is not None:  # the first release did not store these
-            measures = "error of the steps {:.2g}, spectral tail {:.2g}, density at the edge {:.2g}"
-            lines.append("  " + measures.format(*np.array([self.error, self.tail, self.edge_density])))
+            tail, edge = np.array([self.tail, self.edge_density])
+            lines += [
+                f"  spectral tail {tail:.2g}, density at the edge {edge:.2g}",
+                f"  {self._error_in_words}",
+            ]
         if self.grid.wall == "msd":
             walls = f"least density {float(self.background):.6g}, disturbance {float(self.disturbance):.2g}"
             lines.append(f"  at the walls: {walls}")
