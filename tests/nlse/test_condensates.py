@@ -228,6 +228,61 @@ def test_a_released_gas_keeps_the_length_of_an_axis_that_it_fills():
         expanding(mixed, grid, scales)
 
 
+class Wrapped(nlse.AbstractTerm):
+    term: nlse.AbstractTerm
+
+    def prepare(self, space):
+        return [self.term]
+
+
+class Tube(nlse.AbstractNonLocal):
+    def kernel(self, t, kx, ky):
+        return 1 / (1 + kx**2 + ky**2)
+
+    def repeating_axes(self, grid):
+        return (grid.axes[1],)
+
+
+def test_a_non_local_term_of_ones_own_follows_the_expanding_frame():
+    grid = box([8, 8], [32, 32])
+    x, y = grid.coordinates
+    cloud, equation = gaussian(1, x) * gaussian(1, y) + 0j, nlse.Equation(terms=Wrapped(Tube()))
+    scales = follow(equation, grid, cloud)
+    b = float(scales(2.0)[0])
+    assert b > 2 and scales(2.0)[1] == 1
+    in_frame = nlse.Equation(0, terms=expanding(equation, grid, scales).terms)
+    in_laboratory = nlse.energy(nlse.Equation(0, terms=Tube()), box([8 * b, 8], [32, 32]), cloud / b**0.5)
+    assert_allclose(nlse.energy(in_frame, grid, cloud, 2.0), in_laboratory, rtol=1e-12)
+
+
+class Held(nlse.AbstractNonLocal):
+    convolve: object = None
+
+    def prepare(self, space):
+        return Held(space.convolution(1 / (1 + space.wavenumbers(real=True)[0] ** 2)))
+
+    def potential(self, n, t, space):
+        return self.convolve(n)
+
+
+class Holding(nlse.AbstractTerm):
+    def prepare(self, space):
+        return Held().prepare(space)
+
+
+@pytest.mark.parametrize(
+    ("term", "words"),
+    [
+        (Held(), "cannot take Held: its kernel"),
+        (Holding(), "cannot take Holding: its kernel"),
+        (nlse.Local(lambda n, t, x: X**2 * n), "array on the grid"),
+    ],
+)
+def test_an_expanding_frame_refuses_a_term_that_is_tied_to_the_grid(term, words):
+    with pytest.raises(dp.InputError, match=words):
+        nlse.time_of_flight(nlse.Equation(terms=term), LINE, gaussian(1), [1.0])
+
+
 def test_laboratory_units():
     gas = nlse.Condensate("Dy-164", 5000, scattering_length_bohr=80, dipolar_length_bohr=130.8)
     assert_allclose(

@@ -5,7 +5,7 @@ a, and the potential Σbb̈ξ²/(4a). That is exact for any b(t), which is chose
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -18,14 +18,14 @@ from jaxtyping import Array, Float
 from ...core import InputError, is_traced, rk4_step
 from ..discrete import field_shape, prepare
 from ..equation import Equation
-from ..grid import FEWEST_POINTS, Grid
+from ..functions import Traced
+from ..grid import Grid
 from ..observables import energy
 from ..pairs import Field, Real, density
 from ..terms.contact import Contact
-from ..terms.dipolar import Dipolar
 from ..terms.kinds import AbstractGeneral, AbstractLocal, AbstractNonLocal, AbstractTerm, Time
 from ..terms.space import Space
-from ..terms.traced import prepared
+from ..terms.traced import prepared, trace_terms
 
 Axes = Float[Array, " axes"]
 STRAIN = 1e-2  # by which the cloud is stretched to measure its pressure
@@ -128,17 +128,45 @@ def _is_pointwise(term: AbstractGeneral) -> bool:
     return term.is_pointwise and kind.filter is AbstractGeneral.filter and kind.kick is AbstractGeneral.kick
 
 
+def _parts(term: AbstractTerm, space: Space) -> Iterator[AbstractTerm]:
+    """Non-local ones are not prepared, since their kernels change as the grid grows."""
+    return prepared(term, space, kept=(AbstractNonLocal,))
+
+
+def _require_free_of_the_grid(given: AbstractTerm, space: Space) -> None:
+    """Refuse a term that would not notice that the grid has grown."""
+    name, n = "s" if isinstance(given, Contact) else type(given).__name__, np.zeros(space.shape)
+    for term in _parts(given, space):
+        arrays = jax.tree.leaves(term)
+        if isinstance(term, AbstractLocal):  # a function may close over them
+            arrays += Traced(term.energy_density, (n, 0.0, *space.coordinates)).constants
+        if {size for array in arrays for size in np.shape(array)} & set(space.grid.shape):
+            raise InputError(
+                f"{name} holds an array on the grid, which would expand with the cloud. State it as a "
+                "function of t and the coordinates."
+            )
+        if isinstance(term, AbstractNonLocal) and not _reads_scales(term, space):
+            raise InputError(
+                f"An expanding frame cannot take {name}: its kernel or potential must follow the growing "
+                "grid. Compute it in each call, from the wavenumbers or space.spacing, and not in prepare."
+            )
+
+
+def _reads_scales(term: AbstractNonLocal, space: Space) -> bool:
+    def potential(scales: Axes, n: Real) -> Any:
+        return term.potential(n, jnp.zeros(()), dataclasses.replace(space, scales=scales))
+
+    try:
+        return Traced(potential, (np.ones(space.grid.ndim), np.zeros(space.shape))).reads(0)
+    except (TypeError, ValueError):
+        trace_terms([term], space, 0.0, False)  # names the cause, unless the term works once it is prepared
+        return False
+
+
 def _stretched(terms: Sequence[AbstractTerm], scales: Scales, space: Space) -> list[AbstractTerm]:
     found = []
     for given in terms:
-        for term in [given] if isinstance(given, AbstractNonLocal) else prepared(given, space):
-            sizes = {n for leaf in jax.tree.leaves(term) for n in np.shape(leaf) if n >= FEWEST_POINTS}
-            if sizes & set(space.grid.shape):
-                name = "s" if isinstance(given, Contact) else type(given).__name__
-                raise InputError(
-                    f"{name} holds an array on the grid, which would expand with the cloud. State it as a "
-                    "function of t and the coordinates."
-                )
+        for term in _parts(given, space):
             if isinstance(term, AbstractLocal):
                 found.append(_Local(term, scales, space))
             elif isinstance(term, AbstractNonLocal):
@@ -156,13 +184,15 @@ def _stretched(terms: Sequence[AbstractTerm], scales: Scales, space: Space) -> l
     return found
 
 
+def _listed(equation: Equation, grid: Grid) -> tuple[list[AbstractTerm], Space]:
+    components = field_shape(equation, grid)[: -grid.ndim]
+    return [Contact(equation.s, bool(components)), *equation.terms], Space(grid, *components)
+
+
 def _interactions(equation: Equation, grid: Grid, scales: Scales) -> tuple[np.ndarray, list[AbstractTerm]]:
     """An s of zeros that keeps the components, and the terms in the frame, with the true s among them."""
-    components = field_shape(equation, grid)[: -grid.ndim]
-    terms = [Contact(equation.s, bool(components)), *equation.terms]
-    return np.zeros(components * 2), _stretched(
-        terms, scales, Space(grid, components[0] if components else None)
-    )
+    terms, space = _listed(equation, grid)
+    return np.zeros(space.shape[: -grid.ndim] * 2), _stretched(terms, scales, space)
 
 
 def dispersions(equation: Equation, grid: Grid) -> Float[Array, "components axes"]:
@@ -188,13 +218,16 @@ def follow(equation: Equation, grid: Grid, psi: Field) -> Scales:
 
     An axis along which the gas repeats keeps its length.
     """
+    listed, space = _listed(equation, grid)
+    for term in listed:
+        _require_free_of_the_grid(term, space)
     ones, strained = jnp.ones(grid.ndim), []
     for strain in np.concatenate([np.eye(grid.ndim), -np.eye(grid.ndim)]) * STRAIN:
         s, terms = _interactions(equation, grid, Scales(0 * ones, ones, jnp.exp(strain)))
         terms = [term for term in terms if not isinstance(term, AbstractGeneral)]
         strained.append(energy(Equation(0.0, s, terms=terms), grid, psi))
-    named = "".join(term.periodic for term in equation.terms if isinstance(term, Dipolar))
-    repeats = jnp.array([name in named for name in "xyz"[: grid.ndim]])
+    parts = [*listed, *(part for term in listed for part in _parts(term, space))]
+    repeats = jnp.array([any(axis in part.repeating_axes(grid) for part in parts) for axis in grid.axes])
     return _follow(psi, dispersions(equation, grid), jnp.stack(strained).reshape(2, -1), repeats, grid)
 
 

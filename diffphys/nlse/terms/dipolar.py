@@ -66,6 +66,9 @@ class Dipolar(AbstractNonLocal):
     def open_axes(self, grid: Grid) -> tuple[int, ...]:
         return tuple(axis for axis, name in zip(grid.axes, "xyz", strict=False) if name not in self.periodic)
 
+    def repeating_axes(self, grid: Grid) -> tuple[int, ...]:
+        return tuple(axis for axis in grid.axes if axis not in self.open_axes(grid))
+
     def prepare(self, space: Space) -> AbstractNonLocal:
         return self if callable(self.direction) else _Aligned(self.g_dd, self._convolution(0.0, space))
 

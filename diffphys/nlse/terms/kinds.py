@@ -35,6 +35,10 @@ class AbstractTerm(eqx.Module):
         """Those of `grid.axes` along which the term takes the box for open space."""
         return ()
 
+    def repeating_axes(self, grid: Grid) -> tuple[int, ...]:
+        """Those along which it takes the gas to repeat. `time_of_flight` keeps their length."""
+        return ()
+
 
 class AbstractSpectral(AbstractTerm):
     """L(k, t), which multiplies each Fourier component of ψ. It needs a periodic grid."""

@@ -174,12 +174,13 @@ def traces_in(tree: Any) -> list[Traced]:
     return [x for x in jax.tree.leaves(tree, lambda x: isinstance(x, Traced)) if isinstance(x, Traced)]
 
 
-def prepared(term: AbstractTerm, space: Space) -> Iterator[AbstractTerm]:
-    parts = term.prepare(space)
+def prepared(term: AbstractTerm, space: Space, kept: tuple[type, ...] = ()) -> Iterator[AbstractTerm]:
+    """The parts of a term. Those of the classes `kept` are not prepared."""
+    parts = term if isinstance(term, kept) else term.prepare(space)
     for part in parts if isinstance(parts, Sequence) else [parts]:
         if not isinstance(part, AbstractTerm):
             raise InputError(f"{type(term).__name__}.prepare must return terms, not {type(part).__name__}.")
-        yield from [part] if type(part) is type(term) else prepared(part, space)
+        yield from [part] if type(part) is type(term) else prepared(part, space, kept)
 
 
 def _in_precision(term: Any, space: Space) -> Any:
