@@ -105,3 +105,10 @@ def test_the_default_wall_fails_where_a_chosen_one_warns():
             nlse.RK4()(defocusing, default, psi0, [20])
         with pytest.warns(UserWarning, match="not uniform at the MSD boundary"):
             assert nlse.RK4()(defocusing, chosen, psi0, [20]).disturbance > 0.1
+
+
+def test_a_pump_fills_an_empty_ring_without_a_warning():
+    cavity = nlse.Equation(0.5, 0.0, absorption=1.0, terms=nlse.General(lambda psi, t, x: 2j + 0 * psi))
+    run = nlse.SplitStep(0.01)(cavity, RING, 0 * X, [1.0])
+    np.testing.assert_allclose(run.final, 2 * (1 - np.exp(-1)), rtol=1e-4)
+    assert run.norm_change == 1

@@ -99,6 +99,7 @@ class Checks(NamedTuple):
         growth: The logarithm of the most that RK4 can have amplified rounding errors.
         tail: As a share of the norm.
         faces: As shares of the peak density.
+        drift: None along a fibre, whose grid has an estimate of its own.
     """
 
     fault: Int[Array, ""]
@@ -113,7 +114,7 @@ class Checks(NamedTuple):
     slope: Float[Array, ""]
     tail: Float[Array, ""]
     faces: Float[Array, "axes 2"]
-    drift: Drift
+    drift: Drift | None
 
     @property
     def edge_density(self) -> Float[Array, ""]:
@@ -172,6 +173,7 @@ def first_checks(
     # Where there is neither noise nor a wall, the fringe of a cloud may be brighter than `CLEAR`.
     periodic = np.array([[axis not in grid.walled_axes] for axis in grid.axes])
     clear = faces < jnp.where(periodic & (noise_density < 1e-5 * peak), 10 * CLEAR, CLEAR)
+    clear &= now.peak > 0  # what a pump makes from nothing may be meant to fill the box
     faces = jnp.where(clear, jnp.clip(100 * faces, REACHED, 100 * CLEAR), jnp.inf)
     resonant = jnp.maximum(
         jnp.where((terms.s != 0).any() | (terms.extra is not None), RESONANT, RESONANT_LINEAR),
@@ -179,8 +181,8 @@ def first_checks(
     )
     slope = boundaries.DISTURBED if grid.boundary_chosen else boundaries.DISTURBED_DEFAULT
     slope += 6 * now.wall.healing_cells * jnp.sqrt(noise / norm)
-    max_drift = jnp.where(terms.keeps_norm & (now.tail <= max_tail * norm), max_drift, np.inf).astype(float)
-    limits = Limits(jnp.asarray(max_tail, float), noise, resonant + rtol**2, faces, slope, max_drift)
+    drift = jnp.where(terms.keeps_norm & (now.tail <= max_tail * norm), max_drift, np.inf).astype(float)
+    limits = Limits(jnp.asarray(max_tail, float), noise, resonant + rtol**2, faces, slope, drift)
     closed = jnp.asarray(grid.wall is None)
     if grid.wall == "dirichlet":
         closed = boundaries.on_walls(density(psi), grid, 0, mesh).max() <= 1e-12 * now.peak
@@ -231,8 +233,6 @@ def next_checks(
         norm, peak = jnp.maximum(norm, 1e-3 * undamped), peak * jnp.maximum(1, undamped / norm)
     limits = _with_noise(limits, terms, psi, peak, block, grid)
     tail = jnp.maximum(now.tail, peaks.tail * math.prod(grid.spacing))
-    rates = drift_rates(terms, psi, norm, now.tail / norm, grid, scheme)
-    drift = checks.drift.then(rates, block.count * block.dt)
     faults = {
         # Without the barrier a GPU reads the whole potential in the one thread that picks the fault.
         Fault.INVALID: ~lax.optimization_barrier(terms.valid()) & is_moving,
@@ -243,8 +243,12 @@ def next_checks(
         Fault.RESONANCE: (number > limits.resonant) & method.is_splitting,
         Fault.COLLAPSE: tail > limits.tail * norm + limits.noise,
         Fault.DAMPED: damped & (terms.absorption is None),
-        Fault.COARSE_GRID: drift.bulk > limits.drift,
     }
+    if (drift := checks.drift) is not None:
+        drift = drift.then(
+            drift_rates(terms, psi, norm, now.tail / norm, grid, scheme), block.count * block.dt
+        )
+        faults[Fault.COARSE_GRID] = drift.bulk > limits.drift
     sound = checks.fault == Fault.NONE
     return checks._replace(
         fault=jnp.where(sound, first_failure(faults), checks.fault),

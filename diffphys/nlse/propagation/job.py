@@ -149,10 +149,12 @@ class Job(NamedTuple):
 
     def _start(self) -> tuple[Terms, State]:
         solver, shortest = self.solver, self.dt * min([1, *(fraction for _, fraction in self.pieces)])
-        max_drift = math.inf if self.fibre else largest_drift(self.method.scheme, self.rtol, solver.max_tail)
+        max_drift = largest_drift(self.method.scheme, self.rtol, solver.max_tail)
         settings = shortest, self.duration, solver.max_tail, self.rtol if solver.dt else 0.0, max_drift
         intervals = self.intervals if self.terms.time_dependent and solver.dt else None
         terms, state, limit = init(self.terms, self.psi, settings, intervals, self.method, solver.dtype)
+        if self.fibre is not None:
+            state = state._replace(checks=state.checks._replace(drift=None))
         found = state.checks.fault, state.checks.tail
         fault, tail = (Fault.NONE, math.inf) if is_traced(state) else jax.device_get(found)
         if solver.throw and fault == Fault.STEP:
@@ -207,12 +209,13 @@ def _finish(
 ) -> tuple[Any, dict[str, Any], Array]:
     """What was saved and the other arrays of a `Run`, NaN after a failure, and whether a warning is due."""
     checks, failed = state.checks, state.checks.fault != Fault.NONE
-    of_grid = checks.drift.error(checks.tail) if of_grid is None else of_grid
+    of_grid = of_grid if checks.drift is None else checks.drift.error(checks.tail)
+    norm = jnp.where(checks.initial.true_norm > 0, checks.initial.true_norm, checks.norm_change)
     fields = {
         "final": state.psi,
         "error": (state.estimate.error if error is None else error) + of_grid,
         "grid_error": of_grid,
-        "norm_change": checks.norm_change / jnp.maximum(checks.initial.true_norm, np.finfo(float).tiny),
+        "norm_change": checks.norm_change / jnp.maximum(norm, np.finfo(float).tiny),
         "background": checks.background,
         "disturbance": checks.slope,
         "tail": checks.tail,

@@ -102,7 +102,7 @@ class Run(AbstractResult):
         tail: The largest share of the norm in waves too short for the grid.
         edge_density: The largest density, as a share of the peak, on a face of the box that started clear.
             Unless it is small, the cloud has wrapped round or met a wall.
-        norm_change: The largest relative change of the norm.
+        norm_change: The largest relative change of the norm, or 1 if that has grown from zero.
         background: With MSD walls, the least density beside one during the run. Otherwise infinite.
         disturbance: With MSD walls, the steepest relative slope of |ψ| at one, per healing length.
             Unless it is small, the walls have reflected something that open space would let pass.
