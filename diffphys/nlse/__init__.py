@@ -3,8 +3,9 @@
 An `equation`, with any `terms`, is made `discrete` on a `grid`, with the user's `functions` traced.
 `propagation` evolves a state under it, and `stationary` finds stationary states and modes. Both use the
 finite differences of `scheme`, on `pairs` of real arrays, the transforms of `calculus`, and the tail of
-`resolution`. `fibres` states the equation of a pulse, and `condensates` that of a gas. `observables`, `box`,
-`vortices` and `plots` read states, and `exact` has solutions to compare with.
+`resolution`. `drift` estimates the grid's error in a run. `fibres` states the equation of a pulse, and
+`condensates` that of a gas. `observables`, `box`, `vortices` and `plots` read states, and `exact` has
+solutions to compare with.
 """
 
 from .condensates.flight import Flight, time_of_flight

@@ -186,7 +186,8 @@ def _stretched(terms: Sequence[AbstractTerm], scales: Scales, space: Space) -> l
 
 def _listed(equation: Equation, grid: Grid) -> tuple[list[AbstractTerm], Space]:
     components = field_shape(equation, grid)[: -grid.ndim]
-    return [Contact(equation.s, bool(components)), *equation.terms], Space(grid, *components)
+    space = Space(grid, components[0] if components else None)
+    return [Contact(equation.s, bool(components)), *equation.terms], space
 
 
 def _interactions(equation: Equation, grid: Grid, scales: Scales) -> tuple[np.ndarray, list[AbstractTerm]]:

@@ -14,13 +14,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ...core import first_failure
 from ..discrete import Terms
+from ..drift import Drift, drift_rates
 from ..grid import Grid
 from ..observables import integrate
 from ..pairs import Field, density
 from ..resolution import difference_tail, is_structure, speckle
 from . import boundaries
 from .boundaries import CLEAR, REACHED, Wall
-from .drift import Drift, drift_rates
 from .stability import fastest_rate
 from .steps import fourier, split_step
 from .steps.fourier import Peaks

@@ -13,13 +13,13 @@ from jaxtyping import Array
 from ...core import InputError, SolverError, is_traced, nan_where
 from ...core.io.checkpoints import Checkpoint
 from ..discrete import Terms
+from ..drift import largest_drift
 from ..fibres import grid_error
 from ..fibres.fibre import Fibre
 from ..fibres.run import explain as explain_for_fibre
 from .adaptive import Goal, Sample, pilot_eager, refine
 from .control import GAIN, Trial, fail_above, search, sketch
 from .diagnostics import Fault, check_initial_tail, warn_of_boundaries
-from .drift import largest_drift
 from .estimates import distance
 from .evolution import State, init, run_eager, run_if, run_traced, traced_observer
 from .replay import run_adaptive

@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..discrete import Terms
-from ..grid import Grid
-from ..pairs import Field, Real, density
-from ..resolution import UNRESOLVED, high_pass
+from .discrete import Terms
+from .grid import Grid
+from .pairs import Field, Real, density
+from .resolution import UNRESOLVED, high_pass
 
 GROSS, HOPELESS = 0.1, 1.0  # radians of `Drift.bulk` at which a run fails: see `largest_drift`
 # With z = sin²(kh/2), ε = factor·a·z^power/h². Over the spectrum of a sech, ⟨z^power⟩ = sech·⟨z⟩^power.
@@ -84,7 +84,7 @@ def drift_rates(terms: Terms, psi: Field, norm: Array, tail: Array, grid: Grid, 
         rate = bound * jnp.minimum(jnp.abs(strength), sum(tops) / 5)
         return Drift(100 * focusing * rate, 30 * rate, 30 * jnp.sqrt(bound))
 
-    bulk, mean = 0.0, _TINY
+    bulk, mean = jnp.zeros(()), _TINY
     for top, width, first, higher in zip(tops, widths, moments, moments[grid.ndim :], strict=False):
         first, higher = jnp.abs(first) / top, higher / top  # the means of z and of z^power
         # Where the spectrum has far wider wings than a sech, they are detail on a smooth bulk.
