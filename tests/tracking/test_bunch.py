@@ -231,6 +231,13 @@ def test_the_vertical_size_of_alba_with_offset_quadrupoles_against_pyat(alba):
     np.testing.assert_allclose(found, np.sqrt(1.2069e-10), rtol=0.01)
 
 
+def test_that_size_in_the_exact_model(alba):
+    """pyAT's exact pass methods, with K2 = h·K1 added to each bend and K2·L = −2·K1·tan(e) to each face."""
+    ring = alba.insert(RF, 0).set_values("quadrupole", "dy", 3e-5 * np.random.default_rng(0).normal(size=112))
+    found = np.asarray(tracking.equilibrium(ring, tracking.Tracker(fringe="ptc")).size)[0, 1]
+    np.testing.assert_allclose(found, np.sqrt(5.7425e-11), rtol=0.01)
+
+
 def test_bad_input(fodo, ring):
     flat = ring.set({"skew->ksl[1]": 0.0})
     with pytest.raises(dp.SolverError, match="no vertical emittance"):

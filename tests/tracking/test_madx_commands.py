@@ -37,9 +37,9 @@ def run_madx(tmp_path_factory):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text):
+    def read(text, sequence=None):
         (tmp_path / "ring.madx").write_text(text)
-        return tracking.read_madx(tmp_path / "ring.madx")
+        return tracking.read_madx(tmp_path / "ring.madx", sequence)
 
     return read
 
@@ -84,6 +84,11 @@ LAYOUTS = [
     "s: line=(q, d, m, d, q); use, sequence=s; seqedit, sequence=s; flatten; remove, element=m;"
     "install, element=n, at=1; endedit;",
     SEQUENCE.format("centre").replace("s:", "r:") + "extract, sequence=r, from=m, to=n, newname=s;",
+    SEQUENCE.format("entry") + "seqedit, sequence=s; install, element=p, at=.5, from=s$start;"
+    "install, element=p, at=-1, from=s$end; move, element=m, to=6, from=s$start; endedit;",
+    SEQUENCE.format("centre") + "seqedit, sequence=s; install, element=p, at=1;"
+    "seqedit, sequence=s; remove, element=m; endedit; endedit;",
+    "z, : q; y :, p; s: line=(z, y);",
     "c: line=(q, d); s: line=(q d & m + 2*n - c);",
     "d, l=1.5e\n-01; p, l=1.2 \n 5 + 2e-\n1; s: line=(d, & ! more\n p);",
     "a' = 2;\n s: line=(d, q);",
@@ -123,6 +128,7 @@ ERRORS = [
     "select, flag=error, range=h[3]; efcomp, dkn={1e-5, 1}, dks={2e-5};",
     "select, flag=error, full; ealign, dx=1e-5; select, flag=error, clear;"
     "select, flag=error, class=b; ealign;",
+    "select, flag=error, class=qf, column=name; efcomp, dkn={0, 1e-3};",
 ]
 
 
@@ -138,12 +144,27 @@ def test_errors_act_as_in_madx(script, bv, read, run_madx, tmp_path):
     np.testing.assert_allclose(tracking.twiss(tracking.from_madx(madx)).orbit, tracking.twiss(ring).orbit)
 
 
+@pytest.mark.parametrize("command", ["set", "twiss"])
+def test_errors_go_to_the_active_sequence(command, read, run_madx):
+    errors = "select, flag=error, class=qf; efcomp, dkn={0, 1e-3};"
+    text = f"{FODO} {USE} use, sequence=cell; {command}, sequence=s; {errors}"
+    assert_same_optics(read(text, "s"), run_madx(text))
+
+
+def test_thick_slices_of_a_live_sequence():
+    slices = 'select, flag=makethin, pattern="^[bq]", slice=3, thick=true; makethin, sequence=s;'
+    with cpymad.Madx(stdout=False) as madx:  # a second MAKETHIN crashes a MAD-X that was restarted
+        madx.input(f"{FODO} b, e1=.1, fint=.5, hgap=.02; {USE} {slices} use, sequence=s;")
+        assert_same_optics(tracking.from_madx(madx), madx)
+
+
 def test_all_errors_that_are_written_are_read_back(read, tmp_path):
     widths = dict.fromkeys(("dx", "dy", "ds", "dtheta", "dphi", "dpsi", "dk"), 1e-4)
     ring, generator = read(FODO + USE), np.random.default_rng(0)
     for key, width in (widths | {"dknl[0]": 1e-5, "dknl[3]": 1.0, "dksl[1]": 1e-3}).items():
         chosen = ring.indices(["qf", "qd", "b", "sx", "t"])
         ring = ring.set_values(chosen, key, width * generator.normal(size=len(chosen)))
+    ring = ring.set({"h->kick": 1e-4, "h[2]->dk": 0.1, "h[3]->dknl[0]": 1e-5, "h[3]->dksl[0]": 2e-5})
     tracking.write_madx(ring, tmp_path / "copy.madx")
     first, second = tracking.twiss(ring), tracking.twiss(tracking.read_madx(tmp_path / "copy.madx"))
     np.testing.assert_allclose(second.orbit, first.orbit, atol=1e-13)
@@ -248,6 +269,7 @@ def test_what_is_not_modelled_cannot_be_switched_on(device, attribute, read, tmp
     ("script", "message"),
     [
         (f"{USE} qff, k1=1;", "'qff' is not a command or an element.*Did you mean 'qf'"),
+        (f"{USE} #kf := 2;", "behind a '#' is ignored"),
         (f"{USE} zz->k1=1;", "'zz' is not a command or an element"),
         (f"{USE} select, flag=error, range=zz; ealign, dx=1;", "selects nothing"),
         (f"{USE} select, flag=error, full; ealign, mrex=1;", "mrex of EALIGN is left out"),

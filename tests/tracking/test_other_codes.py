@@ -239,6 +239,47 @@ def test_files_of_elegant(tmp_path):
             read(ELEGANT.replace(old, new))
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("R: LINE=(-2*C, D)", "b d q b d q d"),
+        ("R: LINE=(2*-C)", "b d q b d q"),
+        ("R: LINE=(-C)", "b d q"),
+        ("S: LINE=(Q)\nR: LINE=(S, -(Q, 2*D))", "q d d q"),
+        ("R: LINE=(C, Q)\nS: LINE=(D, D)\nUSE, R", "q d b q"),
+        ("m\t: marker; ! tabs\nr:\tline = (m, &\n! more\n\n\tc);", "m q d b"),
+        ('#include: more.lte\n"T-1": SBEN, L=1, ANGLE=.1, TILT=.1\nR: LINE=(S, "T-1")', "s t_1"),
+    ],
+)
+def test_the_lines_of_elegant_keep_their_members_in_order(text, expected, tmp_path):
+    (tmp_path / "more.lte").write_text("S:\tKSEXT")
+    parts = 'Q: KQUAD, L=1, GROUP="a!", K1="30 dtor sin chs"\nD: DRIF, L=1\nB: SBEN, L=1\nC: LINE=(Q, D, B)'
+    (tmp_path / "ring.lte").write_bytes(f"! caf\xe9\r\n{parts}\n{text}".encode("latin-1"))
+    ring = tracking.read_lattice(tmp_path / "ring.lte")
+    assert list(ring.names) == expected.split()
+    assert "q" not in ring.names or ring["q->k1"] == pytest.approx(-0.5)
+
+
+def test_faulty_lines_of_elegant_are_refused(tmp_path):
+    for text, cause in [
+        ("Q.1: QUAD, L=1\nQ_1: QUAD, L=2\nR: LINE=(Q.1, Q_1)", "for one name"),
+        ("Q: MARK\nR: LINE=(Q, Q,\nQ)", "Line 2 ends inside parentheses"),
+        ("Q: MARK\nR: LINE=(2000*Q)\nS: LINE=(2000*R)", "not 4000000"),
+    ]:
+        (tmp_path / "ring.lte").write_text(text)
+        with pytest.raises(InputError, match=cause):
+            tracking.read_lattice(tmp_path / "ring.lte")
+
+
+def test_a_crab_cavity_comes_back_from_pyat():
+    ring = fodo(tracking.CrabCavity("c", volt=0.5, lag=0.1, harmon=10))
+    lattice = tracking.to_at(ring)
+    for each in (lattice, lattice.enable_6d(at.CrabCavity, copy=True)):
+        back = tracking.from_at(each)
+        assert [back["c->volt"], back["c->lag"]] == pytest.approx([0.5, 0.1])
+    assert "CrabCavityPass" in {element.PassMethod for element in each}
+
+
 @pytest.mark.parametrize("plane", ["by", "bx"])
 def test_a_wiggler_has_the_radiation_integrals_of_the_textbook(plane):
     device = tracking.Wiggler("w", l=1.0, period=0.2, **{plane: 3.0})

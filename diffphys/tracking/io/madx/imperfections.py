@@ -171,8 +171,12 @@ def error_commands(
         lists = {"dkn": _field_errors(own, skew=False), "dks": _field_errors(own, skew=True)}
         has_field_error = any(x for key, x in own.items() if key.startswith("dk"))
         kind = kinds[index]
-        is_magnet = kind.main_order is not None or kind is Multipole
-        if has_field_error and (not is_magnet or max(map(len, lists.values())) > _MOST_ORDERS):
+        is_magnet = kind.main_order is not None or kind is Multipole or kind.is_kicker
+        orders = 1 if kind.is_kicker else _MOST_ORDERS
+        if has_field_error and (not is_magnet or max(map(len, lists.values())) > orders):
             raise InputError(f"MAD-X's EFCOMP cannot express the field error of the {kind.kind} {name}.")
+        if kind.is_kicker and has_field_error:  # MAD-X adds the dipole errors to the kicks
+            normal, skew = map(sum, lists.values())
+            lists = {"dkn": [own["dk"] * own["hkick"] - normal], "dks": [own["dk"] * own["vkick"] + skew]}
         if texts := [f"{key} = {{{', '.join(map(repr, x))}}}" for key, x in lists.items() if x]:
             yield ", ".join(["efcomp", *texts])

@@ -42,7 +42,8 @@ _MOST_ITERATIONS = 100_000
 _PREFIXES = r"((?:(?:const|real|int|shared)\s++)*)"
 _ASSIGNMENT = re.compile(rf"{_PREFIXES}({NAME})\s*+(?:->\s*+({NAME})\s*+)?(:?)\s*+=\s*+(.*)", re.DOTALL)
 _LINE = re.compile(rf"{_PREFIXES}({NAME})\s*+(?:\(([^()]*+)\)\s*+)?:\s*+line\s*+,?\s*+:?=\s*+(.*)", re.DOTALL)
-_COMMAND = re.compile(rf"{_PREFIXES}(?:({NAME})\s*+:\s*+)?({NAME})(?![^\s,\"'])(.*)", re.DOTALL)
+_COMMAND = re.compile(rf"{_PREFIXES}(?:({NAME})[\s,]*+:[\s,]*+)?({NAME})(?![^\s,\"'])(.*)", re.DOTALL)
+_HASHED = re.compile(rf"#{NAME}[ \t]*+[:=].*")
 _MACRO = re.compile(rf"({NAME})\s*+(?:\(([^()]*+)\)\s*+)?:\s*+macro(?:\s*+:?=)?")
 _CONTROL = re.compile(r"(if|else\s*if|else|while)\s*(.*)", re.DOTALL)
 _EXEC = re.compile(rf"[\s,]*+({NAME})\s*+(?:\((.*)\))?", re.DOTALL)
@@ -57,6 +58,7 @@ _MACRO_ARGUMENT = re.compile(
 # Inside a skipped command: a line that begins like a statement, after one that does not end in a comma.
 _SWALLOWED = re.compile(rf"[^\s,=(][^\S\n]*+\n\s*+{NAME}\s*+(?:[:=,]|->)")
 _SELECT_FLAG = re.compile(r"""flag\s*+=\s*+["']?(error|seqedit)\b""", re.IGNORECASE)
+_SEQUENCE = re.compile(r"""[,\s]sequence\s*+=\s*+["']?([a-z0-9_.$]++)""", re.IGNORECASE)
 _CLEAR = re.compile(r"[,\s]clear\b(?!\s*+=\s*+false)")
 _BETWEEN_OPTIONS = re.compile(r"(?<=[a-z0-9_])[ \t]++(?=-?[a-z])")
 _COMPARISONS = {
@@ -102,6 +104,7 @@ class Interpreter:
         self.errors: dict[str, ErrorTable] = {}
         self._definer = Definer(self.scope)
         self._editor: SequenceEditor | None = None
+        self._active: str | None = None  # the sequence that takes errors
         self._selects: dict[str, list[str]] = {"error": [], "seqedit": []}
         self._adds_errors = False
         self._macros: dict[str, _Macro] = {}
@@ -236,6 +239,8 @@ class Interpreter:
         elif match := _COMMAND.fullmatch(text):
             if not self._command(match[2], match[3], match[4], original):
                 return
+        elif _HASHED.fullmatch(text) and not definer.open_sequence:
+            self.journal.warn("A definition behind a '#' is ignored: in MAD-X that is part of its name.")
         else:
             raise InputError(f"Cannot read the statement {excerpt(original)}.")
         self.unchanged.clear()
@@ -305,6 +310,8 @@ class Interpreter:
             raise InputError(
                 f"TAPERING would change the ring and is not supported. {commands.REFUSED['taper']}"
             )
+        elif keyword in ("set", "twiss") and (named := _SEQUENCE.search(rest)):
+            self._active = named[1].lower() if named[1].lower() in self.uses else self._active
         elif keyword == "select" and (purpose := _SELECT_FLAG.search(rest)):
             selects = self._selects[purpose[1].lower()]
             if _CLEAR.search(bare):
@@ -318,25 +325,29 @@ class Interpreter:
             self.scope.results.update(labels, filter(None, [label]))
 
     def _edit(self, keyword: str, given: dict[str, Attribute]) -> None:
-        editor = self._editor
         if keyword == "extract":
             extract(self.scope, given)
         elif keyword == "seqedit":
-            if editor or list(given) != ["sequence"]:
-                raise InputError("SEQEDIT needs sequence= and nothing else, and an ENDEDIT before the next.")
+            if list(given) != ["sequence"]:
+                raise InputError("SEQEDIT needs sequence= and nothing else.")
+            self._end_edit()
             name = word(given["sequence"]).lower()
             self._editor = SequenceEditor(self._definer, name, self._selects["seqedit"])
-        elif editor is None:
-            raise InputError(f"{keyword.upper()} has no SEQEDIT before it.")
         elif keyword == "endedit":
+            self._end_edit()
+        elif self._editor is None:
+            raise InputError(f"{keyword.upper()} has no SEQEDIT before it.")
+        else:
+            self._editor.edit(keyword, given)
+
+    def _end_edit(self) -> None:
+        if editor := self._editor:
             self.scope.beamlines[editor.name], self._editor = editor.record(), None
             if editor.name in self.uses:
                 self._expand_anew(editor.name)
-        else:
-            editor.edit(keyword, given)
 
     def _error_table(self, keyword: str) -> ErrorTable:
-        if (name := self.scope.used) is None or name not in self.scope.beamlines:
+        if (name := self._active) is None or name not in self.scope.beamlines:
             raise InputError(f"{keyword.upper()} needs a USE before it.")
         if name not in self.errors:
             place = self.journal.place
@@ -363,7 +374,7 @@ class Interpreter:
         if name not in self.scope.beamlines:
             hint = suggestion(name, self.scope.beamlines)
             raise InputError(f"There is no line or sequence {excerpt(name)}.{hint}")
-        self.scope.used = name
+        self.scope.used = self._active = name
         self._expand_anew(name)
         if "range" in given:
             self.ranges[name] = word(given["range"])

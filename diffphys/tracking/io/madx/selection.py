@@ -15,7 +15,7 @@ Label = tuple[str, int]
 
 _MOST_STARS = 4  # the time to match a pattern is of this power in the length of a name
 _LABEL = re.compile(r"([^\[\]]+)(?:\[([0-9]{1,9})\])?")
-_SELECT = ("flag", "range", "class", "pattern", "sequence", "full", "clear", "slice", "thick", "step")
+_SELECT = "flag range class pattern sequence full clear slice thick step at column".split()  # noqa: SIM905
 
 
 def labels(names: Iterable[str]) -> list[Label]:

@@ -138,6 +138,14 @@ class SequenceEditor:
             return []
         return [self._nodes[index]]
 
+    def _origins(self, given: Given) -> list[_Node]:
+        """What `from=` names, which may also be an end of the sequence."""
+        text = word(given["from"]).lower()
+        if text not in (f"{self.name}$start", f"{self.name}$end"):
+            return self._chosen(text)
+        position = self._scope.value(self._record.length) * text.endswith("$end")
+        return [_Node(self.place, text, (position,), position)]
+
     def _exists(self, name: str) -> bool:
         if not (exists := self._scope.element(name) is not None):
             self._journal.warn(f"There is no element {name}, so this edit is ignored, as in MAD-X.")
@@ -162,7 +170,7 @@ class SequenceEditor:
             return
         at = self._definer.expression(given["at"].text, given["at"].deferred)
         offset = self._scope.value(at) + self._record.refer * self._scope.length(name)
-        for origin in self._chosen(word(given["from"]).lower()) if "from" in given else [None]:
+        for origin in self._origins(given) if "from" in given else [None]:
             node = _Node(self._journal.place, name, at, offset + (origin.position if origin else 0), origin)
             self._insert(node)
             self._label(node)
@@ -178,7 +186,7 @@ class SequenceEditor:
             self._warn_of_refer("MOVE", bool(to_centre))
         elif "from" not in given:
             position = distance + to_centre
-        elif origins := self._chosen(word(given["from"]).lower()):
+        elif origins := self._origins(given):
             position = origins[0].position + distance + to_centre
         else:
             return

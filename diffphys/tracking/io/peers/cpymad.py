@@ -157,6 +157,9 @@ class _Copier:
             else:
                 text = self._text(value, expression)
             found[key] = Attribute(key, text, True)
+        if kind == "sbend" and not (element.e1 or element.e2 or element.fint or element.fintx > 0):
+            # MAKETHIN switches off the faces of a thick slice, which do not focus anyway.
+            del found["kill_ent_fringe"], found["kill_exi_fringe"]
         return found
 
     def _text(self, value: float, expression: str | None) -> str:

@@ -3,13 +3,18 @@
 import contextlib
 import io
 import math
+import operator
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ....core import InputError
+from ....core.io.files import TYPESET, read_text
 from ....core.text import suggestion
+from ...lattice.beam import SPEED_OF_LIGHT
+from ...lattice.definitions import require_size
 from .assembly import peer, refusal
 
 _ALIGNED = "l tilt dx dy"
@@ -41,19 +46,36 @@ _HARMLESS = """order n_kicks n_slices integration_order edge_order nonlinear sqr
 _ELEGANT_FINT = 0.5  # where pyAT takes 0
 _ELEGANT_FREQUENCY = 500e6  # Hz; pyAT has no default
 # Classes of elegant that pyAT knows only by another name.
-_SYNONYMS = {"SOLE": "SOLENOID", "EHKICK": "HKICK", "EVKICK": "VKICK", "EKICKER": "KICKER"}
+_SYNONYMS = {"SOLE": "SOLENOID", "EHKICK": "HKICK", "EVKICK": "VKICK", "EKICKER": "KICKER", "KICK": "KICKER"}
+_SYNONYMS |= {"MARKER": "MARK", "EDRIF": "DRIF", "KOCTUPOLE": "KOCT", "KQUADRUPOLE": "KQUAD"}
+# What pyAT's calculator lacks of elegant's, with the number of arguments.
+_RPN = {name: (getattr(math, name), 1) for name in ("tan", "asin", "acos", "atan", "exp")} | {
+    "ln": (math.log, 1),
+    "abs": (abs, 1),
+    "chs": (operator.neg, 1),
+    "rec": (lambda x: 1 / x, 1),
+    "sqr": (lambda x: x * x, 1),
+    "dtor": (math.radians, 1),
+    "rtod": (math.degrees, 1),
+    "dasin": (lambda x: math.degrees(math.asin(x)), 1),
+    "c_mks": (SPEED_OF_LIGHT, 0),
+}
+_TOKEN = re.compile(r'"[^"]*+"|[0-9]++\*|[-(),]|[^(),]++')  # of a LINE
+_STRING_OR_COMMENT = re.compile(r'("[^"]*+")|!.*')
+_INCLUDE = re.compile(r'^#include *+: *+"?([^"]++)"?', re.IGNORECASE)
+_MOST_BYTES = 100 * 2**20
 
 
 def load_elegant(path: Path, line: str | None) -> Any:
-    """The `at.Lattice` of a line of this file, by default the last one, as in elegant."""
-    at, parser = peer("at"), peer("at.load.elegant").ElegantParser()
-    parser.env = parser.env | {name: parser.env[known] for name, known in _SYNONYMS.items()}
-    calculate = parser.rpn.input  # `% 1.2 sto k` leaves its number on the stack, to which pyAT objects later
-    parser.rpn.input = lambda text: (calculate(text), parser.rpn.stack.clear())
+    """The `at.Lattice` of a line of this file: by default that of its USE or the last one, as in elegant."""
+    at, parser = peer("at"), _parser()
+    parser.bases.append(path.parent)  # where #INCLUDE looks
     with contextlib.redirect_stdout(io.StringIO()):  # it lists what it skips, which is checked here
-        parser.parse_files(path)
+        parser.parse_lines(read_text(path, _MOST_BYTES).translate(TYPESET).split("\n"))
+        used = [x[3] for x in parser.postponed if x[2] == "USE" and x[3:]]
+        line = used[-1] if line is None and used else line
         lines = [name.lower() for name in parser.sequences]
-        if not lines or (line is not None and parser.get(line) is None):
+        if not lines or (line is not None and not isinstance(parser.get(line), list)):
             unread = "".join(
                 f" pyAT cannot read {x[1] or x[2]}, which needs {x[0]}." for x in parser.postponed[:3]
             )
@@ -67,11 +89,12 @@ def load_elegant(path: Path, line: str | None) -> Any:
                     f"pyAT cannot read the line {label}: {', '.join(causes[:3]) or f'it lacks {missing}'}."
                 )
         chosen: str = line or lines[-1]
+        require_size(_size(parser[chosen], {}))
         descriptions = {}
         for description in _members(parser[chosen], set()):  # a reflected element is a copy of the same name
             _mend(description)
             descriptions[description.name] = description
-        lattice = parser.lattice(use=chosen.upper())
+        lattice = parser.lattice(use=chosen)
     for element in lattice:
         given = descriptions[element.FamName]
         kind, (x, y) = type(given).__name__, (given.get(f"{u}_max") or 1e3 for u in "xy")
@@ -91,6 +114,67 @@ def load_elegant(path: Path, line: str | None) -> Any:
     return lattice
 
 
+def _parser() -> Any:
+    """pyAT's parser, with more of what elegant's files hold."""
+    parser = peer("at.load.elegant").ElegantParser()
+
+    class Line(parser.env["LINE"]):
+        @classmethod
+        def argparser(cls, parser: Any, _: int, text: str) -> tuple[str, list[Any]]:
+            return "line", _line(parser, iter(_TOKEN.findall(text)))
+
+    parser.env = parser.env | {name: parser.env[known] for name, known in _SYNONYMS.items()} | {"LINE": Line}
+    calculate, parse = parser.rpn.input, parser.parse_lines
+    parser.parse_lines = lambda lines, **options: parse(_plain(lines), **options)
+    parser.rpn.operators |= _RPN
+    # `% 1.2 sto k` leaves its number on the stack, to which pyAT objects later.
+    parser.rpn.input = lambda text: (calculate(text), parser.rpn.stack.clear())
+    return parser
+
+
+def _plain(lines: Iterable[str]) -> Iterator[str]:
+    """The lines as pyAT reads them: without tabs, a last `;` or a `!` in a string, with files in quotes."""
+    depth = 0
+    for number, text in enumerate(lines, 1):
+        text = _STRING_OR_COMMENT.sub(lambda match: (match[1] or "").replace("!", "."), text).strip()
+        for sign in re.findall("[()]", _STRING_OR_COMMENT.sub("", text)):
+            depth = depth + 1 if sign == "(" else max(0, depth - 1)
+        if depth and text and "&" not in text:  # pyAT would never return
+            raise InputError(f"Line {number} ends inside parentheses: is a ')' or a '&' missing?")
+        # An empty line would end a statement that a '&' continues, and a comment does not.
+        yield _INCLUDE.sub(r'#INCLUDE: "\1"', text.expandtabs().removesuffix(";")) or "!"
+    if depth:
+        raise InputError("It ends inside parentheses: is it cut off?")
+
+
+def _line(parser: Any, tokens: Iterator[str]) -> list[Any]:
+    """The members up to a closing parenthesis.
+
+    pyAT takes them for Python, and loses `-2*cell`, a lone element, and the sign of `2*-cell` and `(-cell)`.
+    """
+    members, count, inverse, line = [], 1, False, parser.env["LINE"]
+    for token in tokens:
+        if token == ")":
+            break
+        if token == "-":
+            inverse = not inverse
+        elif token.endswith("*"):
+            require_size(count := count * int(token[:-1]))
+        elif token != ",":
+            member = line(_line(parser, tokens)) if token == "(" else parser[token]
+            if token != "(" and member.name.upper() != token.strip('"').upper():
+                raise InputError(f"pyAT takes {token} and {member.name} for one name: rename one of them.")
+            members.append(line([member] * count, inverse=inverse))
+            count, inverse = 1, False
+    return members
+
+
+def _size(line: Any, known: dict[int, int]) -> int:
+    if id(line) not in known:
+        known[id(line)] = 1 if isinstance(line, dict) else sum(_size(member, known) for member in line)
+    return known[id(line)]
+
+
 def _members(line: Any, seen: set[int]) -> Iterator[Any]:
     """The description of each element of a line, once."""
     for member in line:
@@ -108,11 +192,14 @@ def _mend(description: Any) -> None:
             raise refusal(name, f"the {key.upper()} of a {kind}")
     if kind == "MAXAMP":
         warnings.warn(f"The aperture {name} is left out: set it with tracking.with_aperture.", stacklevel=5)
+    if "l" in _CONVERTED.get(kind, "").split() and kind != "MARK":
+        description.setdefault("l", 0.0)
     if kind == "RFCA":
         description.setdefault("freq", _ELEGANT_FREQUENCY)
     if kind in ("CSBEND", "RBEN"):
         if not all(description.get(f"edge{n}_effects", 1) for n in (1, 2)):
             raise refusal(name, "edges that are switched off")
+        description.setdefault("angle", 0.0)
         description.setdefault("fint", _ELEGANT_FINT)
         if "tilt" in description:  # which turns the reference orbit, where pyAT would take it for an error
             description["design_tilt"] = description.pop("tilt")

@@ -107,10 +107,11 @@ def _body(element: Any, machine: _Machine) -> Part:
     method = re.sub(r"(Rad|Quant)?Pass$", "", element.PassMethod).removeprefix("py")
     if method in ("Identity", "BeamMoments", "SliceMoments", "Aperture", "EAperture") and length:
         return _matrix(name, np.eye(6), np.zeros(6), length, machine)
-    if method in ("RFCavity", "Cavity") or (kind == "RFCavity" and method in ("Drift", "Identity")):
+    is_off = method in ("Drift", "Identity")
+    if method in ("RFCavity", "Cavity") or (kind == "RFCavity" and is_off):
         volt = 1e-6 * element.Voltage / machine.charge if "Cavity" in method or not machine.has_rf else 0.0
         return Part(name, RFCavity, {"l": length, "volt": volt, **_wave(element, machine, 0.5)})
-    if method == "CrabCavity":
+    if method == "CrabCavity" or (kind == "CrabCavity" and is_off and not machine.has_rf):
         return _crab_cavity(element, machine)
     if method in ("Drift", "ExactDrift", "Identity", "BeamMoments", "SliceMoments", "Aperture", "EAperture"):
         passive = Monitor if kind == "Monitor" else Drift if length or kind == "Drift" else Marker
@@ -368,6 +369,6 @@ def _mounted(element: Any, body: Part, machine: _Machine) -> list[Part]:
         body.attributes["tilt"] = angle
         r1, r2 = rolled(-angle) @ r1, r2 @ rolled(angle)
     for parts, end, matrix, kicks in ((before, "entrance", r1, r1 @ t1), (after, "exit", r2, t2)):
-        if np.any(kicks) or np.any(matrix != np.eye(6)):
+        if max(abs(kicks).max(), abs(matrix - np.eye(6)).max()) > ROUNDING:
             parts.insert(0, _matrix(f"{name}.{end}", matrix, kicks, 0.0, machine))
     return [*before, body, *after]

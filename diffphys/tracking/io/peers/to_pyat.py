@@ -25,8 +25,8 @@ KICK_MAP_REFINEMENT = 4  # pyAT interpolates linearly, so it gets a finer table
 def to_at(ring: Ring, *, exact: bool = False) -> Any:
     """The ring as an `at.Lattice` of one period, with the present values of its expressions.
 
-    The lattice is four-dimensional: its `enable_6d()` switches on the cavities and the radiation. Each magnet
-    has enough steps for the tunes to converge.
+    The lattice is four-dimensional: its `enable_6d()` switches on the cavities and the radiation, and
+    `enable_6d(at.CrabCavity)` the crab cavities. Each magnet has enough steps for the tunes to converge.
 
     Args:
         ring: One ring of the library's own elements, with concrete values.
