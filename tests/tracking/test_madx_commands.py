@@ -19,11 +19,12 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 @pytest.fixture(scope="module")
 def run_madx(tmp_path_factory):
     """Runs a script in a fresh MAD-X."""
-    processes, path = [cpymad.Madx(stdout=False)], tmp_path_factory.mktemp("madx") / "job.madx"
+    path = tmp_path_factory.mktemp("madx") / "job.madx"
+    processes = [cpymad.Madx(stdout=False, cwd=path.parent)]  # CORRECT leaves a file there
 
     def run(text):
         if not processes[-1]:  # a fatal error has ended it
-            processes.append(cpymad.Madx(stdout=False))
+            processes.append(cpymad.Madx(stdout=False, cwd=path.parent))
         madx = processes[-1]
         madx._libmadx.finish()
         madx._libmadx.start()
@@ -149,6 +150,13 @@ def test_errors_go_to_the_active_sequence(command, read, run_madx):
     errors = "select, flag=error, class=qf; efcomp, dkn={0, 1e-3};"
     text = f"{FODO} {USE} use, sequence=cell; {command}, sequence=s; {errors}"
     assert_same_optics(read(text, "s"), run_madx(text))
+
+
+def test_a_length_that_a_live_sequence_has_kept_is_warned_of(run_madx):
+    inner = "b: rbend, l=1, angle:=a; u: sequence, l=2; b, at=1; endsequence;"
+    madx = run_madx(f"beam; {inner} s: sequence, l=2; u, at=1; endsequence; a=.4; use, sequence=s;")
+    with pytest.warns(UserWarning, match="element b: Its length is 1.00669.* kept 1:"):
+        tracking.from_madx(madx)
 
 
 def test_thick_slices_of_a_live_sequence():

@@ -56,6 +56,7 @@ def from_madx(madx: Any, sequence: str | None = None) -> Ring:
             placements.append(Placement(Place(source, 0), node.name, (s + node.length / 2,), None))
         s += node.length
     copier.owners()
+    copier.compare_lengths({node.name: node.length for node in placed})
     if len(placed) < len(nodes):
         record = SequenceRecord(Place(source, 0), (s,), 0.0, None, placements)
     else:
@@ -123,6 +124,17 @@ class _Copier:
         while self._owners:
             if (name := self._owners.pop()) not in self._attributes and name in self._madx.elements:
                 self.element(self._madx.elements[name])
+
+    def compare_lengths(self, lengths: dict[str, float]) -> None:
+        """Warn where the sequence has kept a length that the element's attributes no longer give."""
+        known: dict[str, float] = {}
+        for name, length in lengths.items():
+            self._journal.place = Place(f"MAD-X's element {name}", 0)
+            if length and not math.isclose(now := self.definer.scope.length(name, known), length):
+                self._journal.warn(
+                    f"Its length is {now:.9g} by its attributes, and so in the ring. MAD-X has kept "
+                    f"{length:.9g}: set the variables before the sequence is defined, and the two agree."
+                )
 
     def element(self, element: Any) -> dict[str, Attribute]:
         """Define an element after its ancestors, and return all its attributes."""
