@@ -140,7 +140,8 @@ def _require_free_of_the_grid(given: AbstractTerm, space: Space) -> None:
         arrays = jax.tree.leaves(term)
         if isinstance(term, AbstractLocal):  # a function may close over them
             arrays += Traced(term.energy_density, (n, 0.0, *space.coordinates)).constants
-        if {size for array in arrays for size in np.shape(array)} & set(space.grid.shape):
+        fields = [np.shape(array) for array in arrays if np.ndim(array) >= space.grid.ndim]
+        if any(n == m for shape in fields for n, m in zip(shape[::-1], space.grid.shape[::-1], strict=False)):
             raise InputError(
                 f"{name} holds an array on the grid, which would expand with the cloud. State it as a "
                 "function of t and the coordinates."
