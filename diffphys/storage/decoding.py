@@ -110,10 +110,15 @@ class _Decoder:
             likes = {} if kind.convert else kind.parts(like)
         else:
             # One function cannot stand for two different ones, as both fields of a `Resonance` may hold.
-            nodes = [node for key in kind.supplied if isinstance(node := fields.get(key), dict)]
-            functions = [n for n in nodes if "code" in n or n.get("kind") == "nlse.Equation.Function"]
-            likes = dict.fromkeys(kind.supplied, like) if len(functions) < 2 else {}
+            functions = sum(_is_function(fields.get(key)) for key in kind.supplied)
+            likes = dict.fromkeys(kind.supplied, like) if functions < 2 else {}
         return kind.assemble(self._children(fields, likes, path), (like, self._like))
+
+
+def _is_function(node: Any) -> bool:
+    if not isinstance(node, dict):
+        return False
+    return "code" in node or (node.get("kind") in KINDS and KINDS[node["kind"]].is_function)
 
 
 def _array(values: np.ndarray, form: str, dtype: str) -> Any:

@@ -25,11 +25,13 @@ class Kind(NamedTuple):
         home: Where the class is now, as "module:Class" below `diffphys`. Files do not hold this.
         convert: The module of `storage` whose `parts` and `assemble` stand in for the class's own fields.
         labels: Stands in for the class's `saved_labels`.
+        is_function: Whether the class only wraps a user's function, and so counts as one.
     """
 
     home: str
     convert: str | None = None
     labels: Callable[[Any], Labels] | None = None
+    is_function: bool = False
 
     @property
     def cls(self) -> type:

@@ -44,7 +44,7 @@ KINDS = {
     "gravity.Star.Interior": Kind("gravity.static.star:Interior"),
     "gravity.RotatingStar.Spacetime": Kind("gravity.rotating.rotating_star:Spacetime"),
     "gravity.RotatingStar.Scales": Kind("gravity.rotating.equilibrium:Scales"),
-    "nlse.Equation.Function": Kind("nlse.functions:Function"),
+    "nlse.Equation.Function": Kind("nlse.functions:Function", is_function=True),
     "tracking.Ring.Lattice": Kind("tracking.lattice.layout:Layout", convert="lattices"),
     "tracking.Optics.Integrals": Kind("tracking.optics.radiation:Integrals"),
     "tracking.ResponseMatrix.Channels": Kind("tracking.correction.devices:Channels"),
