@@ -73,6 +73,7 @@ class FitResult(AbstractSearchResult):
     likelihood: str = eqx.field(static=True, default="gaussian")
     _keywords: tuple[str, ...] | None = eqx.field(static=True, default=None)
     _is_forecast: bool = eqx.field(static=True, default=False)
+    _is_rough: bool = eqx.field(static=True, default=False)
     _positions: Vector | None = quantity(axes="datum", default=None)
     _p_value: float | None = None  # where it is not that of a χ²
     _minima: Matrix | None = quantity(axes="minimum parameter", default=None)
@@ -349,7 +350,12 @@ class FitResult(AbstractSearchResult):
 
     def _remarks(self) -> list[str]:
         errors, null, lines = self._uncertainty.errors, self._uncertainty.null, []
-        if np.isnan(errors).any() and self.likelihood != "gaussian":
+        if self._is_rough:
+            lines.append(
+                "No errors: kinks or noise in the likelihood make its curvature depend on the step. "
+                "Take fit.interval(name), or sample the posterior."
+            )
+        elif np.isnan(errors).any() and self.likelihood != "gaussian":
             remedy = " Take the interval of a parameter on a bound." * self.converged
             lines.append(f"An error is NaN where the likelihood does not curve downwards.{remedy}")
         elif np.isnan(errors).all():

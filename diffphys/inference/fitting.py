@@ -297,7 +297,7 @@ def fit_from(problem: Problem, x: Vector, options: Options, checkpoint: Checkpoi
             searched, outcome, weights = _balanced_if_possible(objective, x, options, checkpoint)
         else:
             searched, outcome, weights = objective, _in_stages(objective, x, options, checkpoint), None
-        point, uncertainty = outcome.point, Uncertainty.unknown(x.size)
+        point, uncertainty, is_rough = outcome.point, Uncertainty.unknown(x.size), False
         try:
             if outcome.reason is not StopReason.INTERRUPTED:
                 point = searched.with_jacobian(point)
@@ -309,7 +309,8 @@ def fit_from(problem: Problem, x: Vector, options: Options, checkpoint: Checkpoi
             if cost.is_chi_square and outcome.reason is not StopReason.CHAOTIC:
                 uncertainty = estimate(point, eps, cost.has_errors, weights)
             elif outcome.reason not in (StopReason.CHAOTIC, StopReason.INTERRUPTED):
-                uncertainty = from_hessian(objective, point)
+                found = from_hessian(objective, point)
+                uncertainty, is_rough = found or uncertainty, found is None
         except KeyboardInterrupt:
             outcome = outcome._replace(reason=StopReason.INTERRUPTED)
         output, p_value = objective.output(point), None if cost.is_chi_square else np.nan
@@ -317,7 +318,7 @@ def fit_from(problem: Problem, x: Vector, options: Options, checkpoint: Checkpoi
             p_value = poisson_p_value(
                 point.value, output[: cost.rows], objective.model.value_and_jacobian(point.x)[1]
             )
-    return _result(problem, point.x, outcome.history, outcome.reason, uncertainty, output, p_value)
+    return _result(problem, point.x, outcome.history, outcome.reason, uncertainty, output, p_value, is_rough)
 
 
 def _result(
@@ -328,6 +329,7 @@ def _result(
     uncertainty: Uncertainty,
     output: Vector,
     p_value: float | None = None,
+    is_rough: bool = False,
 ) -> FitResult:
     fields: dict[str, Any] = {"dof": 0, "_data": np.zeros(0), "_sigma": None, "_prediction": np.zeros(0)}
     if (observations := problem.observations) is not None:
@@ -347,6 +349,7 @@ def _result(
         _uncertainty=uncertainty,
         _keywords=problem.keywords,
         _p_value=p_value,
+        _is_rough=is_rough,
     )
     return with_origin(result, problem)
 

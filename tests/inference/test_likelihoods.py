@@ -140,6 +140,23 @@ def test_an_unbinned_gaussian_has_its_closed_form(derivatives, monkeypatch):
     assert "ln L = " in str(fit) and fit.plot().get_xlabel() == "step"
 
 
+def test_the_errors_of_a_solver_average_over_small_kinks_and_refuse_large_ones(monkeypatch, tmp_path):
+    monkeypatch.setattr("diffphys.inference.problem.model._LARGE", 0)
+    covariance = np.array([[1.0, 0.3], [0.3, 0.25]])
+
+    def interpolated(x, spacing):
+        """A Gaussian, with one of its two squares linear between nodes."""
+        z = np.linalg.inv(np.linalg.cholesky(covariance)) @ (x - 3)
+        below = spacing * jnp.floor(z[1] / spacing)
+        return -(z[0] ** 2 + below**2 + (z[1] - below) * (2 * below + spacing)) / 2
+
+    fine, coarse = (dp.fit_likelihood(interpolated, np.array([2.0, 4.0]), data=h) for h in (0.003, 1.0))
+    assert_allclose(fine.check().covariance, covariance, rtol=0.03)
+    dp.save(tmp_path / "fit.nc", coarse)
+    assert np.isnan(coarse.errors).all() and not coarse.degenerate
+    assert "kinks or noise" in str(dp.load(tmp_path / "fit.nc"))
+
+
 def test_a_degenerate_likelihood_spares_the_rest():
     fit = dp.fit_likelihood(lambda p: normal({"mean": p[0] * p[1], "width": p[2]}), [1.0, 2.0, 1.0]).check()
     assert np.isinf(fit.errors[:2]).all() and len(fit.degenerate) == 1

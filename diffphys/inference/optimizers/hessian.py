@@ -1,5 +1,7 @@
 """The Hessian of a likelihood, and the errors that follow from it."""
 
+import functools
+
 import numpy as np
 from jaxtyping import Bool
 
@@ -14,20 +16,31 @@ _FLAT = 1e-13  # eigenvalue of an exact Hessian with a unit diagonal
 _MOST_BEND = 1e-7  # of such a Hessian: what a converged search can leave along a flat valley
 _STEP = 1e-3  # for central differences: in widths, or of the size of a parameter that has none
 _JUMP = 1e-3  # of a gradient
+_LONG_STEPS = 0.03, 0.1  # in widths: differences that average over kinks
+_UNCHANGED = 1e-4  # of a Hessian with a unit diagonal
+_SMOOTH = 0.4  # its change up to the first long step over that between them, which is 0.1 without kinks
+_SAME, _SIMILAR = 0.02, 0.2  # relative differences of errors
 
 
-def curvature_at(objective: Likelihood, point: Point, *, is_final: bool = False) -> Matrix:
-    """Half the Hessian of −2 ln L: exact, or else from differences of the exact gradient.
+def curvature_at(objective: Likelihood, point: Point) -> Matrix:
+    """Half the Hessian of −2 ln L: exact, or else from differences of the exact gradient."""
+    exact = _exact_curvature(objective, point)
+    return _by_differences(objective, point, is_final=False) if exact is None else exact
 
-    If `is_final`, these are central and scaled to the widths of the likelihood. The matrix is then left as
-    it comes, since its asymmetry shows its error.
+
+def _exact_curvature(objective: Likelihood, point: Point) -> Matrix | None:
+    if objective.exact_hessian is None:
+        return None
+    hessian = np.asarray(objective.exact_hessian(point.x, objective.arguments), float)
+    return hessian / 2 if np.isfinite(hessian).all() else None
+
+
+def _by_differences(objective: Likelihood, point: Point, is_final: bool) -> Matrix:
+    """Half the Hessian.
+
+    If `is_final`, the differences are central and scaled to the widths of the likelihood. The matrix is then
+    left as it comes, since its asymmetry shows its error.
     """
-    exact = objective.exact_hessian
-    if (
-        exact is not None
-        and np.isfinite(hessian := np.asarray(exact(point.x, objective.arguments), float)).all()
-    ):
-        return hessian / 2
     size = np.maximum(np.abs(point.x), 1e-3 * magnitudes(objective, point.x))
     hessian = np.array([hessian_times(objective, point, axis) for axis in np.diag(size)]) / size[:, None]
     if not is_final:
@@ -41,27 +54,85 @@ def curvature_at(objective: Likelihood, point: Point, *, is_final: bool = False)
     return hessian / 2
 
 
-def from_hessian(objective: Likelihood, point: Point) -> Uncertainty:
-    """The inverse of half the Hessian.
+def from_hessian(objective: Likelihood, point: Point) -> Uncertainty | None:
+    """The inverse of half the Hessian, or None if kinks or noise hide that.
 
-    Against a bound the likelihood need not curve downwards. If it does not, the parameters on bounds get NaN
-    and the others the errors that they have while those are held.
+    A search tends to end on one of the small kinks that interpolation leaves in a likelihood. Short
+    differences then give any curvature, and between two kinks they miss a part. Long ones average over them.
     """
     if (count := point.x.size) > _LARGEST:
         return Uncertainty.unknown(count)
     point = _from_inside(objective, point)
     movable, smooth = objective.movable(point), objective.with_wall(0)
-    curvature = curvature_at(smooth, smooth(point.x) or point, is_final=True)
+    gradient, point = point.gradient * movable, smooth(point.x) or point
+    errors_of = functools.partial(_uncertainty, x=point.x, gradient=gradient, movable=movable)
+    if (exact := _exact_curvature(smooth, point)) is not None:
+        return errors_of(exact)
+    short = _by_differences(smooth, point, is_final=True)
+    if (longer := _across_kinks(smooth, point, short)) is None:
+        return errors_of(short)
+    near, far = ((each + each.T) / 2 for each in longer)
+    for curvature, tolerance in (short, _SAME), (far, _SIMILAR):
+        found = errors_of(curvature)
+        if np.allclose(found.errors, errors_of(near).errors, tolerance, 0, equal_nan=True):
+            # A kink can be narrow across a valley, and leave the errors of all parameters as they are.
+            factor = np.nan_to_num(found.factor)
+            if np.allclose(np.linalg.eigvalsh(factor.T @ near @ factor), 1, 0, 2 * tolerance):
+                return found
+    return None
+
+
+def _uncertainty(curvature: Matrix, x: Vector, gradient: Vector, movable: np.ndarray) -> Uncertainty:
+    """Against a bound the likelihood need not curve downwards.
+
+    If it does not, the parameters on bounds get NaN and the others the errors that they have while those are
+    held.
+    """
     # Along a flat valley that bends, what is left of the gradient shows up as a curvature.
-    bend = (
-        np.abs(point.gradient)
-        * movable
-        / sizes(np.maximum(np.abs(point.x), np.abs(np.diag(curvature)) ** -0.5))
-    )
-    whole = _inverse(curvature, bend, np.ones(count, bool))
+    bend = np.abs(gradient) / sizes(np.maximum(np.abs(x), np.abs(np.diag(curvature)) ** -0.5))
+    whole = _inverse(curvature, bend, np.ones(x.size, bool))
     if not movable.all() and (whole is None or whole.undetermined[~movable].any()):
         whole = _inverse(curvature, bend, movable)
-    return whole or Uncertainty.unknown(count)
+    return whole or Uncertainty.unknown(x.size)
+
+
+def _across_kinks(objective: Likelihood, point: Point, short: Matrix) -> tuple[Matrix, Matrix] | None:
+    """The curvature with its rough rows from each of the long steps, or None if no row is rough."""
+    largest = magnitudes(objective, point.x)
+    widths, near = np.minimum(np.abs(np.diag(short)) ** -0.5, largest), short.copy()
+    for i in range(widths.size):
+        for _ in range(12):  # on a kink the width is first taken far too small
+            if (row := _row(objective, point, i, _LONG_STEPS[0] * widths[i])) is None:
+                break
+            near[i], width = row, min(abs(row[i]) ** -0.5, largest[i])
+            if 0.8 < width / widths[i] < 1.25:
+                break
+            widths[i] = width
+
+    def distance(a: Matrix, b: Matrix) -> Vector:
+        return np.linalg.norm((a - b) * widths, axis=1) * widths
+
+    far, change = near.copy(), distance(near, short)
+    for i in np.flatnonzero(change > _UNCHANGED):
+        row = _row(objective, point, i, _LONG_STEPS[1] * widths[i])
+        far[i] = np.nan if row is None else row
+    is_rough = (change > np.maximum(_UNCHANGED, _SMOOTH * distance(far, near)))[:, None]
+    return (np.where(is_rough, near, short), np.where(is_rough, far, short)) if is_rough.any() else None
+
+
+def _row(objective: Likelihood, point: Point, i: int | np.integer, step: float) -> Vector | None:
+    """One of half the Hessian, by differences of second order: central, or else from one side."""
+
+    @functools.cache
+    def slope(steps: int) -> Vector | None:
+        x = point.x + steps * step * (np.arange(point.x.size) == i)
+        other = objective(x) if np.array_equal(x, objective.bounds.clip(x)) else None
+        return None if other is None else (other.gradient - point.gradient) / (2 * steps * step)
+
+    for a, b in (1, -1), (1, 2), (-1, -2):
+        if (first := slope(a)) is not None and (second := slope(b)) is not None:
+            return (b * first - a * second) / (b - a)
+    return None
 
 
 def _from_inside(objective: Likelihood, point: Point) -> Point:
