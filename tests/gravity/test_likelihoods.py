@@ -91,6 +91,9 @@ def test_derivatives_follow_the_cusp_and_the_ends_of_both_branches(likelihood):
     both = jax.jit(jax.value_and_grad(lambda x: likelihood(hybrid(x))))
     differences = [(both(TWINS + d)[0] - both(TWINS - d)[0]) / 2e-7 for d in 1e-7 * np.diag(TWINS)]
     assert_allclose(both(TWINS)[1] * TWINS, differences, rtol=1e-4)
+    slopes = np.array([both(TWINS * [1, 1, x])[1] * TWINS for x in np.linspace(0.98, 0.982, 41)])
+    changes = np.diff(slopes, axis=0)  # a kink would make a step in them, and ruin the errors of a fit
+    assert np.abs(np.diff(changes, axis=0)).max() < 0.3 * np.abs(changes).max()
     assert both(np.array([1e-6, 1e-2, 0.3]))[0] == -np.inf  # no star of 1 M☉
     value, slopes = both(TWINS * [1, -1, 1])
     assert np.isnan(value) and np.isnan(slopes).all()

@@ -115,18 +115,16 @@ class Branches(AbstractResult):
             mass: In M☉, of any shape.
         """
         own = self.branch == branch
-        first, nodes = jnp.argmax(own), np.arange(self.mass.size)
-        last = jnp.maximum(first + own.sum() - 1, first)
-        rising = jnp.where(
-            nodes <= first, -np.inf, jnp.where(nodes > last, np.inf, lax.stop_gradient(self.mass))
-        )
-        i = jnp.clip(interval_among_few(rising, mass) - 1, first, last)
         table = jnp.stack([self.mass, self.radius, self.love_number], axis=-1)
         table = jnp.where(own.any(), table, np.array([1.0, 8.0, 0.1]))
-        below, rise = table[i], table[i + 1] - table[i]
-        share = (mass - below[..., 0]) / jnp.where(rise[..., 0] > 0, rise[..., 0], 1)
-        share = jnp.where(jnp.abs(share - 0.5) < 1, share, 0)
-        radius, love = (below[..., k] + share * rise[..., k] for k in (1, 2))
+        # The quadratic B-spline of the stars has no kinks. Around each, it spans half of both intervals.
+        rises = jnp.pad(jnp.diff(table, axis=0), [(1, 1), (0, 0)])
+        arcs = jnp.stack([table - rises[:-1] / 2, rises[:-1], rises[1:]], axis=-1)
+        outside = jnp.where(np.arange(own.size) < jnp.argmax(own), -np.inf, np.inf)
+        i = interval_among_few(jnp.where(own, lax.stop_gradient(arcs[1:, 0, 0]), outside), mass)
+        start, before, after = jnp.moveaxis(arcs[i], (-1, -2), (0, 1))
+        t = _rising_root(before[0], after[0], mass - start[0])
+        radius, love = (start[k] + t * (before[k] + t / 2 * (after[k] - before[k])) for k in (1, 2))
         return radius, 2 / 3 * love * (radius / mass) ** 5
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -158,6 +156,15 @@ class Branches(AbstractResult):
         return _at(
             self, as_float("mass", mass), require_count("branch", branch, 0, len(self.mass_ranges) - 1)
         )
+
+
+def _rising_root(before: Array, after: Array, gain: Array) -> Array:
+    """The t in [0, 1] at which a parabola, of these slopes at 0 and 1, has gained so much on its way up."""
+    square = before**2 + 2 * (after - before) * gain
+    root = jnp.sqrt(jnp.where(square > 1e-30, square, 1e-30))
+    top = jnp.where(before > 0, 2 * gain, root - before)
+    bottom = jnp.where(before > 0, root + before, after - before)
+    return jnp.clip(top / jnp.where(bottom > 0, bottom, 1), 0, 1)
 
 
 @jax.jit
@@ -289,6 +296,7 @@ def find_branches(
     stable = rises & ~spirals & (mass[1:] > lightest)
 
     runs = stable & (jnp.cumsum(_starts(stable)) - 1 == np.arange(_MOST_RUNS)[:, None])
+    mass = _with_smooth_turns(mass)
     lows = jnp.maximum(mass[jnp.argmax(runs, axis=1)], lightest)
     highs = mass[::-1][jnp.argmax(runs[:, ::-1], axis=1)]
     spans = jnp.where(runs.any(1) & (highs - lows > _SHORTEST), lax.stop_gradient(highs - lows), 0)
@@ -297,6 +305,13 @@ def find_branches(
     ranges = jnp.where(spans[kept, None] > 0, jnp.stack([lows, highs], axis=-1)[kept], lightest)
     branch = (runs[kept] * np.arange(1, count + 1)[:, None]).sum(0) - 1
     return branch.astype(jnp.int32), ranges, spans[kept].sum() < 0.999 * spans.sum()
+
+
+def _with_smooth_turns(mass: Array) -> Array:
+    """The masses, with each extremum replaced by that of their spline, which moves without kinks."""
+    before, after = mass[1:-1] - mass[:-2], mass[2:] - mass[1:-1]
+    turns = before * after < 0
+    return mass + jnp.pad(jnp.where(turns, before * after, 0) / jnp.where(turns, 2 * (before - after), 1), 1)
 
 
 def _starts(flags: Array) -> Array:
