@@ -86,8 +86,11 @@ def test_a_header_gives_the_columns_and_units(header, columns, tmp_path):
         ("rho [g/cm3] P [dyn/cm2]", (E / GRAM, P / DYN)),
         ("P [kbar] e [MeV/fm3]", (P / MEV, E / MEV)),
         ("P [MeV/fm3] e [MeV/fm3]", (P / DYN, E / GRAM)),
+        ("", np.log10([1e39 * N, E / GRAM, P / DYN])),
+        ("", np.log10([1e3 * E / GRAM, P / DYN / 10])),
+        ("", (1e3 * E / GRAM, P / DYN / 10)),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_file_without_units_is_refused_with_the_call_that_reads_it(header, columns, tmp_path):
     path = written(tmp_path, header, columns)

@@ -21,6 +21,8 @@ _NUCLEAR = 1e14  # g/cm³
 _USUAL_UNITS = [
     *((unit, unit) for unit in ("MeV/fm3", "g/cm3", "1/m2", "1/cm2", "1/km2", "1/Msun2", "1/fm4", "MeV4")),
     *(("dyn/cm2", unit) for unit in ("g/cm3", "erg/cm3")),
+    *((f"{log}dyn/cm2", f"{log}g/cm3") for log in ("log10_", "ln_")),
+    *((f"{log}Pa", f"{log}kg/m3") for log in ("", "log10_")),
 ]
 _MOST_TRIED = 12  # columns, for the advice
 
@@ -30,9 +32,7 @@ class Column(NamedTuple):
     unit: Unit
 
     def of(self, rows: list[Row]) -> np.ndarray:
-        values = np.array([row.value(self.place) for row in rows])
-        with np.errstate(over="ignore"):
-            return self.unit.size * (self.unit.base**values if self.unit.base else values)
+        return self.unit.converted(np.array([row.value(self.place) for row in rows]))
 
 
 class _Format(NamedTuple):
@@ -241,11 +241,10 @@ def _candidates(rows: list[Row]) -> list[tuple[float, int, int, str, str]]:
                 rising[place] = np.sort(values)
     found = []
     for (i, j), spellings in itertools.product(itertools.permutations(rising, 2), _USUAL_UNITS):
-        p, e = (
-            rising[k] * unit.size for k, unit in zip((i, j), map(unit_of, spellings), strict=True) if unit
-        )
+        units = zip((i, j), map(unit_of, spellings), strict=True)
+        p, e = (unit.converted(rising[k]) for k, unit in units if unit)
         if (
-            p[0] <= 0.1 * e[0]
+            p[0] <= 0.1 * e[0] < np.inf
             and 0 < p[-1] < 3 * e[-1]
             and e[-1] > 3 * _NUCLEAR * G_PER_CM3
             and not misfit(p, e)

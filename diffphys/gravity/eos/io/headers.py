@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ... import units
 
 _HBAR_C = 197.3269804  # MeV fm
@@ -69,6 +71,10 @@ class Unit(NamedTuple):
     base: float | None = None
     counts_baryons: bool = False
     is_energy: bool = False
+
+    def converted(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return self.size * (self.base**values if self.base else values)
 
 
 class Label(NamedTuple):
