@@ -236,3 +236,19 @@ def test_the_first_law_by_derivatives_in_a_batch_with_failures():
     assert_allclose(slopes, [omega, pole], rtol=3e-4, atol=1e-14)
     assert status.tolist() == [0, 0, 0, dp.Status.UNSTABLE, dp.Status.INVALID_INPUT]
     assert np.isnan(slopes[0][3:]).all()
+
+
+@pytest.mark.parametrize(("depth", "tolerance"), [(3e-4, 0.02), (3e-3, 0.01), (0.03, 0.006), (0.3, 0.002)])
+def test_a_small_core_of_a_denser_phase_has_the_mass_and_the_slope_of_a_static_star(depth, tolerance):
+    """At this transition the density nearly doubles. `depth` is by how much Hc exceeds its H."""
+    eos = gravity.ConstantSoundSpeed(1.6e-4, 8e-4, 1.0, gravity.Polytrope(1e5, 3))
+    central = eos.joints[-1] * (1 + depth * np.linspace(1, 1.1, 4))
+    stars = gravity.rotating_sequence(eos, central_log_enthalpy=central, omega=0.0)
+    excess = np.log(
+        [
+            star / gravity.TOV()(eos, rho).mass
+            for star, rho in zip(stars.mass, stars.central_density, strict=True)
+        ]
+    )
+    assert np.abs(excess).max() < 1e-5
+    assert np.abs(np.diff(excess) / np.diff(np.log(central))).max() < tolerance

@@ -43,6 +43,7 @@ class Barotrope(NamedTuple):
         valid: Whether the parameters are physical.
         least_central: The central H below which too much of a star would be matter that is extrapolated.
         padding: For a padded table, how many of the first joints are only there to fill the arrays.
+        is_continuous: Whether the density is known to have no jump, whatever the parameters.
     """
 
     state_in: Callable[[Array, Array], FluidState]
@@ -55,6 +56,7 @@ class Barotrope(NamedTuple):
     valid: Bool[Array, ""]
     least_central: ArrayLike = 0.0
     padding: Array | None = None
+    is_continuous: bool = False
 
     def piece(self, log_enthalpy: Array) -> Int[Array, "..."]:
         if self.padding is None:

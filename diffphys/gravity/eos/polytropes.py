@@ -122,7 +122,8 @@ class PiecewisePolytrope(ClosedFormEOS):
         levels = log_enthalpy(jnp.exp(jnp.append(log_densities[owners] + fractions * widths[owners], marks)))
         valid = _meets_crust(self.log_p1, self.gamma1) & ((gammas > 0) & (gammas < np.inf)).all()
         search = levels[-2], jnp.minimum(levels[-1], HIGHEST_CENTRE)
-        return Barotrope(state_in, log_enthalpy, jnp.log1p(excess), levels[:-2], 0.0, np.inf, search, valid)
+        matter = Barotrope(state_in, log_enthalpy, jnp.log1p(excess), levels[:-2], 0.0, np.inf, search, valid)
+        return matter._replace(is_continuous=True)
 
 
 def _crust_edge(log_p1: Any, gamma1: Any) -> Array:

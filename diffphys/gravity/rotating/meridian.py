@@ -50,6 +50,13 @@ class Cells:
         padded = xp.concatenate([rise[..., :1, :], rise, rise[..., -1:, :]], -2)
         return padded[..., 2:, :] * self._after - padded[..., :-2, :] * self._before
 
+    def bends(self, rise: Array) -> tuple[Array, Array]:
+        """`bend` at the inner and at the outer end of each cell, for a function that is even in r."""
+        slopes = rise / self.widths
+        steps = xp.concatenate([slopes[:1], slopes[1:] - slopes[:-1]])
+        second = steps / np.diff(self.middles, axis=0, prepend=0)
+        return second * self.widths**2, xp.concatenate([second[1:], second[-1:]]) * self.widths**2
+
     def linear(self, nodal: Array) -> Linear:
         """The projection of a smooth function."""
         rise = nodal[..., 1:, :] - nodal[..., :-1, :]

@@ -233,14 +233,14 @@ def with_derivatives(model: Model, goals: Goals, found: Array) -> tuple[Array, M
     weights = np.append(np.ones(2), np.maximum(grid.r, 1)[:, None] ** powers)
 
     def update(unknowns: Array, given: tuple) -> tuple[Array, Measures]:
-        unknowns, (pressures, central, shear, goals) = unknowns / weights, given
-        matter = CellMatter.of(fixed._replace(pressures=pressures, central=central))
+        unknowns, (pressures, jumps, central, shear, goals) = unknowns / weights, given
+        matter = CellMatter.of(fixed._replace(pressures=pressures, jumps=jumps, central=central))
         stage = Stage.of(model._replace(matter=matter, shear=shear), goals, unknowns)
         lack = xp.zeros(()) if size is None else xp.log(goals[size]) - stage.log_size(size)
         step = lack if list(goals) == [size] else stage.step(capped=False)
         shift = unknowns[1] / _WEIGHT + lack / 2 if len(goals) == 2 else xp.zeros(())
         return _packed(stage.flattening + step, shift, stage.balance.new_fields()) * weights, stage.measures()
 
-    given = samples.pressures, samples.central, model.shear, goals
+    given = samples.pressures, samples.jumps, samples.central, model.shear, goals
     unknowns, measures = anderson.implicit(update, found * weights, given, _tolerance(found, 1e-10))
     return Fields.of(grid, (unknowns / weights)[2:]).coefficients, measures
