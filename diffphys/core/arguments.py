@@ -93,6 +93,12 @@ def as_key(key: Any) -> Array:
         raise InputError(f"key must be one jax.random.key or an integer, not {key!r}.") from error
 
 
+def numpy_generator(key: Any) -> np.random.Generator:
+    """NumPy's generator, seeded with the integer that the bits of the key spell."""
+    words = np.asarray(jax.random.key_data(as_key(key)), ">u4")
+    return np.random.default_rng(int.from_bytes(words.tobytes()))
+
+
 def common_shape(arrays: Mapping[str, Array], advice: str = "") -> tuple[int, ...]:
     """The shape to which named arrays broadcast. `advice` ends the message if there is none."""
     try:

@@ -9,12 +9,12 @@ import numpy as np
 import scipy
 
 from ..core import InputError, SolverError, require_between, require_choice, require_count
+from ..core.arguments import numpy_generator
 from ..core.devices.meshes import MeshLike, as_mesh
 from ..core.plots import SIZE, axes
 from ..core.quantities import Labels, quantity, user_field
 from ..core.trees import Matrix, Vector
 from .batches import data_sets
-from .batches.chunks import generator
 from .batches.driver import Driver, Job
 from .batches.refits import Refits, refits
 from .optimizers.linearization import Uncertainty
@@ -268,7 +268,7 @@ class FitResult(AbstractSearchResult):
         output = driver.problem.objective.output(driver.point)
         scatter = self._variance**0.5 if driver.dof else 1
         sets = data_sets.simulated(
-            driver.problem, output, scatter, require_count("count", count, 1), generator(key)
+            driver.problem, output, scatter, require_count("count", count, 1), numpy_generator(key)
         )
         return refits(driver, Job(sets, *options))
 

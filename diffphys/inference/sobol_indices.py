@@ -11,13 +11,14 @@ import scipy
 from jaxtyping import Array, Float, Int
 
 from ..core import AbstractResult, InputError, SolverError, Status, require_between, require_count, trees
+from ..core.arguments import numpy_generator
 from ..core.devices.memory import require_memory
 from ..core.devices.meshes import MeshLike, as_mesh
 from ..core.plots import axes
 from ..core.quantities import Labels, quantity
 from ..core.text import progress_bar, table
 from ..core.trees import Matrix, Vector
-from .batches.chunks import Chunks, generator
+from .batches.chunks import Chunks
 from .problem.model import DIFFERENTIATE, Model, require_function
 from .problem.outputs import Outputs
 from .problem.ranges import Ranges
@@ -281,7 +282,7 @@ class _Study:
             raise InputError(
                 f"ranges has {size // copies} parameters; the limit is {qmc.Sobol.MAXDIM // copies}."
             )
-        streams = generator(key).spawn(REPLICATES)
+        streams = numpy_generator(key).spawn(REPLICATES)
         self._sequences = [qmc.Sobol(size, seed=stream) for stream in streams]  # pyright: ignore[reportCallIssue]
         self._predict, self._chunks, self._centre = predict, None, None
 

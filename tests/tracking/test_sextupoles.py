@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 
 import diffphys as dp
 from diffphys import tracking
+from diffphys.core.arguments import numpy_generator
 from diffphys.core.arrays import stacked, without_compiling
 from diffphys.tracking.nonlinear.sextupoles import optimization
 from diffphys.tracking.nonlinear.sextupoles.families import strength_names
 from diffphys.tracking.nonlinear.sextupoles.lifetime import LifetimeScan
-from diffphys.tracking.nonlinear.sextupoles.objective import numpy_generator
 from diffphys.tracking.tracker import member
 
 MATRIX = tracking.Tracker("matrix")
@@ -158,7 +158,7 @@ def test_an_objective_of_ones_own_within_bounds(spoilt):
         ({"trade": "no"}, "True or False"),
         ({"generations": -1}, "generations"),
         ({"population": 2}, "population"),
-        ({"seconds": 0}, "seconds"),
+        ({"max_seconds": 0}, "max_seconds"),
         ({"y": 1e-3}, "two or more points"),
         ({"x": X + 1}, "lasts a turn"),
     ],
@@ -310,7 +310,7 @@ def test_a_descent_that_fails_to_raise_the_worst_is_followed_by_evolution(marred
 
 
 def test_the_time_limit_ends_the_search_with_a_result(spoilt):
-    options = NO_DESCENT | {"steps": 10**6, "generations": 10**6, "seconds": 1e-3}
+    options = NO_DESCENT | {"steps": 10**6, "generations": 10**6, "max_seconds": 1e-3}
     result = tracking.optimize_sextupoles(spoilt, X, Y, [0.0, 0.01], 100, MATRIX, **options)
     assert result.steps.tolist() == [0, 1] and result.generations == 0
     assert "did not grow" in repr(result)

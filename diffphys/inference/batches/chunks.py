@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from ...core import as_key
 from ...core.devices.backends import default_device
 from ...core.devices.memory import SMALL, capacity
 from ...core.devices.meshes import in_shares, placed, readable
@@ -74,11 +73,6 @@ class Chunks:
             return np.concatenate([rows, spare]) if len(spare) else rows
 
         return jax.tree.map(part, members)
-
-
-def generator(key: Any) -> np.random.Generator:
-    """NumPy's random numbers, from a key of JAX or an integer."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
 
 
 def _spread(function: Any, members: Any, shared: Any, body: Any, mesh: Mesh | None, **settings: Any) -> Any:

@@ -19,11 +19,11 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
 from ...core import InputError
+from ...core.arguments import numpy_generator
 from ...core.devices.meshes import in_shares, placed, readable
 from ...core.text import progress_bar
 from ...core.tracing.reuse import compiled, shared_jit
 from ...core.trees import Matrix, Vector
-from ..batches.chunks import generator
 from ..problem.model import require_room
 from .density import Density
 from .jumps import tuned_jumps
@@ -186,7 +186,7 @@ def run_chains(density: Density, arguments: Any, size: int, settings: Settings) 
         step, metric, early = _warm_up(advance, unit, warmup, acceptance)
         learnt, last = np.split(early, [int(share * warmup) for share in WINDOWS[-2:]])[1:]
         if size <= JUMPS_UP_TO and np.isfinite(metric).all() and _lags(last, _JUMPS_ABOVE):
-            jumps = tuned_jumps(learnt.mean((0, 1)), metric, states, evaluate, generator(settings.key))
+            jumps = tuned_jumps(learnt.mean((0, 1)), metric, states, evaluate, numpy_generator(settings.key))
         halvings = unstable = 0
         try:
             while len(rows) < draws and has_time():

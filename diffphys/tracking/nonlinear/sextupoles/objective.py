@@ -1,13 +1,11 @@
 """The smooth objective that stands in for the dynamic aperture: the smear of particles drawn within it."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ....core import InputError, as_key
+from ....core import InputError
 from ...apertures.dynamic import Aperture
 from ...particles import Particles
 from ...tracker import Tracker
@@ -16,12 +14,6 @@ from ..tunes import ModeBasis
 from .knobs import SextupoleKnobs
 
 STEEPEST = 10.0  # a particle's penalty may change by this much across the aperture before its weight falls
-
-
-def numpy_generator(key: Any) -> np.random.Generator:
-    """NumPy's generator, seeded with the integer that the bits of the key spell."""
-    words = np.asarray(jax.random.key_data(as_key(key)), ">u4")
-    return np.random.default_rng(int.from_bytes(words.tobytes()))
 
 
 def draw_particles(

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ....core import AbstractResult, InputError, is_traced, require_between, require_count
-from ....core.arguments import require_switch
+from ....core.arguments import numpy_generator, require_switch
 from ....core.devices.backends import on_gpu
 from ....core.plots import axes
 from ....core.quantities import Labels, quantity
@@ -32,7 +32,7 @@ from .descent import descend
 from .evolution import Trials, evolve
 from .knobs import Constraints, SextupoleKnobs, Vector, sextupole_knobs
 from .lifetime import LifetimeScan, draw_scattered
-from .objective import draw_particles, numpy_generator, smear_gradient
+from .objective import draw_particles, smear_gradient
 from .record import ROUNDING, Record, median_areas, median_criteria, stated_criteria
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ def optimize_sextupoles(
     checks: int | None = None,
     generations: int | None = None,
     population: int | None = None,
-    seconds: float | None = None,
+    max_seconds: float | None = None,
     rate: float = 0.03,
     particles: int | None = None,
     horizon: int = TURNS,
@@ -212,7 +212,7 @@ def optimize_sextupoles(
             is beaten. With `objective` the default is none.
         population: The settings that a generation tracks, on one machine. The default is 12 on a CPU and 24
             on a GPU.
-        seconds: Of wall-clock time, after which the step or generation in hand and one check end the search.
+        max_seconds: Of wall-clock time. The step or generation in hand and one check then end the search.
         rate: The first step, over the typical strength of a sextupole. Later ones are shorter. The first
             generation is about as wide.
         particles: For each step. The default is 256 on a CPU and 2048 on a GPU.
@@ -226,7 +226,7 @@ def optimize_sextupoles(
         SolverError: If the ring is unstable, the chromaticity is out of reach, or a gradient is not finite.
     """
     deadline = time.monotonic() + (
-        math.inf if seconds is None else require_between("seconds", seconds, 0, np.inf)
+        math.inf if max_seconds is None else require_between("max_seconds", max_seconds, 0, np.inf)
     )
     tracker, x, y, delta = tracker_or_default(tracker), as_axis("x", x), as_axis("y", y), as_momenta(delta, 1)
     if is_traced(x, y, delta) or min(x.size, y.size) < 2:
