@@ -1,16 +1,15 @@
 """Design ALBA's sextupoles for aperture and lifetime, from two families.
 
-python experiments/alba_sextupoles.py alba.madx [JOB ...] [--size full|small|tiny] [--seconds 550]
+python experiments/alba_sextupoles.py alba.madx [STAGE ...] [--size full|small|tiny] [--seconds 555]
 
 All focusing sextupoles get one strength and all defocusing ones another, at the design's chromaticity. The
 optimiser sees such machines with errors, and varies their nine families. Its targets are the apertures and
 the lifetime of the design on those machines; it makes no other use of the design's strengths. Other machines
 judge the result.
 
-Without a JOB, all run side by side and end within `seconds` with a report of what they have by then. The jobs
-are "start", "design", the optimisations with the keys "0", "1" and "2", "pyat-design", "pyat-0" and so on,
-and "report". They write output/alba_sextupoles_SIZE/. "full" needs a GPU, "small" is for the apertures alone
-on a CPU, and "tiny" only tries the script.
+The stages are "search", "judge", "pyat" and "report", and the default is all four. The jobs of a stage run
+side by side, and write into output/alba_sextupoles_SIZE/. No search starts a generation after `seconds`.
+"full" needs a GPU, "small" is for the apertures alone on a CPU, and "tiny" only tries the script.
 """
 
 import argparse
@@ -33,6 +32,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the jobs shar
 
 RUNS = ["0", "1", "2"]
 STUDIES = ["start", "design", *RUNS]
+JOBS = {"search": RUNS, "judge": STUDIES, "pyat": STUDIES[1:]}
 DELTAS = [-0.03, 0.0, 0.03]
 # What is left after the orbit is corrected.
 ERRORS = [
@@ -42,7 +42,6 @@ ERRORS = [
 BUNCH = {"bunch_current": 1e-3, "emittance": (4.5e-9, 45e-12), "energy_spread": 1.05e-3, "bunch_length": 5e-3}
 # In MV. ALBA's bucket is ±3.4 %. That of the second is ±4.9 %, and shows the limit that the sextupoles set.
 VOLTAGES = 3.6, 6.0
-SEARCHING, REPORTING = 0.79, 10.0  # the optimiser's share of the time, and the seconds kept for the report
 COARSE, PYAT_PLACES, PYAT_STEPS = slice(1, None, 4), 3, 10
 
 
@@ -141,53 +140,43 @@ def places(ring, count):
 
 
 def optimised(design, key, size, until):
-    tracker, seen = tracking.Tracker(size.model), size.seen
+    began, tracker, seen = time.time(), tracking.Tracker(size.model), size.seen
     start = collapsed(design, tracker)
     machines, rivals = (tracking.with_errors(r, key, *ERRORS, count=seen.machines) for r in (start, design))
     result = tracking.optimize_sextupoles(
         *(machines, *seen.grid, DELTAS, size.turns, tracker),
         lifetime=BUNCH | seen.scans[0] | {"at": places(start, seen.places)} if seen.scans else None,
         reference=rivals,
-        seconds=max(1.0, until - time.time()),
+        max_seconds=max(1.0, until - time.time()),
         key=key,
         **size.effort,
     )
     hours = [] if result.lifetimes is None else [result.lifetimes / 3600]
     checks = np.column_stack([result.steps, 1e6 * result.areas, *hours])
     print(f"Run {key}. {result}\nIts checks:\n{np.array2string(checks, precision=2, suppress_small=True)}")
-    return design.set(result.strengths), {"generations": int(result.generations), "checks": checks.tolist()}
+    effort = {"seconds": time.time() - began, "generations": int(result.generations)}
+    return effort | {"strengths": result.strengths, "checks": checks.tolist()}
 
 
 def judged(ring, size):
-    """Yields the findings part by part, the most important first."""
     tracker, judges = tracking.Tracker(size.model), size.judges
     machines = tracking.with_errors(ring, size.judges_key, *ERRORS, count=judges.machines)
     aperture = tracking.dynamic_aperture(machines, *judges.grid, DELTAS, size.turns, tracker)
     criteria, limits, alive = (1e6 * np.asarray(aperture.area)).T.tolist(), [], np.asarray(aperture.alive)
-    yield {"criteria": criteria, "survival": alive.mean(0).tolist(), "alive": alive[0].tolist()}
+    found = {
+        "criteria": criteria,
+        "limits": limits,
+        "chromaticity": tracking.twiss(ring, tracker).chromaticity,
+    }
     six = tracker.with_options(cavities=True, radiation=True)
     for volt, options in zip(VOLTAGES, judges.scans, strict=False):
         rings = jax.vmap(lambda machine, volt=volt: machine.set({"rf->volt": volt}))(machines)
         acceptance = tracking.momentum_aperture(rings, places(ring, judges.places), tracker=six, **options)
         lifetime = tracking.touschek_lifetime(rings, aperture=acceptance, tracker=tracker, **BUNCH)
-        criteria.append(lifetime.hours.tolist())
-        limits.append(acceptance.delta[0].tolist())
-        median = np.median(acceptance.delta, axis=0).tolist()
-        yield {"criteria": criteria, "limits": limits, "s": acceptance.s[0].tolist(), "acceptance": median}
-
-
-def study(design, job, size, until):
-    began, tracker, ring, notes = time.time(), tracking.Tracker(size.model), design, {}
-    if job == "start":
-        ring = collapsed(design, tracker)
-    elif job in RUNS:
-        ring, notes = optimised(design, int(job), size, began + SEARCHING * (until - began))
-    yield notes | {
-        "strengths": {name: float(ring[name]) for name in families(ring)},
-        "seconds": time.time() - began,
-        "chromaticity": tracking.twiss(ring, tracker).chromaticity.tolist(),
-    }
-    yield from judged(ring, size)
+        criteria.append(lifetime.hours)
+        limits.append(acceptance.delta[0])
+        found |= {"s": acceptance.s[0], "acceptance": np.median(acceptance.delta, axis=0)}
+    return found | {"survival": alive.mean(0), "alive": alive[0]}
 
 
 def pyat_rows(size):
@@ -206,7 +195,6 @@ def in_pyat(ring, size):
     delta, y, x = (q[:, COARSE, COARSE] for q in np.meshgrid(DELTAS, *size.judges.grid[::-1], indexing="ij"))
     start = np.asfortranarray(np.reshape([x, 0 * x, y, 0 * x, delta, 0 * x], (6, -1)))
     lattice.track(start, nturns=size.turns, refpts=None, in_place=True)
-    yield {"alive": np.isfinite(start[0]).reshape(x.shape).tolist()}
 
     lattice.enable_6d()
     exits = ring.positions[places(ring, size.judges.places)[pyat_rows(size)] + 1]
@@ -215,17 +203,17 @@ def in_pyat(ring, size):
         lattice.set_rf_voltage(1e6 * volt)
         options = {"nturns": ours["turns"], "refpts": rows, "grid_mode": at.GridMode.RECURSIVE}
         found = lattice.get_momentum_acceptance(max(5e-4, ours["resolution"]), 0.032, **options)[0]
-        limits.append(np.sort(found).tolist())
-        yield {"limits": limits}
+        limits.append(np.sort(found))
+    return {"alive": np.isfinite(start[0]).reshape(x.shape), "limits": limits}
 
 
-def load(folder, job):
-    file = folder / f"{job}.json"
+def load(folder, stage, job):
+    file = folder / f"{stage}-{job}.json"
     return json.loads(file.read_text()) if file.exists() else {}
 
 
 def report(folder, size):
-    results = {job: load(folder, job) for job in STUDIES}
+    results = {job: load(folder, "search", job) | load(folder, "judge", job) for job in STUDIES}
     rival = results["design"].get("criteria", [])
     print("| Sextupoles | δ = −3 %, mm² | δ = 0 | δ = +3 % | Lifetime, h | At 6 MV | Machines above design |")
     for job, found in results.items():
@@ -235,7 +223,7 @@ def report(folder, size):
         print(f"| {job} | {' | '.join(medians)} | {wins} |")
     for job, found in results.items():
         print(job, {key: found.get(key) for key in ("seconds", "generations", "chromaticity", "strengths")})
-        peer = load(folder, f"pyat-{job}")
+        peer = load(folder, "pyat", job)
         if "alive" in peer and "alive" in found:
             theirs, ours = np.array(peer["alive"]), np.array(found["alive"])[:, COARSE, COARSE]
             differ = np.sum(theirs != ours)
@@ -262,62 +250,49 @@ def draw(results, size):
     return figure
 
 
-def run(job, design, size, folder, until):
-    """Saves after each part, so that a job that is stopped leaves what it has."""
-    if job in STUDIES:
-        parts = study(design, job, size, until)
+def run(stage, job, design, size, folder, until):
+    if stage == "search":
+        return optimised(design, int(job), size, until)
+    if job in RUNS:
+        ring = design.set(load(folder, "search", job)["strengths"])
     else:
-        while not (studied := load(folder, job.removeprefix("pyat-"))) and time.time() < until:
-            time.sleep(1)
-        if not studied:
-            sys.exit(f"{job} has no strengths to track.")
-        parts = in_pyat(design.set(studied["strengths"]), size)
-    found, draft = {}, folder / f"{job}.part"
-    for part in parts:
-        found |= part
-        draft.write_text(json.dumps(found))
-        draft.replace(folder / f"{job}.json")
-        print(f"{job} has {', '.join(part)}, with {until - time.time():.0f} s left", flush=True)
+        ring = collapsed(design, tracking.Tracker(size.model)) if job == "start" else design
+    return (judged if stage == "judge" else in_pyat)(ring, size)
 
 
-def side_by_side(jobs, folder, until):
-    def start(job):
-        (folder / f"{job}.json").unlink(missing_ok=True)
-        device = {} if job in STUDIES else {"JAX_PLATFORMS": "cpu"}
-        environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | device
-        return subprocess.Popen([sys.executable, *sys.argv, "--until", str(until), job], env=environment)
-
-    processes = {job: start(job) for job in jobs}
-    try:
-        while time.time() < until and any(process.poll() is None for process in processes.values()):
-            time.sleep(0.5)
-    finally:
-        for job, process in processes.items():
-            if process.poll() is None:
-                print(f"{job} was stopped")
-                process.kill()
+def side_by_side(stage, options):
+    device = {"JAX_PLATFORMS": "cpu"} if stage == "pyat" else {}
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | device
+    command = [sys.executable, __file__, options.lattice, stage, "--size", options.size]
+    command += ["--seconds", str(options.seconds)]
+    processes = [subprocess.Popen([*command, "--job", job], env=environment) for job in JOBS[stage]]
+    if sum(process.wait() != 0 for process in processes):
+        sys.exit(f"A job of the stage {stage} failed.")
 
 
 def main():
-    peers = [f"pyat-{job}" for job in ("design", *RUNS)]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("lattice")
-    parser.add_argument("jobs", nargs="*")
+    parser.add_argument("stages", nargs="*", default=[*JOBS, "report"])
     parser.add_argument("--size", choices=SIZES, default="full")
-    parser.add_argument("--seconds", type=float, default=550.0)
-    parser.add_argument("--until", type=float, help=argparse.SUPPRESS)
+    parser.add_argument("--seconds", type=float, default=555.0)
+    parser.add_argument("--job", choices=STUDIES, help="run only this job of a stage")
     options = parser.parse_intermixed_args()
-    if unknown := set(options.jobs) - {*STUDIES, *peers, "report"}:
-        parser.error(f"there is no job {unknown.pop()}")
+    if unknown := set(options.stages) - {*JOBS, "report"}:
+        parser.error(f"there is no stage {unknown.pop()}")
     size, folder = SIZES[options.size], Path("output") / f"alba_sextupoles_{options.size}"
     folder.mkdir(parents=True, exist_ok=True)
-    if not options.jobs:
-        side_by_side(STUDIES + peers, folder, time.time() + options.seconds - REPORTING)
-    for job in options.jobs or ["report"]:
-        if job == "report":
+    for stage in options.stages:
+        if stage == "report":
             report(folder, size)
+        elif options.job is None:
+            side_by_side(stage, options)
         else:
-            run(job, read(options.lattice), size, folder, options.until or time.time() + options.seconds)
+            found = run(
+                stage, options.job, read(options.lattice), size, folder, time.time() + options.seconds
+            )
+            text = json.dumps(found, default=lambda array: array.tolist())
+            (folder / f"{stage}-{options.job}.json").write_text(text)
 
 
 if __name__ == "__main__":
