@@ -27,6 +27,7 @@ from .roots import bracketed_root
 from .status import AbstractResult, Status, first_failure, nan_where, placeholder
 from .text import printable
 from .tracing.batches import any_member, batch_size
+from .tracing.scan_rules import keep_rules_in_scans
 from .trees import NamedParameters
 
 jax.config.update("jax_enable_x64", True)
@@ -35,6 +36,7 @@ bound_programs()
 keep_programs()
 announce_compilations()
 raise_when_exhausted()
+keep_rules_in_scans()
 
 __all__ = [
     "AbstractResult",
