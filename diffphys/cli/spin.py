@@ -8,7 +8,7 @@ import numpy as np
 from typer import echo
 
 from .. import gravity
-from ..core import InputError, SolverError, text
+from ..core import InputError, SolverError, Status, text
 from ..gravity import units
 from .outputs import save_csv, save_plot
 
@@ -23,6 +23,7 @@ COLUMNS: dict[str, Callable[[gravity.RotatingStar], Any]] = {
     "quadrupole": lambda stars: stars.quadrupole,
     "isco_km": lambda stars: stars.isco_radius / units.KM,
 }
+NO_MAXIMUM = "The equation of state ends while the mass still rises: its maximum is not known."
 
 
 def chosen_spin(frequency: float | None, mass_shedding: bool) -> dict[str, Any]:
@@ -50,8 +51,10 @@ def rotating_stars(
     """The curve at this spin, its heaviest star, and that of `mass` if it exists or `is_required`."""
     asked = gravity.Rotating(throw=is_required)(eos, mass=mass, **spin)
     stars = gravity.rotating_mass_radius_curve(eos, points, causal=causal, throw=False, **spin)
-    if not stars.ok[-1]:
-        gravity.heaviest_rotating_star(eos, causal=causal, **spin)  # which says why
+    if stars.ok[-1]:
+        heaviest = None if _is_last(eos, stars.central_log_enthalpy[-1], spin) else _summary(stars, -1)
+    else:
+        heaviest = _summary(gravity.heaviest_rotating_star(eos, causal=causal, **spin), ())  # or it says why
     if is_required and causal and not asked.causal:
         raise SolverError(f"The star of {mass:g} M☉ at this spin is not causal.")
     rows = np.column_stack([column(stars) for column in COLUMNS.values()])[np.asarray(stars.ok)]
@@ -60,7 +63,7 @@ def rotating_stars(
     echo(text.table([text.row("", COLUMNS), *(text.row("", row, ".6g") for row in rows)]))
     if len(rows) < points:
         echo(f"\nLeft out: {stars.message}")
-    echo(f"\nMaximum mass: {_summary(stars, -1)}")
+    echo(f"\nMaximum mass: {heaviest}" if heaviest else f"\n{NO_MAXIMUM}")
     if asked.ok and (asked.causal or not causal):
         echo(f"Star of {_summary(asked, ())}")
     if table:
@@ -72,6 +75,12 @@ def rotating_stars(
         return ax
 
     save_plot(draw, plot, (6.4, 4.8))
+
+
+def _is_last(eos: gravity.AbstractEOS, central: Any, spin: dict[str, Any]) -> bool:
+    """Whether the matter ends at this central log-enthalpy."""
+    denser = gravity.Rotating(throw=False)(eos, central_log_enthalpy=1.000001 * central, **spin)
+    return int(denser.status) == Status.INVALID_INPUT
 
 
 def _summary(stars: gravity.RotatingStar, index: Any) -> str:

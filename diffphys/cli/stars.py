@@ -13,7 +13,7 @@ from .. import gravity
 from ..core import InputError, text
 from ..gravity import units
 from .outputs import csv_format, plot_output, reading_inputs, save_csv, save_plot
-from .spin import COLUMNS, chosen_spin, rotating_stars
+from .spin import COLUMNS, NO_MAXIMUM, chosen_spin, rotating_stars
 
 # The piecewise polytropes that Read et al. (2009) fitted to these models.
 _FITS = {
@@ -85,11 +85,7 @@ def star(
     echo(text.table([text.row("", _COLUMNS), *(text.row("", row, ".6g") for row in rows)]))
 
     heaviest = gravity.heaviest_star(matter, causal=causal, throw=False)
-    echo(
-        f"\nMaximum mass: {_summary(heaviest)}"
-        if heaviest.ok
-        else "\nThe equation of state ends while the mass still rises: its maximum is not known."
-    )
+    echo(f"\nMaximum mass: {_summary(heaviest)}" if heaviest.ok else f"\n{NO_MAXIMUM}")
     asked = asked or gravity.star_of_mass(matter, _CANONICAL_MASS, causal=causal, throw=False)
     if asked.ok:
         echo(f"Star of {_summary(asked)}")

@@ -11,7 +11,7 @@ from diffphys.cli import app
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda line: CliRunner().invoke(app, ["star", "polytrope:100,2", *line.split()])
+    return lambda line, eos="polytrope:100,2": CliRunner().invoke(app, ["star", eos, *line.split()])
 
 
 @pytest.mark.slow
@@ -30,6 +30,15 @@ def test_a_frequency(run, tmp_path):
     table = np.genfromtxt(tmp_path / "stars.csv", delimiter=",", names=True)
     assert_allclose(table["frequency_hz"], 3 * [716])
     assert (table["quadrupole"] < 0).all() and (table["isco_km"] >= table["radius_km"]).all()
+
+
+@pytest.mark.slow
+def test_a_table_that_ends_before_the_maximum(run):
+    density = np.geomspace(1e-9, 1.28e-3, 80)
+    np.savetxt("short", np.c_[100 * density**2, density + 100 * density**2], header="P [1/Msun2] e [1/Msun2]")
+    result = run("--mass-shedding --points 2", "short")
+    assert result.exit_code == 0 and "maximum is not known" in result.output, result.output
+    assert "Star of 1.4 M☉" in result.output and "Maximum mass" not in result.output
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,16 @@ def test_a_family_can_end_where_causality_does():
     assert star.causal and np.isclose(eos.sound_speed_sq(star.central_density), 1, rtol=1e-5)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_curve_ends_where_its_table_does(causal):
+    density = np.geomspace(1e-9, 1.28e-3, 80)
+    eos = gravity.TabulatedEOS(100 * density**2, density + 100 * density**2)
+    curve = gravity.rotating_mass_radius_curve(eos, 2, causal=causal, **COARSE)
+    assert_allclose([curve.central_density[-1], curve.mass[-1]], [1.28e-3, 1.69531893], rtol=2e-3)
+    with pytest.raises(dp.SolverError, match="a table may end too soon"):
+        gravity.heaviest_rotating_star(eos, causal=causal, **COARSE)
+
+
 def test_conditions_broadcast_and_failures_stay_apart():
     given = {"central_density": [[1e-3], [2e-3]], "axis_ratio": [1.0, 0.8, 0.4], **COARSE}
     stars = gravity.rotating_sequence(STANDARD, throw=False, **given)

@@ -128,7 +128,7 @@ def find(problem: Problem, *, settings: Settings) -> Found:
     if has_centre:
         line = searches.Line(solve, 0.15, 0.0, 1 - FLATTEST, -np.inf, lambda _: 0.2, Status.UNSTABLE)
     else:
-        lower, upper = xp.log(first.matter.samples.search_range + _LIGHTEST)
+        lower, upper = xp.log(first.matter.samples.search_range + np.array([_LIGHTEST, 0]))
         upper = xp.minimum(upper, xp.log(problem.given.get("ceiling", np.inf)))
         line = searches.Line(
             solve,

@@ -59,7 +59,8 @@ def heaviest_rotating_star(
         **spin: A spin as `Rotating` takes it, such as `frequency_hz=716`, and perhaps `j_law`.
     """
     solver, problem = _checked(solver), _at_spin(eos, spin)
-    star = _resolved(solver, lambda settings: _heaviest(problem, settings, causal))
+    ceiling = _causal_limit(eos) if require_switch("causal", causal) else None
+    star = _resolved(solver, lambda settings: _heaviest(problem, settings, ceiling))
     return _checked_maximum(star) if throw and solver.throw else star
 
 
@@ -75,7 +76,8 @@ def rotating_mass_radius_curve(
     """A batch of stars of one spin, by default that of mass shedding, from a light star up to the heaviest.
 
     They are evenly spaced in the root of the central log-enthalpy, from 0.15 of the heaviest star's. At a
-    given rate or angular momentum they start just above the star that sheds mass, if that is denser.
+    given rate or angular momentum they start just above the star that sheds mass, if that is denser. The
+    curve ends sooner if a table does.
 
     Args:
         eos: The equation of state.
@@ -87,7 +89,8 @@ def rotating_mass_radius_curve(
     """
     solver, points = _checked(solver), require_count("points", points, 2, 10_000)
     problem, rough = _at_spin(eos, spin), solver.settings._replace(max_error=max(solver.max_error, _ROUGH))
-    top = _resolved(solver, lambda settings: _heaviest(problem, settings, causal))
+    ceiling = _last_centre(eos, require_switch("causal", causal))
+    top = _resolved(solver, lambda settings: _heaviest(problem, settings, ceiling))
     if throw and solver.throw:
         _checked_maximum(top)
     low, high = _LIGHTEST * top.central_log_enthalpy, top.central_log_enthalpy
@@ -151,6 +154,11 @@ def _checked_maximum(star: RotatingStar) -> RotatingStar:
             f"The mass of {star.eos!r} has no maximum at this spin: its heaviest stars would shed mass, or "
             "it has no stable ones. Lower the spin; a polytrope needs gamma above 4/3."
         )
+    if not is_traced(star) and int(star.status) == Status.INVALID_INPUT:
+        raise SolverError(
+            f"The mass has no maximum at this spin within the range of {star.eos!r}: a table may end too "
+            f"soon, and is not extrapolated.{star.eos.limitation()}"
+        )
     return star.check()
 
 
@@ -186,8 +194,8 @@ def _for_each(star_of: Callable[[Problem], RotatingStar], problem: Problem, shap
     return _with_eos(without_compiling(batch)(problem), problem.eos)
 
 
-def _heaviest(problem: Problem, settings: Settings, causal: bool = False) -> RotatingStar:
-    ceiling = _causal_limit(problem.eos) if require_switch("causal", causal) else None
+def _heaviest(problem: Problem, settings: Settings, ceiling: Array | None = None) -> RotatingStar:
+    """If the mass still rises at the Hc of a `ceiling`, it is the star there."""
     fixed = problem if ceiling is None else problem._replace(given=problem.given | {"ceiling": ceiling})
     found = find(lax.stop_gradient(fixed) if is_traced(fixed) else fixed, settings=settings)
     assert found.peak is not None and found.last is not None
@@ -203,6 +211,13 @@ def _heaviest(problem: Problem, settings: Settings, causal: bool = False) -> Rot
 @jax.jit
 def _causal_limit(eos: AbstractEOS) -> Array:
     return jnp.minimum(eos.barotrope().causal_limit() * (1 - 1e-9), HIGHEST_CENTRE)
+
+
+@any_table_length
+@functools.partial(jax.jit, static_argnums=1)
+def _last_centre(eos: AbstractEOS, causal: bool) -> Array:
+    end = eos.barotrope().highest * (1 - 1e-9)
+    return jnp.minimum(end, _causal_limit(eos) if causal else HIGHEST_CENTRE)
 
 
 @without_compiling
