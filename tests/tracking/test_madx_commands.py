@@ -159,11 +159,25 @@ def test_a_length_that_a_live_sequence_has_kept_is_warned_of(run_madx):
         tracking.from_madx(madx)
 
 
-def test_thick_slices_of_a_live_sequence():
-    slices = 'select, flag=makethin, pattern="^[bq]", slice=3, thick=true; makethin, sequence=s;'
+def test_thick_slices_and_thin_solenoids_of_a_live_sequence():
+    slices = 'select, flag=makethin, pattern="^[bq]", slice=3, thick=true;'
+    slices += "select, flag=makethin, class=solenoid, slice=3; makethin, sequence=s;"
     with cpymad.Madx(stdout=False) as madx:  # a second MAKETHIN crashes a MAD-X that was restarted
-        madx.input(f"{FODO} b, e1=.1, fint=.5, hgap=.02; {USE} {slices} use, sequence=s;")
-        assert_same_optics(tracking.from_madx(madx), madx)
+        madx.input(f"{FODO} b, e1=.1, fint=.5, hgap=.02; x: solenoid, l=1, ks=.2; {USE}")
+        madx.input(f"{slices} use, sequence=s;")
+        ring = tracking.from_madx(madx)
+        assert ring.values("solenoid", "ksi").tolist() == pytest.approx([0.2 / 3] * 3)
+        assert_same_optics(ring, madx)
+
+
+def test_thin_solenoids_converge_to_a_thick_one_off_momentum(one_pass):
+    start, count = np.array([1e-2, -2e-3, 5e-3, 1e-3, 0.05, 0.0]), 100
+    half, thin = tracking.Drift("d", l=1 / count), tracking.Solenoid("s", ks=0.4, ksi=0.8 / count)
+    sliced, thick = (
+        tracking.Ring(count * [half, thin, half]),
+        tracking.Ring([tracking.Solenoid("s", l=2, ks=0.4)]),
+    )
+    np.testing.assert_allclose(one_pass(sliced, start), one_pass(thick, start), rtol=2e-5)
 
 
 def test_all_errors_that_are_written_are_read_back(read, tmp_path):
@@ -189,6 +203,11 @@ DEVICES = [
     "sbend, l=1, angle=.1, k0=.1, e1=.1, e2=-.05, fint=.5, hgap=.03",
     "rbend, l=1, angle=.1, k0=2*sin(.05), e1=.1",
     "solenoid, l=1, ks=.1",
+    "solenoid, l=2, ksi=.1",
+    "solenoid, l=1, ks=.1, ksi=.3",
+    "solenoid, ks=.3, ksi=.2",
+    "solenoid, ks=.3, ksi:=.2+off, lrad=1",
+    "solenoid, ksi=.2, lrad=1; x, ks=.5",
     "kicker, l=.1, hkick=1e-5, vkick=2e-5",
     "multipole, knl={.01, .01}, ksl={0, .01}, lrad=.1",
     "multipole, knl={.010001}, angle=.01",
@@ -242,9 +261,33 @@ def test_the_second_beam_keeps_its_knobs_and_its_rf_phase(read):
 @pytest.mark.parametrize("span", ["m[2]/m[4]", "qd[7]/#e", "#s/b[4]", "m[8]/m[2]"])
 def test_use_of_a_range(span, read, run_madx):
     text = f"{FODO} {USE} seqedit, sequence=s; flatten; endedit; use, sequence=s, range={span};"
-    table = run_madx(text).twiss(betx=1, bety=1)
-    names = [name.partition(":")[0] for name in table.name]
-    assert list(read(text).names) == [name for name in names if "$" not in name]
+    madx = run_madx(text)
+    names = [name.partition(":")[0] for name in madx.twiss(betx=1, bety=1).name]
+    madx.use("cell")
+    for ring in (read(text), tracking.from_madx(madx, "s")):
+        assert [name for name in ring.names if "$" not in name] == [name for name in names if "$" not in name]
+    assert madx.sequence().name == "cell" and "survey" not in madx.table
+
+
+@pytest.mark.parametrize("span", ["q[2]", "q[3]", "m/q[2]", "q[3]/q[2]", "q[2]/q[3]", "#s/#e"])
+def test_elements_are_counted_in_their_own_sequence(span, read, run_madx):
+    text = f"""{PARTS} u: sequence, l=3; q, at=.5; q, at=2.5; endsequence;
+        s: sequence, l=12; q, at=.5; m, at=1; u, at=3; q, at=6; u, at=9; q, at=11; endsequence;"""
+    errors = f"use, sequence=s; select, flag=error, class=q, range={span}; ealign, dx=1e-3;"
+    for script in (text + errors, f"{text} use, sequence=s, range={span};"):
+        madx = run_madx(script)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*in only one of them")
+            ring, live, table = read(script), tracking.from_madx(madx), madx.twiss(betx=1, bety=1)
+        assert [ring.length, live.length] == pytest.approx([table.s[-1]] * 2)
+        assert ring.values("q", "dx").tolist() == live.values("q", "dx").tolist()
+
+
+def test_the_survey_of_a_live_sequence_is_left_alone(run_madx):
+    madx = run_madx(f"{FODO} {USE} use, sequence=s, range=m[2]/m[4]; survey, x0=7;")
+    with pytest.warns(UserWarning, match="only from m:2 to m:4"):
+        tracking.from_madx(madx)
+    assert madx.table.survey.x[0] == 7
 
 
 @pytest.mark.parametrize(
@@ -252,7 +295,7 @@ def test_use_of_a_range(span, read, run_madx):
     [
         ("marker, l:=on", "l"),
         ("rfmultipole, knl:={0, on}", "knl1"),
-        ("solenoid, ksi:=on", "ksi"),
+        ("solenoid, xtilt:=on", "xtilt"),
         ("quadrupole, l=1, dy:=on", "dy"),
         ("matrix, tm211:=on", "tm211"),
         ("multipole, angle:=on", "angle"),
@@ -284,6 +327,15 @@ def test_what_is_not_modelled_cannot_be_switched_on(device, attribute, read, tmp
         (f"{USE} select, flag=error, full; ealign, dx=1; use, sequence=s;", "drops the errors"),
         (f"{USE} seqedit, sequence=s; remove, element=zz; endedit;", "edit is ignored"),
         (f"beam, bv=-1; x: rbend, l=1, angle=.1; {USE}", "stays rectangular"),
+        (f"beam, bv=-1; h, kick=1e-4; {USE}", "without k0, such as b, the wrong sign"),
+        (f"{USE} select, flag=error, class=qd; efcomp, dkn={{1e-5, 1e-3}};", r"dkn\[0\] of qd acts here"),
+        (f"{USE} select, flag=error, class=b; efcomp, dks={{0, 1e-3}};", r"dks\[1\] of b acts here"),
+        (f"b, e1=.1; {USE} select, flag=error, class=b; efcomp, dkn={{1e-5}};", "at its pole faces"),
+        (
+            f"beam, bv=-1; b, k0=pi/8, tilt=.1; {USE} select, flag=error, full; ealign, dx=1e-4;",
+            "b moves as a rigid body",
+        ),
+        (f"q: qf; {NESTED} use, sequence=s; select, flag=error, full; ealign;", "in only one of them"),
         (f"x: multipole, knl={{.1}}, lrad=.5, tilt=.4; {USE}", "focuses in its tilted plane"),
         (f"x: rfmultipole, l=1; {USE}", "drift of its length"),
     ],
@@ -305,6 +357,7 @@ def test_what_has_no_effect_or_another_in_madx_is_warned_of(script, message, rea
         (f"{USE} install, element=m, at=1;", "no SEQEDIT"),
         (f"{USE} seqedit, sequence=s;", "no ENDEDIT"),
         (f"{USE} seqedit, sequence=s; cycle, start=qf; endedit;", "must start at a marker"),
+        (f"x: solenoid, ksi=.1; {USE}", "needs its ks"),
         (f"x: matrix, rm11=1.1; {USE}", "not symplectic"),
         (f"x: matrix, rm65=.1; {USE}", "rm65"),
     ],

@@ -113,10 +113,18 @@ class Quadrupole(StraightMagnet, madx="quadrupole"):
 
 
 class Solenoid(Element, madx="solenoid"):
-    """A solenoid of length `l` (m) and strength `ks` (1/m), its field over the rigidity."""
+    """A solenoid of length `l` (m) and strength `ks` (1/m), its field over the rigidity.
 
-    units = {"l": "m", "ks": "m^-1"}
-    errors, kept = (*ALIGNMENT, "dk"), ("lrad",)
+    A thin one has no `l`, but both its `ks` and the integrated strength `ksi` (rad) of the length that it
+    stands for. In a thick one `ksi` does not act.
+    """
+
+    units = {"l": "m", "ks": "m^-1", "ksi": "rad"}
+    optional, errors, kept = ("ksi",), (*ALIGNMENT, "dk"), ("lrad",)
+
+    @classmethod
+    def faults(cls, group: Group) -> dict[str, Any]:
+        return {"has a ksi, and needs its ks too": (group.get("ksi") != 0) & (group["ks"] == 0)}
 
     @classmethod
     def pieces(cls, group: Group) -> Any:
@@ -127,7 +135,11 @@ class Solenoid(Element, madx="solenoid"):
         b = fields.scaled(group, group["ks"]) / 2
         group.limit_phase(b * b, 1 / group.pieces)
         body = linear.exact_solenoid if group.scheme.exact else linear.solenoid
-        return [[Step(body, group.length(1 / group.pieces), b)]] * group.pieces
+        stages = [[Step(body, group.length(1 / group.pieces), b)]] * group.pieces
+        if "ksi" not in group:
+            return stages
+        angle = fields.scaled(group, group["ksi"]) * (group["l"] == 0) / 2
+        return [*stages, [Step(linear.thin_solenoid, angle, b)]]
 
 
 class Multipole(Element, madx="multipole"):

@@ -3,6 +3,9 @@
 H = (px² + py²)/(2P) − hxδ + (b − h)x + (hb + K1)x²/2 − K1y²/2, with curvature h and dipole field b.
 """
 
+import math
+
+from . import series
 from .series import rsqrt, stumpff, stumpff_parts
 from .state import Momentum, Real, State
 
@@ -138,6 +141,15 @@ def solenoid(z: State, m: Momentum, length: Real, b: Real) -> State:
     step = length * m.inverse
     u, v = z.px + b * z.y, z.py - b * z.x
     return _helix(z, m, step, b).travel(lambda: 0.5 * step * m.inverse * (u * u + v * v))
+
+
+def thin_solenoid(z: State, m: Momentum, angle: Real, b: Real) -> State:
+    """The focusing and the rotation of a solenoid without its drift, for `angle` = KSI/2 and b = KS/2."""
+    turn = angle * m.inverse
+    out = rotation(edge(z, m, -turn * b, turn * b), m, series.sin(turn + math.pi / 2), series.sin(turn))
+    return out.travel(
+        lambda: turn * m.inverse * (0.5 * b * (z.x * z.x + z.y * z.y) + z.y * z.px - z.x * z.py)
+    )
 
 
 def exact_solenoid(z: State, m: Momentum, length: Real, b: Real) -> State:

@@ -29,7 +29,7 @@ from .symplectic import conjugate, product
 
 TILES = 32
 MAX_DEFECT = 1e-6  # of MᵀSM − S, for a map that is declared not to be symplectic
-ROLLING = (linear.rotation, linear.solenoid, linear.exact_solenoid)
+ROLLING = (linear.rotation, linear.solenoid, linear.exact_solenoid, linear.thin_solenoid)
 
 
 class Chain(eqx.Module):
@@ -124,6 +124,7 @@ class Chain(eqx.Module):
         angles = xp.zeros_like(first)
         for code, map in rolling.items():
             angle = xp.arctan2(second, first) if map is linear.rotation else first * second
+            angle = first if map is linear.thin_solenoid else angle
             angles = xp.where(self.codes[:, None] == code, angle, angles)
         roll = xp.cumsum(xp.pad(angles.ravel()[self.order], (1, 0)))
         along = xp.sign(roll[-1]) * roll

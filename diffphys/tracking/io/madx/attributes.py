@@ -42,7 +42,7 @@ _UNSUPPORTED = {
     ("dipedge",): "he",
     KICKERS: "chkick cvkick sinkick sinpeak",
     ("collimator",): "current",
-    ("solenoid",): "ksi knl ksl xtilt",
+    ("solenoid",): "knl ksl xtilt",
     ("rfcavity",): "lagtap modulationq ramp1 ramp2 ramp3 ramp4 time_var",
     ("rfcavity", "crabcavity"): "eloss volterr lagerr",
     ("crabcavity",): "lagf rv1 rv2 rv3 rv4 rph1 rph2",

@@ -17,7 +17,7 @@ _IGNORED = {"deltap": 0, "u0": 0, "qs": 0, "dtbyds": 0, "n1min": -1, "alfa": mat
 # The first of a pair wins, and the second follows from it at each BEAM that does not give the second alone.
 _PAIRS = (("beam->circ", "beam->freq0"), ("beam->npart", "beam->bcurrent"))
 # What acts with the other sign on a beam with bv=-1.
-_MAGNETIC = frozenset("k0 k1 k1s k2 k2s k3 k3s ks knl ksl dknl dksl kick hkick vkick".split())  # noqa: SIM905
+_MAGNETIC = frozenset("k0 k1 k1s k2 k2s k3 k3s ks ksi knl ksl dknl dksl kick hkick vkick".split())  # noqa: SIM905
 
 
 def _beta_gamma(numbers: Numbers) -> float:

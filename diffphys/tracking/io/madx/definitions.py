@@ -170,6 +170,20 @@ class Definer:
             kicks,
         )
 
+    def _with_ks_of_ksi(self, solenoid: ElementRecord) -> ElementRecord:
+        """MAD-X divides ksi by the lrad of a thin solenoid, and by the length of a thick one without ks."""
+        l, lrad, ks, ksi = (solenoid.attributes.get(key, ZERO) for key in ("l", "lrad", "ks", "ksi"))
+        scope = dataclasses.replace(self.scope, journal=self._unreported)
+        is_thick = bool(scope.value(l))
+        if (ks != ZERO) if is_thick else not scope.value(lrad):
+            return solenoid
+        ks = (*ksi, *(l if is_thick else lrad), "/")
+        return solenoid._replace(
+            attributes={**solenoid.attributes, "ks": ks if references(ks) else (scope.value(ks),)},
+            places={**solenoid.places, "ks": self.journal.place},
+            own=solenoid.own | {"ks"},
+        )
+
     def _first_values(self, name: str, element: ElementRecord) -> dict[str, float]:
         """The present values of a deferred length and a deferred solenoid strength."""
         sources = {"l": ("l", "angle") if element.kind == "rbend" else ("l",), "ks": ("ks",)}
@@ -236,6 +250,8 @@ class Definer:
             if new.kind != "beta0":
                 raise
             self.scope.results.add(name)
+        if new.kind == "solenoid" and new.attributes.get("ksi", ZERO) != ZERO:
+            elements[name] = new = self._with_ks_of_ksi(new)
         if first := self._first_values(name, new):
             elements[name] = new._replace(at_definition=first)
         if self.open_sequence:

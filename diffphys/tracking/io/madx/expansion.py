@@ -18,7 +18,8 @@ from .source import Place, error, excerpt
 class Expansion(NamedTuple):
     """Element names in order, and the `fills` and `gaps` of a lattice.
 
-    Sub-sequences add `markers`, and hold the elements that are `nested`.
+    Sub-sequences add `markers`, and hold the elements that are `nested`. `numbers` then says which one of
+    its name each element is in its own sequence, since that is how MAD-X counts.
     """
 
     names: list[str]
@@ -26,6 +27,7 @@ class Expansion(NamedTuple):
     gaps: dict[int, Space]
     markers: frozenset[str] = frozenset()
     nested: frozenset[str] = frozenset()
+    numbers: tuple[int, ...] = ()
 
 
 def expand(scope: Scope, name: str, known: dict[str, float]) -> Expansion:
@@ -135,6 +137,7 @@ class _Sequences:
         self._names: list[str] = []
         self._centres: list[_Point] = []
         self._lengths: list[float] = []
+        self._numbers: list[int] = []
         self._markers: set[str] = set()
         self._nested: set[str] = set()
         self._sizes: dict[str, int] = {}
@@ -164,8 +167,9 @@ class _Sequences:
         record = self._scope.beamlines.get(name)
         return record if isinstance(record, SequenceRecord) and name not in self._scope.elements else None
 
-    def _add(self, name: str, centre: _Point, length: float) -> None:
+    def _add(self, name: str, centre: _Point, length: float, number: int = 1) -> None:
         self._names.append(name)
+        self._numbers.append(number)
         self._centres.append(centre)
         self._lengths.append(length)
 
@@ -187,7 +191,8 @@ class _Sequences:
                 thin = element.kind in CLASSES and CLASSES[element.kind].is_thin
                 if record.refer and not thin:
                     centre.lengths.append((len(self._names), record.refer))
-                self._add(placed, centre, 0.0 if thin else self._value((f"{placed}->l",), element.place))
+                length = 0.0 if thin else self._value((f"{placed}->l",), element.place)
+                self._add(placed, centre, length, len(own[placed]))
             else:
                 raise error(place, f"There is no element or sequence {placed} any more.")
         if any(origin.partition("[")[0] not in own for _, origin in relative):
@@ -306,7 +311,9 @@ class _Sequences:
                 names.append(next(drifts))
             moved.append(len(names))
             names.append(self._names[i])
-        expansion = Expansion(names[:-1], {}, {}, frozenset(self._markers), frozenset(self._nested))
+        by_index = dict(zip(moved, self._numbers, strict=False))
+        numbers = tuple(by_index.get(i, 1) for i in range(len(names) - 1)) if self._nested else ()
+        expansion = Expansion(names[:-1], {}, {}, frozenset(self._markers), frozenset(self._nested), numbers)
         for is_fill, index, base, weights in spaces:
             lengths = tuple([(moved[i], weight) for i, weight in weights.items() if weight])
             (expansion.fills if is_fill else expansion.gaps)[index] = Space(base, lengths)

@@ -17,7 +17,8 @@ from .attributes import BENDS, HELD_AS
 from .definitions import Definer, reject_unknown
 from .expansion import expand
 from .grammar import Attribute
-from .selection import Label, labels, selected
+from .scope import Scope
+from .selection import Label, first_indices, labels, range_labels, selected
 
 _MOST_ORDERS = 21  # that EFCOMP takes
 _READINGS = ("mrex", "mrey", "mredx", "mredy", "mscalx", "mscaly", "arex", "arey")
@@ -33,9 +34,9 @@ class ErrorTable:
 
     def __init__(self, definer: Definer, sequence: str) -> None:
         self._definer, self._scope, self._sequence = definer, definer.scope, sequence
-        self._names = expand(self._scope, sequence, {}).names
-        self._labels = labels(self._names)
-        self._index = {label: i for i, label in enumerate(self._labels)}
+        expansion = expand(self._scope, sequence, {})
+        self._names, self._known_as = expansion.names, range_labels(expansion)
+        self._labels, self._index = labels(self._names), first_indices(self._known_as)
         self.values: dict[Label, dict[str, float]] = collections.defaultdict(dict)
 
     def assign(self, command: str, given: Mapping[str, Attribute], selects: list[str], add: bool) -> None:
@@ -58,13 +59,24 @@ class ErrorTable:
             raise InputError("A relative error of EFCOMP needs an order and a radius.")
         warn_of_readings(self._definer, {key: values[0] for key, values in numbers.items()})
         shifts = {key: numbers.get(key, [0.0])[0] for key in ALIGNMENT}
-        indices = selected(self._scope, selects, self._sequence, self._names, self._index.get)
+        indices = self._chosen(selects)
         self._scope.journal.spend(len(indices) * sum(map(len, numbers.values())) / 20)
         for index in indices:
             own = self.values[self._labels[index]]
             new = shifts.items() if command == "ealign" else self._field_errors(self._names[index], numbers)
             for key, value in new:
                 own[key] = value + add * own.get(key, 0.0)
+
+    def _chosen(self, selects: list[str]) -> list[int]:
+        """Of the selected elements that share a label, MAD-X keeps the first."""
+        kept: dict[Label, int] = {}
+        for index in selected(self._scope, selects, self._sequence, self._names, self._index.get):
+            if kept.setdefault(self._known_as[index], index) != index and "$" not in self._names[index]:
+                self._scope.journal.warn(
+                    "As in MAD-X, an element that several sub-sequences hold gets its error in only one of "
+                    "them. To reach all, FLATTEN the sequence before its USE."
+                )
+        return sorted(kept.values())
 
     def _field_errors(self, name: str, numbers: Mapping[str, list[float]]) -> Iterator[tuple[str, float]]:
         order, radius = int(numbers.get("order", [-1])[0]), numbers.get("radius", [0.0])[0]
@@ -122,6 +134,38 @@ def with_assigned_errors(
                 raise InputError(f"The {key} of the srotation {label[0]} is not supported.")
     declared = lattice.declare(dict.fromkeys(f"{lattice.names[index]}->{key}" for index, key in singles))
     return dataclasses.replace(declared, singles={**lattice.singles, **singles})
+
+
+def warn_of_field_errors(lattice: Lattice, scope: Scope) -> None:
+    """Warn of the errors of thick magnets that act here, and not or only partly in MAD-X's TWISS."""
+    ignored, at_faces = [], []
+    for index, key in lattice.singles:
+        name = lattice.names[index]
+        kind = lattice.definitions[name].kind
+        if kind.main_order is None or stem(key) not in ("dknl", "dksl"):
+            continue
+        taken = ("dknl[0]", "dknl[1]", "dknl[2]") if kind.is_bend else (f"l[{kind.main_order}]",)
+        if not key.endswith(taken):
+            ignored.append((name, key.replace("l[", "[")))
+        elif key == "dknl[0]":
+            at_faces.append(name)
+
+    def has_faces(name: str) -> bool:
+        e1, e2, hgap = (scope.value((f"{name}->{key}",)) for key in ("e1", "e2", "hgap"))
+        return bool(e1 or e2 or hgap) or lattice.definitions[name].kind.is_rectangular
+
+    if ignored:
+        (name, key), more = ignored[0], f", and {len(ignored) - 1} more" * (len(ignored) > 1)
+        scope.journal.warn(
+            f"EFCOMP's {key} of {name} acts here. MAD-X's TWISS ignores it{more}: a thick magnet takes only "
+            "its own order there, and a bend the three lowest normal ones. Give the others to a thin "
+            "multipole, and the two agree."
+        )
+    if name := next(filter(has_faces, dict.fromkeys(at_faces)), None):
+        scope.journal.warn(
+            f"EFCOMP's dkn[0] of {name} also acts at its pole faces, where MAD-X's TWISS leaves it out: "
+            "put it into the bend's k0, and the two agree."
+        )
 
 
 def without_errors(lattice: Lattice) -> Lattice:

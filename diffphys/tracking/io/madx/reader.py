@@ -16,15 +16,17 @@ from ...lattice.beam import BACKWARDS, CHARGE, DERIVED, ENERGY, MASS, check_beam
 from ...lattice.definitions import FILL, Definition, Lattice, Space, unused_name
 from ...lattice.expressions import ZERO, Expression, is_number, references, substitute
 from ...lattice.ring import Ring, from_lattice
+from ...maps.alignment import ALIGNMENT
 from .attributes import HELD_AS, canonical, default, is_madx_parameter, roles
 from .beams import reversed_fields
 from .commands import SWITCHES
 from .expansion import Expansion, contents, expand
-from .imperfections import with_assigned_errors
+from .imperfections import warn_of_field_errors, with_assigned_errors
 from .interpreter import Interpreter
 from .scope import BOTH_KICKS, MOST_LISTED, ElementRecord, Journal, LineRecord, Scope
-from .selection import ends, labels
+from .selection import ends, first_indices, range_labels
 from .source import LocatedError, NotComputed, error
+from .writer import MADX_FORMAT
 
 _OWN = "Read the ring with a plain element there, and ring.replace that by your own tracking.Element."
 _MULTIPOLE = "Take it out, and put that field into a thin multipole beside the element."
@@ -52,13 +54,18 @@ def read_madx(path: FilePath, sequence: str | None = None) -> Ring:
         script.run(as_path(path))
     except LocatedError as fault:
         raise InputError(str(fault)) from None
-    return ring_of(script, _choose(script.scope, sequence, path), path)
+    with as_path(path).open("rb") as file:
+        is_export = MADX_FORMAT.matches(file)
+    return ring_of(script, _choose(script.scope, sequence, path), path, is_export)
 
 
-def ring_of(script: Interpreter, name: str, source: object) -> Ring:
-    """One line or sequence of a script that has run. Gives the warnings that its `source` has earned."""
+def ring_of(script: Interpreter, name: str, source: object, is_export: bool = False) -> Ring:
+    """One line or sequence of a script that has run. Gives the warnings that its `source` has earned.
+
+    The errors in an export are those of the ring that was written, whatever MAD-X makes of them.
+    """
     try:
-        lattice = _lattice(script, name)
+        lattice = _lattice(script, name, is_export)
         script.journal.place = script.scope.beamlines[name].place
         ring = from_lattice(lattice)
     except LocatedError as fault:
@@ -106,7 +113,7 @@ def _choose(scope: Scope, wanted: str | None, path: object) -> str:
     return outermost[0]
 
 
-def _lattice(script: Interpreter, name: str) -> Lattice:
+def _lattice(script: Interpreter, name: str, is_export: bool) -> Lattice:
     scope, journal = script.scope, script.journal
     place, then = script.uses.get(name, (journal.place, None))
     scope.used, scope.rbarc = name, (then or scope).rbarc
@@ -122,13 +129,15 @@ def _lattice(script: Interpreter, name: str) -> Lattice:
     journal.place = place
     if name in script.errors:
         lattice = with_assigned_errors(lattice, script.errors[name].values, scope.value)
+        if not is_export:
+            warn_of_field_errors(lattice, scope)
     if scope.beam(name).numbers.get("beam->bv", 1.0) != 1.0:
         lattice = _backwards(lattice, scope, collector.known)
     if name in script.ranges:
-        index = {label: i for i, label in enumerate(labels(lattice.names))}
-        if not (span := ends(script.ranges[name], name, len(index), index.get)):
+        count, index = len(lattice.names), first_indices(range_labels(expansion))
+        if not (span := ends(script.ranges[name], name, count, index.get)):
             raise error(place, f"{name} has no range {script.ranges[name]}.")
-        lattice = lattice if span == (0, len(index) - 1) else editing.section(lattice, *span)
+        lattice = lattice if span == (0, count - 1) else editing.section(lattice, *span)
     return lattice
 
 
@@ -140,12 +149,26 @@ def _backwards(lattice: Lattice, scope: Scope, known: dict[str, float]) -> Latti
         raise InputError(f"The beam's bv is 1 or -1, not {beam.numbers['beam->bv']:g}.")
     bends = [name for name, family in lattice.definitions.items() if family.kind.is_bend]
     with_k0 = {name for name in bends if scope.value((f"{name}->k0",), known)}
-    for name in dict.fromkeys(lattice.names):
-        lacks_k0 = lattice.definitions[name].kind.is_rectangular and name not in with_k0
-        if lacks_k0 and scope.value((f"{name}->angle",), known):
+    kinds = {name: lattice.definitions[name].kind for name in lattice.names}
+    lacking = [name for name, kind in kinds.items() if kind.is_bend and name not in with_k0]
+    lacking = [name for name in lacking if scope.value((f"{name}->angle",), known)]
+    for name in (name for name in lacking if kinds[name].is_rectangular):
+        journal.warn(
+            f"{name} stays rectangular. With bv=-1, MAD-X turns the faces of an rbend without k0 the "
+            "wrong way: give it k0, and the two agree."
+        )
+    steering = ("kick", "hkick", "vkick", "ex", "ey")
+    kicks = (f"{name}->{key}" for name in kinds for key in steering if key in kinds[name].units)
+    if lacking and (lattice.singles or any(scope.value((kick,), known) for kick in kicks)):
+        journal.warn(
+            f"With bv=-1, MAD-X gives the faces of a bend without k0, such as {lacking[0]}, the wrong sign "
+            "off the axis, which moves its tunes if there is an orbit: give it k0, and the two agree."
+        )
+    for name in dict.fromkeys(lattice.names[index] for index, key in lattice.singles if key in ALIGNMENT):
+        if kinds[name].is_bend and scope.value((f"{name}->tilt",), known):
             journal.warn(
-                f"{name} stays rectangular. With bv=-1, MAD-X turns the faces of an rbend without k0 the "
-                "wrong way: give it k0, and the two agree."
+                f"{name} moves as a rigid body. With bv=-1, MAD-X's EALIGN takes the exit of a tilted bend "
+                "for that of the opposite tilt, so its orbit differs."
             )
     lattice = reversed_fields(lattice, with_k0)
     return dataclasses.replace(lattice, variables={**lattice.variables, BACKWARDS: (-1.0,)})
@@ -252,6 +275,8 @@ class _Collector:
             value = self._scope.value(expression, self.known)
             if not math.isfinite(value):
                 raise InputError(f"{name}->{key} is {value}.")
+            if key == "ksi" and value and kind == "solenoid" and not self._scope.value((f"{name}->ks",)):
+                raise InputError(f"{name} has a ksi, and needs its ks or its lrad too.")
             refused = roles(kind)[stem(key)] in (Role.UNSUPPORTED, Role.ERROR)
             neutral = 0.0 if kind in SWITCHES else default(kind, key)
             if not refused or (value == neutral and (is_number(expression) or not neutral)):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ....core import InputError
 from .definitions import flag, reject_unknown, word
+from .expansion import Expansion
 from .grammar import parse_attributes
 from .scope import Scope
 from .source import excerpt
@@ -22,6 +23,17 @@ def labels(names: Iterable[str]) -> list[Label]:
     """The label of each element of a list."""
     counts: collections.Counter[str] = collections.Counter()
     return [(name, counts.update([name]) or counts[name]) for name in names]
+
+
+def range_labels(expansion: Expansion) -> list[Label]:
+    """The labels by which commands know the elements. They repeat if a sub-sequence does."""
+    names, numbers = expansion.names, expansion.numbers
+    return list(zip(names, numbers, strict=True)) if numbers else labels(names)
+
+
+def first_indices(found: Sequence[Label]) -> dict[Label, int]:
+    """The element that each label means in a range."""
+    return {label: i for i, label in reversed(list(enumerate(found)))}
 
 
 def parse_label(text: str) -> Label:
@@ -41,8 +53,8 @@ def ends(text: str, sequence: str, count: int, find: Callable[[Label], int | Non
 def selected(
     scope: Scope, selects: list[str], sequence: str, names: Sequence[str], find: Callable[[Label], int | None]
 ) -> list[int]:
-    """The indices of the elements that any of these SELECT commands chooses."""
-    chosen: set[int] = set()
+    """The indices of the elements that any of these SELECT commands chooses, as they come to them."""
+    chosen: dict[int, None] = {}
     for text in selects:
         given = {attribute.name: attribute for attribute in parse_attributes(text)}
         for key in given:
@@ -64,8 +76,8 @@ def selected(
             for name in {names[i] for i in within}
             if matches(name) and (not words.get("class") or _descends(scope, name, words["class"]))
         }
-        chosen.update(i for i in within if names[i] in passing)
-    return sorted(chosen)
+        chosen |= dict.fromkeys(i for i in within if names[i] in passing)
+    return list(chosen)
 
 
 def _pattern(text: str) -> Callable[[str], object]:

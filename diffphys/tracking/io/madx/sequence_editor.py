@@ -131,7 +131,7 @@ class SequenceEditor:
     def _chosen(self, text: str) -> list[_Node]:
         if text == "selected":
             names = [node.name for node in self._nodes]
-            indices = selected(self._scope, self._selects, self.name, names, self._find)
+            indices = sorted(selected(self._scope, self._selects, self.name, names, self._find))
             return [self._nodes[i] for i in indices if "$" not in names[i]]
         if (index := self._find(parse_label(text))) is None:
             self._journal.warn(f"{self.name} has no element {text}, so this edit is ignored, as in MAD-X.")

@@ -169,6 +169,9 @@ class _Script:
             if "->" not in name and all(type(token) is str or math.isfinite(token) for token in expression):
                 yield self._assignment(name, expression)
         yield from (self._family(name, family) for name, family in self._families.items())
+        for name in (name for name, family in self._families.items() if "ksi" in family.attributes):
+            # A definition takes a solenoid's ks from its ksi, and an update does not.
+            yield f"{self._written[name]}, {self._assignment('ks', self._lattice.expression(name, 'ks'))}"
         names = [self._written.get(name, name) for name in self._members]
         yield from beamline or [f"{self._name}: line = ({', '.join(names)})"]
         yield f"use, sequence = {self._name}"

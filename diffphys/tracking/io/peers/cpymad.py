@@ -15,7 +15,7 @@ from ..madx.grammar import CONSTANTS, Attribute, Member, parse_expression
 from ..madx.imperfections import ErrorTable, warn_of_readings
 from ..madx.interpreter import Interpreter
 from ..madx.reader import ring_of
-from ..madx.scope import LineRecord, Placement, SequenceRecord
+from ..madx.scope import Journal, LineRecord, Placement, SequenceRecord
 from ..madx.selection import labels
 from ..madx.source import NAME, Place
 from .assembly import peer
@@ -26,8 +26,8 @@ _OWNER = re.compile(rf"(?<![a-z0-9_.$%])({NAME})\s*+->")
 def from_madx(madx: Any, sequence: str | None = None) -> Ring:
     """The ring of a sequence as a running MAD-X holds it, after any MATCH, MAKETHIN or random errors.
 
-    It has the sequence's errors, the kicks that CORRECT found, and its `:=` expressions, so that MAD-X's
-    variables are parameters. The positions of the elements are numbers.
+    It has the range of its USE, the sequence's errors, the kicks that CORRECT found, and its `:=`
+    expressions, so that MAD-X's variables are parameters. The positions of the elements are numbers.
 
     Args:
         madx: A `cpymad.madx.Madx`.
@@ -44,7 +44,7 @@ def from_madx(madx: Any, sequence: str | None = None) -> Ring:
     copier, live = _Copier(madx, Definer(script.scope)), madx.sequence[name]
     copier.beam(live.beam)
     copier.variables()
-    nodes = list(live.expanded_elements)
+    nodes = _nodes_in_use(madx, name, script.journal)
     nodes = nodes[
         nodes[0].name.endswith(("$start", "$end")) : len(nodes) - nodes[-1].name.endswith(("$start", "$end"))
     ]
@@ -82,6 +82,27 @@ def _expanded(madx: Any, wanted: str | None) -> str:
     if not madx.sequence[name].is_expanded:
         madx.input(f"beam; use, sequence={name};" + (f"set, sequence={active};" if active in used else ""))
     return str(name)
+
+
+def _nodes_in_use(madx: Any, name: str, journal: Journal) -> list[Any]:
+    """Those in the range of the sequence's USE, which MAD-X shows only in the rows of a new table."""
+    live = madx.sequence[name]
+    nodes = list(live.expanded_elements)
+    if "survey" in madx.table:  # a SURVEY would replace that table, whatever name it is given
+        rows = madx.table.survey.column("name")
+        if 0 < len(rows) < len(nodes) and not ("$" in rows[0] and "$" in rows[-1]):
+            journal.place = Place("MAD-X's survey table", 0)
+            journal.warn(
+                f"It runs only from {rows[0]} to {rows[-1]}, but the ring is all of {name}. For the range "
+                "of its USE, first give MAD-X 'delete, table=survey;'."
+            )
+        return nodes
+    active = madx.sequence()
+    madx.input(f"set, sequence={name}; survey;")
+    rows = madx.table.survey.column("name")
+    madx.input("delete, table=survey;" + (f"set, sequence={active.name};" if active else ""))
+    first = live.expanded_element_names().index(peer("cpymad.util").name_from_internal(rows[0]))
+    return (2 * nodes)[first : first + len(rows)]
 
 
 def _errors(node: Any, definer: Definer) -> dict[str, float]:
@@ -153,6 +174,8 @@ class _Copier:
                     _covering(x, inherited.get(key)) for key, x in own.items() if inherited.get(key) != x
                 ]
                 self.definer.element(name, parent, changed)
+                if kind == "solenoid" and own["ksi"].text != "0.0":  # the definition took a ks from it
+                    self.definer.update(name, [own["ks"]])
         return self._attributes[name]
 
     def _read(self, element: Any, kind: str) -> dict[str, Attribute]:

@@ -104,7 +104,7 @@ def exportable(ring: Ring, code: str) -> Ring:
 
 
 def rows(ring: Ring) -> Iterator[Row]:
-    """The elements in order. Refuses the user's own, and warns of apertures that `Row.walls` lacks."""
+    """The elements in order. Refuses what both codes lack, and warns of apertures that `Row.walls` lacks."""
     columns = {
         name: np.asarray(x).tolist() for name, x in ring.attributes().items() if not name.startswith(OFF)
     }
@@ -123,6 +123,8 @@ def rows(ring: Ring) -> Iterator[Row]:
         )
         if not kind.is_builtin and kind not in TABULATED:
             raise unmatched(row, "a map of your own")
+        if values.get("ksi") and not values["l"]:
+            raise unmatched(row, "a field but no length")
         if row.walls() is None:
             odd.append(name)
         yield row
