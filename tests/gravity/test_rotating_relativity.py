@@ -67,6 +67,15 @@ def test_the_error_covers_the_difference_from_a_finer_grid(seed):
         assert_allclose(numbers(star), numbers(fine), rtol=float(star.error))
 
 
+def test_the_error_covers_the_quadrupole_of_a_slow_star_wherever_a_jump_lies_in_its_cell():
+    crust, core = np.geomspace(1e-12, 1e-6, 20), np.linspace(1e-6, 0.02, 20)
+    eos = gravity.TabulatedEOS(np.append(crust, core), np.append(np.sqrt(crust) / 10, 7e-4 + 2 * core))
+    given = {"central_log_enthalpy": np.linspace(0.35, 0.42, 4), "frequency_hz": 10.0}
+    stars = gravity.rotating_sequence(eos, **given)
+    fine = gravity.rotating_sequence(eos, solver=gravity.Rotating(400, 6), **given)
+    assert 0.4 < np.max(np.abs(stars.quadrupole / fine.quadrupole - 1) / stars.error) < 1
+
+
 @pytest.mark.parametrize("frequency", [1.0, 1e-3, 1e-9])
 def test_very_slow_stars_keep_their_quadrupole_and_inertia(frequency):
     for eos in (STANDARD, hybrid(3e-4)):

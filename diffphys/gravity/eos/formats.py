@@ -26,8 +26,7 @@ def read_eos(
         path: The file, or CompOSE's folder.
         pressure: Its column and unit, as `(1, "dyn/cm2")`. Columns count from 0, or have their names from
             the header. Other units are "MeV/fm3", "g/cm3", "1/m2", "1/cm2", "1/km2", "1/fm4" and "Pa", and
-            for logarithms "log10 dyn/cm2".
-            The unit alone is enough if the header names the column.
+            for logarithms "log10 dyn/cm2". The unit alone is enough if the header names the column.
         energy_density: The same for e, which includes the rest mass.
         crust: "sly", "none" or an equation of state, for a table without a crust: see `TabulatedEOS`.
     """

@@ -17,6 +17,7 @@ from ..static.branches import Branches, checked_options, stable_branches
 from .base import AbstractObservation
 from .spin import SpinResponse, spin_response, spun_family
 
+_MAX_ERROR = 5e-3  # of a rotating star, whose mass and radius are far better than its quadrupole
 _SPIN_FAILED = "A rotating star failed: give Likelihood a finer solver as rotating=Rotating(...)."
 
 
@@ -33,7 +34,7 @@ class Likelihood(eqx.Module):
             there, "reject" gives it no likelihood, and "keep" takes it as it is.
         mass_prior: "to_maximum" is uniform over the stable stars and normalised, which disfavours a maximum
             far above all the observed masses. "flat" has one density whatever the matter.
-        rotating: The solver for observations with a spin. The default is `Rotating()`.
+        rotating: The solver for observations with a spin. The default is `Rotating(max_error=5e-3)`.
         branches, stars, steps: As for `stable_branches`.
     """
 
@@ -74,7 +75,7 @@ class Likelihood(eqx.Module):
             lightest, branches, stars, steps
         )
         self.acausal, self.mass_prior = acausal, mass_prior
-        self.rotating, self.responses = rotating or Rotating(), None
+        self.rotating, self.responses = rotating or Rotating(max_error=_MAX_ERROR), None
         for each in self.observations:
             if (mass := each.typical_mass) is not None and not is_traced(mass) and mass < self.lightest:
                 raise InputError(f"{each!r} lies below lightest = {self.lightest:g} M☉: lower that.")

@@ -20,7 +20,7 @@ def estimate(stage: Stage, totals: Totals, residual: Array, sensitivity: Array) 
     balance = stage.balance
     theory, grid, _, shear = balance.model
     virial = xp.abs(theory.virial(balance.scales.strength, grid, balance.fields, totals.binding))
-    error = 2 * virial + _radial(balance, stage.central) + _angular(balance, stage.central) + 30 * residual
+    error = 2 * virial + _radial(stage) + _angular(balance, stage.central) + 30 * residual
     if "omega" in stage.goals:
         # The rate stops rising at mass shedding, or sooner, and there it hardly fixes the shape.
         energy = balance.scales.spin_sq * totals.kinetic / totals.binding / _FASTEST_SPHEROID
@@ -29,13 +29,18 @@ def estimate(stage: Stage, totals: Totals, residual: Array, sensitivity: Array) 
     return error * (1 + 0.1 * xp.abs(sensitivity))
 
 
-def _radial(balance: Balance, central: Array) -> Array:
+def _radial(stage: Stage) -> Array:
     """Of smooth matter, of jumps between the cells, and of a surface that is sharp or under pressure."""
+    balance, central = stage.balance, stage.central
     grid, (mean, rise) = balance.model.grid, balance.enthalpy
     average = grid.integral(balance.enthalpy) * (3 / (4 * np.pi))
     jumps = xp.pad(xp.abs((mean - rise / 2)[1:] - (mean + rise / 2)[:-1]), [(0, 1), (0, 0)])
-    jumps = jumps * xp.where(xp.pad(mean[2:] > 0, [(0, 2), (0, 0)]), 0.15, 0.035)  # within, or the surface
-    rough = grid.integral(Linear(jumps * grid.inner.widths / grid.inner.middles, 0 * rise)) / average
+    widths, r = grid.inner.widths, grid.inner.middles
+    factors = xp.where(xp.pad(mean[2:] > 0, [(0, 2), (0, 0)]), 0.15, 0.035)  # within, or the surface
+    # Until the spin moves a jump across a cell, the kink of the fields there gives Q an error of first order.
+    slow = (stage.wanted()[0] > 0) / (1 + (stage.flattening * r / widths) ** 2)
+    factors = factors * widths / r + 0.045 * xp.tanh(central) * r**2 * slow
+    rough = grid.integral(Linear(jumps * factors, 0 * rise)) / average
     last, steepness = (xp.abs(part[-1]) @ grid.analysis[0, :, 0] / average for part in (mean, rise))
     sharp = grid.inner.widths[-1, 0] * last * (0.7 * steepness + 0.3 * xp.tanh(central))
     # A table that ends at a pressure lacks its crust. Its star is that of the pressure above the last.
