@@ -84,6 +84,20 @@ def test_a_pair_of_vortices_has_no_linear_limit_and_is_found():
     assert sorted(nlse.find_vortices(PLANE, pair.psi).charge.tolist()) == [-1, 1]
 
 
+@pytest.mark.slow
+def test_a_soliton_that_is_unstable_to_collapse_is_found_from_a_rough_guess():
+    """At its norm it is a maximum of the energy in its width, so that descent shrinks or spreads it."""
+    equation, exact = (
+        nlse.Equation(terms=[nlse.Local(lambda n, t, x: -(n**4) / 4)]),
+        np.cosh(3 * X) ** (-1 / 3),
+    )
+    exact *= 2 ** (1 / 6)
+    for width in (0.6, 1.0, 2.0):
+        state = nlse.stationary_state(equation, LINE, np.exp(-((X / width) ** 2) / 2), nlse.norm(LINE, exact))
+        assert_allclose(state.chemical_potential, -0.5, atol=1e-4)
+        assert_allclose(np.abs(state.psi), exact, atol=1e-3)
+
+
 def test_a_stripe_is_free_to_turn_in_a_round_trap_alone():
     grid = nlse.Grid([(-7, 7)] * 2, [48, 48], "periodic")
     x, y = grid.coordinates

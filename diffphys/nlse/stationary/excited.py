@@ -3,11 +3,13 @@
 A guess is often the state of another equation, such as the linear one. So the trap and the density are scaled
 until the guess fits best, and are then led to their true values in steps short enough to stay on one branch.
 If that fails, or changes the nodes, the guess is first relaxed by some steps towards lower energy.
-A state with no linear limit, such as a pair of vortices, can decay in those. So the last attempt relaxes only
-the modulus of the guess, and then takes short Newton steps in the true equation.
+A soliton that is unstable to collapse would shrink or spread in those, so under attraction the second attempt
+holds the energy of the interaction. A state with no linear limit, such as a pair of vortices, can decay too.
+So the last attempt relaxes only the modulus of the guess, and takes short Newton steps in the true equation.
 """
 
 import functools
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
@@ -29,7 +31,8 @@ from .implicit import minres
 from .symmetry import symmetry_projector
 
 # Before each attempt the guess is relaxed to such a residual, in at most so many steps.
-RELAXED = (np.inf, 0), (5e-2, 500), (5e-3, 500), (1e-4, 500), (1e-4, 40)
+RELAXED = (np.inf, 0), (np.inf, 0), (5e-2, 500), (5e-3, 500), (1e-4, 500), (1e-4, 40)
+HELD = 60  # steps with the interaction held, in the second attempt
 DAMPED = 0.1  # the longest Newton step of the last attempt
 LONGEST, CLOSE = 0.25, 0.01  # Newton steps of the unit vector: the longest, and one that ends a stage
 
@@ -78,7 +81,7 @@ def stationary_state(
         magnetization: For three components of spin 1, the norm of the first less that of the last.
         t: The time at which to take what depends on it.
         rtol: On the residual, relative to the size of the terms of H.
-        max_iterations: Newton steps, for each of up to five attempts.
+        max_iterations: Newton steps, for each of up to six attempts.
         throw: Whether a failure raises `SolverError`, if the values are concrete.
     """
     if guess is None:
@@ -107,6 +110,31 @@ def _best_factors(functional: EnergyFunctional, u: Vector) -> Float[Array, "2"]:
     return jnp.clip(1 - jnp.linalg.solve(normal + damping, parts @ whole), 1e-6, 100)
 
 
+def _relax_held(
+    functional: EnergyFunctional, start: Vector, symmetric: Callable[[Vector], Vector], wanted: Array
+) -> tuple[Vector, Float[Array, "2"], Bool[Array, ""]]:
+    """Descent at a fixed energy of the interaction, at which a soliton is a minimum even if it is unstable.
+
+    Returns:
+        The state, the factors with which it is stationary, and whether it is `wanted` and attracts itself.
+    """
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, u, factors, _ = carry
+        here, slope = jax.jvp(
+            lambda f: _scaled(functional, f).evaluate(u), (factors,), (factors.at[0].set(0),)
+        )
+        forces = jax.vmap(functools.partial(functional.gradient, u))(jnp.stack([here.h_u, slope.h_u]))
+        descent, normal = jax.vmap(functional.preconditioner(u, here))(forces)
+        change = -functional.inner(forces[1], descent) / (functional.inner(forces[1], normal) + 1e-300)
+        moved = functional.retract(symmetric(u - 0.7 * (descent + change * normal)))
+        factors = factors.at[1].multiply(jnp.exp(jnp.clip(change, -0.3, 0.3)))
+        return count + 1, moved, factors, functional.inner(u, slope.h_u) < 0
+
+    first = jnp.zeros((), int), start, jnp.ones(2), wanted
+    return lax.while_loop(lambda carry: (carry[0] < HELD) & carry[3], step, first)[1:]
+
+
 class _Path(NamedTuple):
     """`anchor` is stationary at the share `done` of the way, and `u` is being made so a `stride` further."""
 
@@ -120,9 +148,15 @@ class _Path(NamedTuple):
 
 
 def _continue(
-    functional: EnergyFunctional, start: Vector, rtol: Array, max_iterations: Array, is_damped: Array
+    functional: EnergyFunctional,
+    start: Vector,
+    first: Array,
+    rtol: Array,
+    max_iterations: Array,
+    is_damped: Array,
 ) -> _Path:
-    first, infinite = jnp.where(is_damped, 1, _best_factors(functional, start)), jnp.asarray(np.inf)
+    """From `start`, which is about stationary with the factors `first`."""
+    infinite = jnp.asarray(np.inf)
 
     def iterate(path: _Path) -> _Path:
         u, share = path.u, jnp.minimum(1, path.done + path.stride)
@@ -187,7 +221,10 @@ def _stationary_state(problem: Problem, grid: Grid) -> StationaryState:
             return jnp.where(is_last, fixed.on_field(lambda psi: jnp.abs(psi) * phase, u), symmetric(u))
 
         relaxed = minimise(fixed, jnp.where(is_last, start, last.relaxed), tolerance, steps, project).u
-        end = _continue(fixed, relaxed, problem.rtol, problem.max_iterations, is_last)
+        held, factors, attracts = _relax_held(fixed, start, symmetric, is_second := last.number == 1)
+        factors = jnp.where(is_second | is_last, factors, _best_factors(fixed, relaxed))
+        iterations = problem.max_iterations * (attracts | ~is_second)
+        end = _continue(fixed, jnp.where(attracts, held, relaxed), factors, problem.rtol, iterations, is_last)
         is_alike = keeps_pattern(guess.reshape(-1, *grid.shape), fixed.to_psi(end.u))
         return _Attempt(last.number + 1, relaxed, end.u, end.residual, end.iterations, is_alike)
 
