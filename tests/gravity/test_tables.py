@@ -308,6 +308,17 @@ def test_rounding_does_not_make_the_stiffest_matter_acausal(tmp_path):
         gravity.TabulatedEOS(1.001 * p, p + 300 * MEV)
 
 
+def test_the_rows_of_a_table_decide_where_it_turns_acausal():
+    """Between rows of c² = 1, the interpolated c² is partly above 1."""
+    density, core = np.geomspace(1e-9, 1e-3, 60), np.linspace(1e-4, 6e-3, 12)
+    p, e = np.append(100 * density**2, core), np.append(density + 100 * density**2, 1.5e-3 + core)
+    assert gravity.TabulatedEOS(p, e).sound_speed_sq(np.linspace(2e-3, 3.5e-3, 50)).max() > 1.05
+    assert gravity.TOV()(gravity.TabulatedEOS(p, e), 3.5e-3).causal
+    with pytest.warns(UserWarning, match="acausal at row 73"):
+        eos = gravity.TabulatedEOS(np.append(p, 0.01), np.append(e, 0.01))
+    assert gravity.TOV()(eos, 3.5e-3).causal and not gravity.TOV()(eos, 4.4e-3).causal
+
+
 def test_stars_say_whether_they_are_causal():
     apr4 = gravity.PiecewisePolytrope(34.269, 2.83, 3.445, 3.348)
     light, heavy = gravity.star_of_mass(apr4, 1.4), gravity.heaviest_star(apr4)

@@ -44,6 +44,7 @@ class Barotrope(NamedTuple):
         least_central: The central H below which too much of a star would be matter that is extrapolated.
         padding: For a padded table, how many of the first joints are only there to fill the arrays.
         is_continuous: Whether the density is known to have no jump, whatever the parameters.
+        rows_are_causal: Whether H lies in a table whose rows are causal, even if their interpolation is not.
     """
 
     state_in: Callable[[Array, Array], FluidState]
@@ -57,6 +58,7 @@ class Barotrope(NamedTuple):
     least_central: ArrayLike = 0.0
     padding: Array | None = None
     is_continuous: bool = False
+    rows_are_causal: Callable[[Array], ArrayLike] = lambda _: False
 
     def piece(self, log_enthalpy: Array) -> Int[Array, "..."]:
         if self.padding is None:
@@ -116,6 +118,7 @@ class Barotrope(NamedTuple):
 
     def _checked_speed_sq(self, log_enthalpy: Array) -> Array:
         state, speed_sq = self.sound_speed_sq(log_enthalpy)
+        speed_sq = jnp.where(self.rows_are_causal(log_enthalpy) & (speed_sq > 1), 1, speed_sq)
         return jnp.where(state.pressure <= SOUND_CHECKED_ABOVE * state.energy_density, 0, speed_sq)
 
 
@@ -159,6 +162,9 @@ def layered(outer: Barotrope, level: Array, inner: Barotrope, start: ArrayLike =
         (jnp.minimum(outer.search_range[0], level), inner.search_range[1] + shift),
         outer.covers(level) & inner.valid & jnp.greater(inner.highest, start),
         outer.least_central,
+        rows_are_causal=lambda h: jnp.where(
+            h > level, inner.rows_are_causal(h - shift), outer.rows_are_causal(h)
+        ),
     )
 
 

@@ -17,7 +17,7 @@ from .barotrope import WHITE_DWARF_LIMIT, Barotrope, FluidState, expm1_over, log
 from .base import AbstractEOS, ClosedFormEOS, require_eos
 from .polytropes import PiecewisePolytrope
 from .surface import SELF_BOUND_INDEX, crust_rows, surface_of
-from .validation import ROUNDING, usable_rows
+from .validation import ROUNDING, acausal_rows, usable_rows
 
 MAX_ROWS = 20_000
 _PADDED_SIZES = 4096, MAX_ROWS + 200  # the second leaves room for a joined crust
@@ -93,6 +93,7 @@ class _Pieces(NamedTuple):
     widths: Array
     lowest: Array
     valid: Array
+    causal_end: Array
 
 
 class _PaddedTable(ClosedFormEOS):
@@ -157,11 +158,19 @@ def _pieces(p: Array, e: Array) -> _Pieces:
     lowest = jnp.where(crusted, levels[jnp.argmax(e > WHITE_DWARF_LIMIT) - 1], 0)
     rising = (rise >= -ROUNDING * p[1:]).all() & (jnp.diff(e) >= -ROUNDING * e[1:]).all()
     valid = (e[0] > 0) & rising & (levels[-1] > 0) & jnp.isfinite(levels[-1])
-    return _Pieces(rows, levels, log_densities, linear, power, v, widths, lowest, valid)
+    causal_end = _causal_end(*lax.stop_gradient((p, e, levels)))
+    return _Pieces(rows, levels, log_densities, linear, power, v, widths, lowest, valid, causal_end)
+
+
+def _causal_end(p: Array, e: Array, levels: Array) -> Array:
+    """The H from which ΔP exceeds Δe all the way to the first acausal row, or infinity."""
+    fast = acausal_rows(p, e, lax.cummin)
+    slow = (jnp.diff(p - e) <= ROUNDING * e[1:]) & (jnp.arange(1, p.size) < jnp.argmax(fast))
+    return jnp.where(fast.any(), jnp.where(slow, levels[1:], 0).max(), np.inf)
 
 
 def _matter(pieces: _Pieces) -> Barotrope:
-    rows, levels, log_densities, linear, power, v, widths, lowest, valid = pieces
+    rows, levels, log_densities, linear, power, v, widths, lowest, valid, causal_end = pieces
 
     def state_in(log_enthalpy: Array, piece: Array) -> FluidState:
         k, scale, level, p, e = jnp.moveaxis(rows[piece], -1, 0)
@@ -189,7 +198,8 @@ def _matter(pieces: _Pieces) -> Barotrope:
         return jnp.where(known, h, np.nan)
 
     joints, top = levels[1:-1], levels[-1]
-    return Barotrope(state_in, log_enthalpy, joints, joints, rows[0, 3], top, (lowest, top), valid)
+    matter = Barotrope(state_in, log_enthalpy, joints, joints, rows[0, 3], top, (lowest, top), valid)
+    return matter._replace(rows_are_causal=lambda h: h <= causal_end)
 
 
 def as_crust(crust: Any, *other_words: str) -> AbstractEOS:

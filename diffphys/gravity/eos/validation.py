@@ -2,7 +2,8 @@
 
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -71,9 +72,7 @@ def usable_rows(
             f"{source}: dropped {', '.join(map(name, dropped[:5]))}{more}, where the pressure or the density "
             "falls. That moves a neutron star's radius by some metres at most."
         )
-    lead = pressures - e[kept]  # it rises where sound is faster than light
-    fast = (lead - np.minimum.accumulate(lead) > _SIX_DIGITS * e[kept])[1:]
-    if (fast := kept[1:][fast & (pressures > SOUND_CHECKED_ABOVE * e[kept])[1:]]).size:
+    if (fast := kept[acausal_rows(pressures, e[kept], np.minimum.accumulate)]).size:
         flaws.append(
             f"{source} turns acausal at {name(fast[0])}, at an energy density of "
             f"{e[fast[0]] / G_PER_CM3:.3g} g/cm³: sound is faster than light."
@@ -85,6 +84,11 @@ def usable_rows(
         with warnings.catch_warnings():  # makes Python forget that it has said the same of another table
             warnings.warn(flaw, stacklevel=3)
     return p, e
+
+
+def acausal_rows(p: Any, e: Any, running_minimum: Callable[[Any], Any]) -> Any:
+    """Those up to which P has outgrown e by more than the printing of a table explains."""
+    return (p - e - running_minimum(p - e) > _SIX_DIGITS * e) & (p > SOUND_CHECKED_ABOVE * e)
 
 
 def _uncertain_enthalpy(p: np.ndarray, e: np.ndarray) -> float:
