@@ -55,6 +55,15 @@ def test_inequalities_and_bounds(fodo):
     assert abs(result.strengths["b->k1"]) <= 0.01
 
 
+@pytest.mark.parametrize(
+    "limits", [{"maximum": (0.05, 0.06)}, {"minimum": (0.13, 0.15)}, {"minimum": 0.15, "maximum": 0.3}]
+)
+def test_a_limit_that_had_to_be_reached_holds_the_solution(limits):
+    """Just beyond it, the derivative would be that of a solution which the limit does not move."""
+    result = match(cell(), ["f->knl[1]", "g->knl[1]"], Target("tune", **limits))
+    np.testing.assert_allclose(result.achieved, result.wanted, rtol=0, atol=2e-6)
+
+
 def test_a_waist_at_the_end_of_a_line():
     magnets = [
         [tracking.Drift("d", l=1.5), tracking.Quadrupole(f"q{i}", l=0.3, k1=(-1) ** i)] for i in range(5)

@@ -262,7 +262,8 @@ def _search(task: _Task, entries: int | None) -> _Solution:
     shapes, status = [np.shape(part) for part in task.quantities(x)], int(task.optics_at(x).status)
     limits = limits_of(task.targets, shapes)
     problem = Problem(_or_nan(task.quantities, limits.lower.size), limits, *np.array(task.bounds))
-    x, found = problem.solve(x)
+    edges = np.cumsum([0, *(int(np.prod(s)) for s in shapes)])
+    x, found = problem.settle(x, *problem.solve(x), edges)
     while np.abs(problem.misses(found)).max() > 1 and (other := next(starts, None)) is not None:
         x, found = min((x, found), problem.solve(other), key=lambda end: np.abs(problem.misses(end[1])).max())
     misses = np.abs(problem.misses(found))
@@ -271,10 +272,7 @@ def _search(task: _Task, entries: int | None) -> _Solution:
     elif not misses.max() <= 1:
         status = Status.NOT_CONVERGED
     below, above = limits.lower - found, found - limits.upper
-    excess, edges = (
-        np.maximum(below, above) / limits.tolerance,
-        np.cumsum([0, *(int(np.prod(s)) for s in shapes)]),
-    )
+    excess = np.maximum(below, above) / limits.tolerance
     worst = [a + excess[a:b].argmax() for a, b in zip(edges, edges[1:], strict=False)]
     report = np.array([found, np.where(below > above, limits.lower, limits.upper), misses])[:, worst]
     return _Solution(x, np.int32(status), report, *(problem.inverse(x, found) if entries else (None, None)))

@@ -4,6 +4,7 @@ A trial at which the optics fail is only a rejected step. Every iteration tries 
 how the tunes cross stop bands.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ POLISH = 1e-3  # of the tolerance, at which the search ends
 STALLS, PROGRESS = 3, 0.995  # it also ends after so many steps in a row that leave more than this of the miss
 CHANGE, NOISE = 1e-6, 1e-10  # of a quantity over its scale: what a difference aims at, and what it ignores
 NEAREST = 120  # inequalities that enter a step
+OVERSHOOT = 0.25  # of the way to a limit, by which a step may pass it and be taken back
 
 
 class Problem(NamedTuple):
@@ -113,6 +115,27 @@ class Problem(NamedTuple):
             else:
                 break
         return x, entries
+
+    def settle(self, start: Vector, x: Vector, entries: Vector, edges: np.ndarray) -> tuple[Vector, Vector]:
+        """A solution put back on the limits that the descent from `start` had to reach and has just passed.
+
+        Those limits then hold it, as its derivatives assume. The entries of each target lie between `edges`.
+        """
+        (low, high), (lower, upper) = self.aims, np.array(self.limits[:2])
+        if (lower == upper).all() or not np.abs(self.misses(entries)).max() <= 1:
+            return x, entries
+        before, has_passed = self.measure(start), False
+        for (a, b), (aim, sign) in itertools.product(itertools.pairwise(edges), ((low, -1), (high, 1))):
+            i = a + (sign * (entries - aim))[a:b].argmax()
+            room, way = sign * (aim[i] - entries[i]), (sign * (before - aim))[a:b].max()
+            if room < max(self.limits.tolerance[i], OVERSHOOT * way):
+                lower[i] = upper[i] = aim[i]
+                has_passed |= room > self.limits.tolerance[i]
+        if not has_passed or (lower == upper).sum() > len(x):
+            return x, entries
+        held = self._replace(limits=self.limits._replace(lower=lower, upper=upper))
+        settled, found = held.solve(x)
+        return (settled, found) if np.abs(held.misses(found)).max() <= POLISH else (x, entries)
 
     def inverse(
         self, x: Vector, entries: Vector
