@@ -132,7 +132,8 @@ def _relax_held(
         return count + 1, moved, factors, functional.inner(u, slope.h_u) < 0
 
     first = jnp.zeros((), int), start, jnp.ones(2), wanted
-    return lax.while_loop(lambda carry: (carry[0] < HELD) & carry[3], step, first)[1:]
+    _, u, factors, attracts = lax.while_loop(lambda carry: (carry[0] < HELD) & carry[3], step, first)
+    return u, factors, attracts
 
 
 class _Path(NamedTuple):
