@@ -8,7 +8,7 @@ from ..core.quantities import Labels, Quantity
 
 _UNITS = {
     "m": "s l hgap lrad dx dy ds",
-    "rad": "angle e1 e2 tilt hkick vkick dtheta dphi dpsi",
+    "rad": "angle e1 e2 tilt ksi hkick vkick dtheta dphi dpsi",
     "1": "fint fintx harmon dk lag",
     "m^-1": "h k0 ks",
     "MV": "volt",
