@@ -227,7 +227,8 @@ def test_derivatives_of_a_finite_measurement_with_the_rf_on(crooked):
         return jnp.sin(response.matrix).sum() + response.dispersion[5]
 
     p = np.array([1.6, -5.0, 0.1, 0.2])
-    slopes = [(f(p + step) - f(p - step)) / 2e-6 for step in 1e-6 * np.eye(4)]
+    steps = np.diag([1e-6, 1e-4, 1e-4, 1e-5])  # the matrix is itself a difference, with noise of 1e-11
+    slopes = [(f(p + step) - f(p - step)) / (2 * step.sum()) for step in steps]
     assert_allclose(jax.jit(jax.grad(f))(p), slopes, rtol=2e-5)
 
 
