@@ -76,6 +76,14 @@ def test_the_error_covers_the_quadrupole_of_a_slow_star_wherever_a_jump_lies_in_
     assert 0.4 < np.max(np.abs(stars.quadrupole / fine.quadrupole - 1) / stars.error) < 1
 
 
+def test_the_error_covers_a_ring_of_a_denser_phase():
+    rho, core = np.geomspace(1e-5, 1e-3, 60), np.linspace(1e-4, 0.02, 20)
+    eos = gravity.TabulatedEOS(np.append(1e5 * rho**3, core), np.append(rho + 5e4 * rho**3, 2e-3 + core))
+    given = {"central_log_enthalpy": 0.105, "axis_ratio": 0.5, "j_law": 0.5}
+    star, fine = (gravity.Rotating(72, modes, max_error=0.01)(eos, **given) for modes in (24, 64))
+    assert 0.2 < np.abs(numbers(star) / numbers(fine) - 1).max() / star.error < 1
+
+
 @pytest.mark.parametrize("frequency", [1.0, 1e-3, 1e-9])
 def test_very_slow_stars_keep_their_quadrupole_and_inertia(frequency):
     for eos in (STANDARD, hybrid(3e-4)):

@@ -21,6 +21,8 @@ def estimate(stage: Stage, totals: Totals, residual: Array, sensitivity: Array) 
     theory, grid, _, shear = balance.model
     virial = xp.abs(theory.virial(balance.scales.strength, grid, balance.fields, totals.binding))
     error = 2 * virial + _radial(stage) + _angular(balance, stage.central) + 30 * residual
+    if shear is not None:
+        error = error + _of_rings(balance)
     if "omega" in stage.goals:
         # The rate stops rising at mass shedding, or sooner, and there it hardly fixes the shape.
         energy = balance.scales.spin_sq * totals.kinetic / totals.binding / _FASTEST_SPHEROID
@@ -53,3 +55,11 @@ def _angular(balance: Balance, central: Array) -> Array:
     spectrum = xp.abs(balance.fields.coefficients[0, 0, : grid.cells + 1])
     safety = max(24 / grid.modes, 1) ** 3 * (1.4 + 10 * xp.exp(-100 * central))
     return safety * spectrum[:, -2:].max() / spectrum.max()
+
+
+def _of_rings(balance: Balance) -> Array:
+    """The rays that graze a ring of a denser phase make the mass along them a rough function of the angle."""
+    grid = balance.model.grid
+    rays = (balance.enthalpy.mean * grid.inner.middles**2 * grid.inner.widths).sum(0)
+    shares = (rays * np.sqrt(1 - grid.mu**2))[1:-1]
+    return 0.065 * xp.abs(xp.diff(shares, 6)).sum() / shares.sum()
