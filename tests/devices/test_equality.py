@@ -42,6 +42,7 @@ def assert_equal_but_for_rounding(actual, expected):
         slow("rk4, dirichlet, rotating"),
         slow("rk4, periodic"),
         slow("split step, rotating, divisible"),
+        slow("rk4ip, with a non-local term"),
     ],
 )
 def test_values_and_gradients(name, cases, mesh):
