@@ -87,7 +87,8 @@ assert jax.config.jax_persistent_cache_min_compile_time_secs == 1 and not loaded
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 assert [loaded(4), loaded(4), len(entries())] == [False, True, 1] and list(own.glob("*-cache"))
 """
-    run(script, tmp_path)
+    # With a folder of the user's, JAX 0.10 logs a false mismatch on some processors.
+    run(script, tmp_path, TF_CPP_MIN_LOG_LEVEL="3")
 
 
 @pytest.mark.parametrize("name", ["JAX_ENABLE_COMPILATION_CACHE", "JAX_COMPILATION_CACHE_DIR"])
