@@ -16,7 +16,7 @@ from ...grid import Grid, wavenumbers
 from ...pairs import Field, Real, density
 from ...terms.rotation import Rotation
 from ...terms.space import Space
-from . import fourier
+from . import components, fourier
 from .fourier import Peaks, Propagator
 from .loops import Block, Plan, repeat
 from .slabs import face_densities
@@ -65,11 +65,12 @@ def _local_flow(terms: Terms, psi: Field, dt: Any, flows: list[Flow | float], sp
     """The phase keeps the density and is exact."""
 
     def turn(share: float, psi: Field) -> Field:
-        return psi * phase(share * dt.astype(space.dtype) * terms.frequency(density(psi)), space.platform)
+        angle = share * dt.astype(space.dtype) * terms.frequency(components.each(density, space, psi))
+        return components.each(lambda psi, angle: psi * phase(angle, space.platform), space, psi, angle)
 
     for flow in flows:
         psi = flow(psi) if callable(flow) else turn(flow, psi)
-        if terms.extra is not None and len(flows) > 1:
+        if terms.extra is not None and len(flows) > 1 and not components.are_apart(space):
             psi = lax.optimization_barrier(psi)  # or XLA computes it again for each component of the next
     return psi
 
@@ -84,9 +85,13 @@ def advance(
     weights, dt, grid = COMPOSITIONS[order], block.dt, space.grid
     apart = () if terms.rotation is None else (grid.axes[1],)
     axes = tuple(axis for axis in grid.axes if axis not in apart)
-    forward, backward = (
-        functools.partial(f, grid=grid, plan=plan) for f in (fourier.forward, fourier.backward)
-    )
+
+    def forward(psi: Field, axes: tuple[int, ...]) -> Field:
+        return components.each(lambda part: fourier.forward(part, axes, grid, plan), space, psi)
+
+    def backward(spectrum: Field, axes: tuple[int, ...]) -> Field:
+        return components.each(lambda part: fourier.backward(part, axes, grid, plan), space, spectrum)
+
     is_lossy = any(jnp.iscomplexobj(x) and x.ndim < grid.ndim + 2 for x in terms.at(0.0, grid).symbols)
     merges = not (terms.linear_part_moves or is_lossy)
 
@@ -114,8 +119,9 @@ def advance(
     def tail(spectrum: Field, axes: tuple[int, ...]) -> Array:
         return fourier.tail_of(fourier.power_of(terms.balanced(spectrum), axes), axes, plan.mesh)
 
-    def step(t: Any, carry: tuple[Field, Peaks]) -> tuple[Field, Peaks]:
-        (spectrum, peaks), psi, tail_y = carry, carry[0], 0.0
+    def step(t: Any, carry: tuple[list[Field], Peaks]) -> tuple[list[Field], Peaks]:
+        spectrum = psi = jnp.concatenate(carry[0])
+        peaks, tail_y = carry[1], 0.0
         for k, w in enumerate(weights):
             now = terms.at(t + (sum(weights[:k]) + w / 2) * dt, grid)
             kinetic, sideways = kept_motions[k] if kept_motions else motions(now, k)
@@ -129,11 +135,12 @@ def advance(
         if plan.check_each_step:
             faces = face_densities(density(terms.balanced(psi)), grid, plan.mesh)
             peaks = jax.tree.map(jnp.maximum, peaks, Peaks(tail(spectrum, axes) + tail_y, faces))
-        return spectrum, peaks
+        return components.parts(spectrum, space), peaks
 
     spectrum = forward(psi, axes)
     spectrum = motion(fixed, -weights[0] / 2)(spectrum) if merges else spectrum
-    spectrum, peaks = repeat(step, (spectrum, Peaks.none(grid)), block, plan)
+    parts, peaks = repeat(step, (components.parts(spectrum, space), Peaks.none(grid)), block, plan)
+    spectrum = jnp.concatenate(parts)
     end = backward(motion(fixed, weights[0] / 2)(spectrum) if merges else spectrum, axes)
     if psi.dtype != np.complex64 or terms.absorption is not None or not terms.keeps_norm:
         return end, peaks
