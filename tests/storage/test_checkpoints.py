@@ -1,6 +1,7 @@
 """A run that is stopped anywhere goes on to the same bits, and only from a checkpoint of its own."""
 
 import functools
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -275,3 +276,16 @@ def test_no_checkpoint_under_a_transformation(transform, fodo, path):
         with pytest.raises(dp.InputError, match="checkpoint=.*under jit"):
             transform(job)(0.01)
     assert not path.exists()
+
+
+def test_a_dropped_ctrl_c_still_stops_the_run(tmp_path, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    with checkpoints.checkpointing(tmp_path / "run.nc", dict) as checkpoint:
+        checkpoint.resume()
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            checkpoint.keep(lambda: 3)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert checkpoints.Checkpoint(tmp_path / "run.nc").resume().take(0) == 3

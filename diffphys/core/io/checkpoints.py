@@ -19,6 +19,7 @@ from ..errors import InputError
 from . import netcdf
 from .files import FilePath, as_path, remove_unfinished
 from .fingerprints import fingerprint
+from .interrupts import noting_interrupts
 
 Tree = TypeVar("Tree")
 
@@ -46,6 +47,7 @@ class Checkpoint:
 
     def __init__(self, path: FilePath | None = None, problem: Mapping[str, Any] | None = None) -> None:
         self.path = path
+        self.interrupts: list[KeyboardInterrupt] = []
         self._states: dict[int, Callable[[], Any]] = {}
         self._loop, self._is_written = -1, True
         if path is not None:
@@ -69,6 +71,8 @@ class Checkpoint:
             self._states[self._loop], self._is_written = state, False
             if time.monotonic() >= self._due:
                 self.flush()
+            if self.interrupts:  # the loop has gone on, so one was dropped: writes leave many finalisers
+                raise self.interrupts.pop()
 
     def flush(self) -> None:
         """Write what was kept. A full disk does not end the run, and leaves the last checkpoint whole."""
@@ -134,7 +138,8 @@ def checkpointing(
     require_untraced(checkpoint, parts, [getattr(part, "consts", ()) for part in jax.tree.leaves(parts)])
     opened = Checkpoint(checkpoint, parts)
     try:
-        yield opened
+        with noting_interrupts(opened.interrupts):
+            yield opened
     finally:
         opened.flush()
 

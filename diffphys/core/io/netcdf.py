@@ -1,11 +1,8 @@
 """The netCDF container of saved objects and checkpoints: written atomically, and checked when it is read."""
 
-import contextlib
 import hashlib
 import json
-import signal
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -15,6 +12,7 @@ import numpy as np
 
 from ..errors import InputError
 from .files import FileFormat, FilePath, as_path, replacing
+from .interrupts import uninterrupted
 
 SAVED, CHECKPOINT = "diffphys", "diffphys checkpoint"
 _DESCRIPTIONS = {
@@ -85,7 +83,7 @@ def write(
     # In memory, since HDF5 crashes the process when a write to a full disk fails. Python 3.12 crashes when
     # it collects a view from the traceback of such an error: so ours is released, and `write_bytes` avoided.
     with (
-        _uninterrupted(),
+        uninterrupted(),
         dataset.to_netcdf(engine="h5netcdf", encoding=encoding) as image,
         replacing(path, _file_format(form), overwrite) as temporary,
         temporary.open("wb") as file,
@@ -108,7 +106,7 @@ def read(path: FilePath, form: str, newest: int) -> Contents:
         raise InputError(f"{path} is empty or truncated.")
     try:
         options: Any = {"engine": "h5netcdf", "decode_cf": False, "phony_dims": "sort"}
-        with _uninterrupted(), xarray.open_dataset(as_path(path), **options) as dataset:
+        with uninterrupted(), xarray.open_dataset(as_path(path), **options) as dataset:
             header = dataset.attrs
             version = _version(path, header, form, newest)
             arrays = {str(name): _decoded(variable) for name, variable in dataset.variables.items()}
@@ -122,22 +120,6 @@ def read(path: FilePath, form: str, newest: int) -> Contents:
     if not is_intact:
         raise InputError(f"{path} is damaged, or was changed after it was written: its checksum is wrong.")
     return Contents(version, structure, arrays)
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Puts Ctrl-C off until the end, since it can leave xarray's lock held or be lost in h5py's clean-up."""
-    handler, received = signal.getsignal(signal.SIGINT), []
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
 
 
 def _file_format(form: str) -> FileFormat:
