@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -29,7 +30,13 @@ from .symplectic import conjugate, product
 
 TILES = 32
 MAX_DEFECT = 1e-6  # of MᵀSM − S, for a map that is declared not to be symplectic
-ROLLING = (linear.rotation, linear.solenoid, linear.exact_solenoid, linear.thin_solenoid)
+# The maps that roll the beam, and the angle from their first two parameters.
+ROLL_ANGLES: dict[Map, Callable[[Array, Array], Array]] = {
+    linear.rotation: lambda cos, sin: xp.arctan2(sin, cos),
+    linear.solenoid: operator.mul,
+    linear.exact_solenoid: operator.mul,
+    linear.thin_solenoid: lambda angle, _: angle,
+}
 
 
 class Chain(eqx.Module):
@@ -117,15 +124,13 @@ class Chain(eqx.Module):
 
         A roll that is never undone defines a new upright, and does not count.
         """
-        rolling = {code: map for code, (map, _) in enumerate(self.maps) if map in ROLLING}
+        rolling = {code: ROLL_ANGLES[map] for code, (map, _) in enumerate(self.maps) if map in ROLL_ANGLES}
         if not rolling:
             return xp.zeros(len(self.order) + 1)
         first, second = stop_gradient(self.parameters[:, :2]).swapaxes(0, 1)
         angles = xp.zeros_like(first)
-        for code, map in rolling.items():
-            angle = xp.arctan2(second, first) if map is linear.rotation else first * second
-            angle = first if map is linear.thin_solenoid else angle
-            angles = xp.where(self.codes[:, None] == code, angle, angles)
+        for code, angle_of in rolling.items():
+            angles = xp.where(self.codes[:, None] == code, angle_of(first, second), angles)
         roll = xp.cumsum(xp.pad(angles.ravel()[self.order], (1, 0)))
         along = xp.sign(roll[-1]) * roll
         between = set_at(set_at(xp.zeros(roll.shape, bool), self.entrances, True), -1, True)
