@@ -14,7 +14,6 @@ from diffphys.nlse.condensates.frame import expanding, follow
 from diffphys.nlse.discrete import prepare
 from diffphys.nlse.propagation.steps import components, split_step
 from diffphys.nlse.propagation.steps.loops import Block, Plan
-from diffphys.nlse.terms.space import Space
 
 
 def box(halves, points):
@@ -187,7 +186,7 @@ def test_split_steps_are_the_same_with_the_components_apart(monkeypatch):
     equation = nlse.Equation(0.5, -np.eye(3) - 1, rng.random((8, 6)), rotation=0.2, terms=spin)
 
     def steps(platform):
-        space, plan = Space(grid, 3, platform=platform), Plan(platform, 3, check_each_step=True)
+        space, plan = nlse.Space(grid, 3, platform=platform), Plan(platform, 3, check_each_step=True)
         terms, block = prepare(equation, grid, platform=platform), Block(0.0, jnp.asarray(0.02), 3)
         assert components.are_apart(space) == (platform == "gpu")
         return jax.tree.leaves(
