@@ -118,6 +118,28 @@ def test_the_estimate_for_a_given_step(kind):
         assert 0.7 < of_steps(run) / off(run.final, expected) < 10
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [nlse.RK4IP, nlse.SplitStep, lambda *x, **y: nlse.SplitStep(*x, order=4, **y)],
+    ids=["IP", "2", "4"],
+)
+def test_the_estimate_sees_a_focus_between_its_samples(kind):
+    """The cloud is dense for a few steps near t = 0.5, which with 40 save times are in several blocks."""
+    line = nlse.Grid([(-12, 12)], [384], "periodic")
+    (x,), k = line.coordinates, 2 * np.pi * np.fft.fftfreq(384, 1 / 16)
+    problem = nlse.Equation(0.5, 1.0), line, np.exp(-(x**2) / 8 - 1j * x**2)
+
+    def rate(t, psi):
+        return 1j * (abs(psi) ** 2 * psi - np.fft.ifft(k**2 / 2 * np.fft.fft(psi)))
+
+    expected = solve_ivp(rate, (0, 0.8), problem[2], "DOP853", [0.8], rtol=1e-11, atol=1e-12).y[:, 0]
+    for times in ([0.8], np.linspace(0.02, 0.8, 40)):
+        run = kind(0.01)(*problem, times)
+        assert 1 < of_steps(run) / (error := off(run.final, expected)) < 100
+    with pytest.raises(dp.SolverError, match="above rtol"):
+        kind(0.01, rtol=error / 2)(*problem, [0.8])
+
+
 @pytest.mark.slow
 def test_a_step_found_beforehand_is_right_under_a_transformation_or_fails():
     def population(rabi, dt):

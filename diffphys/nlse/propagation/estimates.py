@@ -1,6 +1,8 @@
 """The estimate of a run's error that costs little: sampled local errors, and the quadrature error of ∫V dt.
 
 Now and then one step is compared with two of half its length, and the local errors are summed over the run.
+A brief event, such as a collision, can pass between two such samples. So the Fourier methods also watch each
+step, and a block counts with the larger of the two errors.
 The sum is high if errors cancel, and low if the dynamics amplify them. `control` measures the error instead.
 V stands for all terms that depend on time: see `Terms.drive`.
 """
@@ -18,6 +20,7 @@ from ..discrete import Terms
 from ..grid import Grid
 from ..pairs import Field, Real, density
 from .schedule import Interval
+from .steps.fourier import Peaks, squared_norm
 from .steps.loops import INSIDE, Block
 from .steps.method import Method
 from .steps.slabs import picked
@@ -43,6 +46,8 @@ class Estimate(NamedTuple):
         summed: The sum of the local errors.
         phase: ∫V dt less the steps' sum for it, at the points of `subsampled`.
         missed: The largest root mean square of `phase` over the state.
+        kicks: The last of `Peaks.kicks`, or NaN.
+        kicked_dt: The length of their steps.
     """
 
     local: Float[Array, ""]
@@ -50,6 +55,8 @@ class Estimate(NamedTuple):
     summed: Float[Array, ""]
     phase: Real
     missed: Float[Array, ""]
+    kicks: Float[Array, "4"]
+    kicked_dt: Float[Array, ""]
 
     @property
     def error(self) -> Float[Array, ""]:
@@ -102,8 +109,9 @@ def first_estimate(terms: Terms, psi: Field, intervals: Interval | None, grid: G
     zero = jnp.zeros(())
     terms, psi = lax.stop_gradient((terms, psi))
     phase = jnp.zeros(subsampled(terms.drive(0.0, psi, grid), grid).shape if terms.time_dependent else ())
+    estimate = Estimate(zero, zero + 1, zero, phase, zero, jnp.full(4, np.nan), zero)
     if intervals is None:
-        return Estimate(zero, zero + 1, zero, phase, zero)
+        return estimate
     centres, start, dt = (
         terms.numbers(grid),
         intervals.start.ravel(),
@@ -116,7 +124,7 @@ def first_estimate(terms: Terms, psi: Field, intervals: Interval | None, grid: G
     values = _potentials(terms, psi, jnp.where(radius > 0, centres[:, None] + radius * _SHELLS, 0), grid)
     chord = (values[..., :1] * (1 - _SHELLS) + values[..., -1:] * (1 + _SHELLS)) / 2
     area = (jnp.abs(values - chord) * (radius * np.gradient(_SHELLS))).sum((-2, -1))
-    return Estimate(zero, zero + 1, zero, phase, _over_state(terms.balanced(psi), grid, split)(area))
+    return estimate._replace(missed=_over_state(terms.balanced(psi), grid, split)(area))
 
 
 def _quadrature_error(is_splitting: bool, order: int) -> tuple[np.ndarray, np.ndarray]:
@@ -129,17 +137,49 @@ def _quadrature_error(is_splitting: bool, order: int) -> tuple[np.ndarray, np.nd
     return nodes, np.bincount(index, np.append(_LOBATTO[order][1], -weights))
 
 
+def _from_kicks(
+    estimate: Estimate, kicks: Real, terms: Terms, psi: Field, block: Block, method: Method
+) -> tuple[Estimate, Float[Array, ""]]:
+    """The estimate with the last kicks of a block, and the error that all of them show.
+
+    The steps sum the kicks as a quadrature rule would, so differences of the method's order tell its error.
+    They are taken of the squares, which are smooth at zero. They go on from the last block if that had the
+    same step, and if no term can have jumped since.
+    """
+    goes_on = (jnp.abs(estimate.kicked_dt - block.dt) <= 1e-9 * block.dt) & (not terms.time_dependent)
+    kicks = jnp.where(jnp.arange(len(kicks)) < block.count, kicks, np.nan)
+    kicks = jnp.concatenate([jnp.where(goes_on, estimate.kicks, np.nan), kicks])
+    error = jnp.nansum(jnp.abs(jnp.diff(kicks[4 - method.order :], method.order)))
+    if method.watched_from:
+        error *= block.dt * lax.stop_gradient(jnp.abs(jnp.asarray(terms.a)).max()) >= method.watched_from
+    estimate = estimate._replace(kicks=lax.dynamic_slice_in_dim(kicks, block.count, 4), kicked_dt=block.dt)
+    return estimate, error / (
+        2 * jnp.sqrt(jnp.nan_to_num(kicks).max()) * jnp.sqrt(squared_norm(terms, psi)) + 1e-300
+    )
+
+
 def next_estimate(
-    estimate: Estimate, local: Array, terms: Terms, psi: Field, block: Block, size: int, method: Method
+    estimate: Estimate,
+    local: Array,
+    terms: Terms,
+    psi: Field,
+    peaks: Peaks,
+    block: Block,
+    size: int,
+    method: Method,
 ) -> Estimate:
     """After a block of at most `size` steps. `local` is its step's distance from two halves, or negative."""
     order, grid = method.order, method.grid
     step = jnp.where(local < 0, estimate.step, block.dt)
     local = jnp.where(local < 0, estimate.local, local / (1 - 0.5**order))
     # A much longer step than the sampled one follows a pulse, of which it says little.
-    summed = estimate.summed + block.count * local * jnp.minimum(2, block.dt / step) ** (order + 1)
+    error = block.count * local * jnp.minimum(2, block.dt / step) ** (order + 1)
+    if peaks.kicks is not None:
+        estimate, watched = _from_kicks(estimate, peaks.kicks, terms, psi, block, method)
+        error = jnp.maximum(error, watched)
+    estimate = estimate._replace(local=local, step=step, summed=(summed := estimate.summed + error))
     if not terms.time_dependent:
-        return estimate._replace(local=local, step=step, summed=summed)
+        return estimate
     terms, psi = lax.stop_gradient((terms, psi))
     nodes, weights = _quadrature_error(method.is_splitting, order)
     index = jnp.arange(size)
@@ -153,4 +193,4 @@ def next_estimate(
     missed = mean(jnp.maximum(jnp.abs(phase), 2 * jnp.abs(errors).max(-1)))  # those at jumps cancel by chance
     if not method.is_splitting:  # RK4's own error in a strong pulse that no sample has met
         summed += mean((jnp.ptp(phases, axis=-2).max(-1) / 2) ** 5 / 120 * block.count)
-    return Estimate(local, step, summed, phase, jnp.maximum(estimate.missed, missed))
+    return estimate._replace(summed=summed, phase=phase, missed=jnp.maximum(estimate.missed, missed))

@@ -94,7 +94,7 @@ def _checked(
     return State(
         psi,
         next_checks(state.checks, terms, psi, peaks, block, method),
-        next_estimate(state.estimate, local, terms, psi, block, size, method),
+        next_estimate(state.estimate, local, terms, psi, peaks, block, size, method),
     )
 
 

@@ -36,7 +36,7 @@ from .pulses import plan_outline, plan_steps
 from .resumption import problem
 from .run import Run
 from .schedule import Pieces, TimeStep, schedule
-from .stability import checked_step, largest_difference, require_concrete
+from .stability import ADVISED_RTOL, checked_step, largest_difference, require_concrete
 from .steps.loops import KERNEL_STEPS, Block, Plan
 from .steps.method import BLOCK, Method
 from .steps.slabs import require_room
@@ -298,6 +298,8 @@ def _plan_job(
     )
     backend = _backend(solver, terms, grid, psi, equation.a)
     method = Method(grid, scheme, solver.order, backend, solver.mesh, each_step, is_rk4ip)
+    if method.is_splitting and solver.dt:
+        method = method._replace(watched_from=_watched_from(terms, equation.a, grid, dt, rtol))
     intervals = schedule(elapsed, jumps, checked_step(dt), pieces)._replace(end=times)
     return Job(solver, method, terms, psi, jumps, dt, pieces, intervals, rtol, start, fibre)
 
@@ -353,6 +355,17 @@ def _may_skip_checks(equation: Equation, grid: Grid, dt: float) -> bool:
         force = 0.0 if potential is None else float(largest_difference(potential, grid))
     a = 0.0 if is_traced(equation.a) else np.abs(np.asarray(equation.a)).max()
     return bool(BLOCK * dt * force > 1 or dt * a * np.pi > min(grid.spacing) ** 2)
+
+
+def _watched_from(terms: Terms, a: Any, grid: Grid, dt: float, rtol: float) -> float | None:
+    """The dt·|a| from which split steps are watched for brief events, or None if all are shorter.
+
+    Below the stability limit such an event takes many steps, and its error stays far under `ADVISED_RTOL`.
+    """
+    if 0 < rtol < ADVISED_RTOL or terms.symbols or callable(a):
+        return 0.0
+    limit = min(grid.spacing) ** 2 / np.pi
+    return limit if is_traced(a) or dt * np.abs(np.asarray(a)).max() >= limit else None
 
 
 def _backend(solver: AbstractPropagator, terms: Terms, grid: Grid, psi: Array, a: Any) -> Backend:

@@ -20,14 +20,34 @@ from .loops import Block, Plan
 
 
 class Peaks(NamedTuple):
-    """The largest Σ|ψ|² in the spectral tail, and the largest density on each face, within a block."""
+    """What the steps of a block have seen.
+
+    Attributes:
+        tail: The largest Σ|ψ|² in the spectral tail.
+        faces: The largest density on each face.
+        kicks: For each step, Σ|δψ|² of what the terms on the grid add to ψ. None unless they are watched.
+    """
 
     tail: Float[Array, ""]
     faces: Float[Array, "axes 2"]
+    kicks: Float[Array, " steps"] | None = None
 
     @classmethod
-    def none(cls, grid: Grid) -> "Peaks":
-        return cls(jnp.zeros(()), jnp.zeros((grid.ndim, 2)))
+    def none(cls, grid: Grid, kicks: int = 0) -> "Peaks":
+        return cls(jnp.zeros(()), jnp.zeros((grid.ndim, 2)), jnp.zeros(kicks) if kicks else None)
+
+    def raised(self, tail: Array, faces: Array) -> "Peaks":
+        return self._replace(tail=jnp.maximum(self.tail, tail), faces=jnp.maximum(self.faces, faces))
+
+    def with_kick(self, kick: Array, step: Array) -> "Peaks":
+        assert self.kicks is not None
+        kicks = jnp.where(jnp.arange(len(self.kicks)) == step, kick, self.kicks)
+        return self._replace(kicks=kicks)
+
+
+def squared_norm(terms: Terms, field: Field) -> Float[Array, ""]:
+    """Σ|field|², as the checks read it."""
+    return density(terms.balanced(field)).sum(dtype=float)
 
 
 def forward(field: Field, axes: Sequence[int], grid: Grid, plan: Plan) -> Field:
@@ -83,7 +103,7 @@ def with_noise(terms: Terms, psi: Field, t: Any, block: Block) -> Field:
     """ψ with the noise of the step that starts at `t`. Steps that only sample the error have none."""
     if (extra := terms.extra) is None or not extra.is_noisy:
         return psi
-    step, noisy = block.before + jnp.round((t - block.start) / block.dt).astype(jnp.int32), psi
+    step, noisy = block.before + block.step_at(t), psi
     for term in extra.general:
         kicked = term.kick(noisy, extra.t, block.dt, step, extra.space)
         noisy = noisy if kicked is None else kicked

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
         size: The most steps in a block.
         reversible: Whether it must be differentiable in reverse, which loops of traced length are not.
         check_each_step: Whether split steps read the spectral tail and the faces at every step.
+        is_watched: Whether they note the size of each kick.
     """
 
     platform: str
@@ -30,6 +31,7 @@ class Plan(NamedTuple):
     reversible: bool = False
     mesh: Mesh | None = None
     check_each_step: bool = False
+    is_watched: bool = False
 
 
 class Block(NamedTuple):
@@ -39,6 +41,10 @@ class Block(NamedTuple):
     dt: Float[Array, ""]
     count: Int[Array, ""]  # pyright: ignore[reportIncompatibleMethodOverride]
     before: Any = 0
+
+    def step_at(self, t: Any) -> Int[Array, ""]:
+        """The index of the step that starts at `t`."""
+        return jnp.round((t - self.start) / self.dt).astype(jnp.int32)
 
 
 def stage_times(terms: Terms, t: Any, dt: Any) -> tuple[Any, Any, Any]:

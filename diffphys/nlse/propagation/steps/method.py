@@ -22,7 +22,8 @@ class Method(NamedTuple):
     """All that is static. `scheme` is one of the finite-difference schemes, or "fourier" with an `order`.
 
     Fourier steps are split steps, unless they are taken in the `interaction_picture`. A run that is only
-    compared with another has no checks.
+    compared with another has no checks. Split steps are watched for brief events if dt·|a| is at least
+    `watched_from`.
     """
 
     grid: Grid
@@ -33,6 +34,7 @@ class Method(NamedTuple):
     check_each_step: bool = False
     interaction_picture: bool = False
     has_checks: bool = True
+    watched_from: float | None = None
 
     @property
     def is_splitting(self) -> bool:
@@ -47,7 +49,8 @@ class Method(NamedTuple):
         return KERNEL_BLOCK if self.backend.name == "kernel" else BLOCK
 
     def plan(self, size: int, reversible: bool = False) -> Plan:
-        return Plan(self.backend.platform, size, reversible, self.mesh, self.check_each_step)
+        is_watched = self.watched_from is not None
+        return Plan(self.backend.platform, size, reversible, self.mesh, self.check_each_step, is_watched)
 
     def steps(self, terms: Terms, psi: Array, block: Block, plan: Plan) -> tuple[Array, Peaks]:
         grid, peaks = self.grid, Peaks.none(self.grid)

@@ -1,6 +1,7 @@
 """Runge-Kutta steps in the interaction picture (Hult 2007): L is solved exactly, and the rest to order 4."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,6 +33,13 @@ class Stepper(NamedTuple):
     def tail(self, spectrum: Field) -> jax.Array:
         axes = self.space.grid.axes
         return fourier.tail_of(fourier.power_of(self.terms.balanced(spectrum), axes), axes, self.plan.mesh)
+
+    def faces(self, psi: Field) -> jax.Array:
+        return face_densities(density(self.terms.balanced(psi)), self.space.grid, self.plan.mesh)
+
+    def kick(self, dt: Any, action: Field) -> jax.Array:
+        """Σ|δψ|² of what an action adds to ψ in a step."""
+        return dt**2 * fourier.squared_norm(self.terms, action) / math.prod(self.space.grid.points)
 
     def action(self, t: Any, psi: Field) -> Field:
         """The transform of Wψ + N. Terms without a filter share one transform."""
@@ -102,19 +110,17 @@ def advance(terms: Terms, psi: Field, block: Block, plan: Plan, space: Space) ->
     def step(t: Any, carry: tuple[Field, Peaks]) -> tuple[Field, Peaks]:
         spectrum, peaks = carry
         psi = stepper.backward(spectrum)
-        now = Peaks(
-            stepper.tail(spectrum), face_densities(density(terms.balanced(psi)), space.grid, plan.mesh)
-        )
-        spectrum, _ = stepper.step(
-            t, dt, spectrum, stepper.first_action(t, dt, psi), kept or stepper.halves(t, dt)
-        )
+        peaks = peaks.raised(stepper.tail(spectrum), stepper.faces(psi))
+        k1 = stepper.first_action(t, dt, psi)
+        peaks = peaks.with_kick(stepper.kick(dt, k1), block.step_at(t))
+        spectrum, _ = stepper.step(t, dt, spectrum, k1, kept or stepper.halves(t, dt))
         if terms.extra is not None and terms.extra.is_noisy:
             middle = terms.at(t + dt / 2, space.grid)
             spectrum = stepper.forward(fourier.with_noise(middle, stepper.backward(spectrum), t, block))
-        return spectrum, jax.tree.map(jnp.maximum, peaks, now)
+        return spectrum, peaks
 
     # Under `vmap` the members have their own numbers of steps, and a GPU would take both of its loops.
     spectrum, peaks = repeat(
-        step, (stepper.forward(psi), Peaks.none(space.grid)), block, plan._replace(platform="cpu")
+        step, (stepper.forward(psi), Peaks.none(space.grid, plan.size)), block, plan._replace(platform="cpu")
     )
     return stepper.backward(spectrum), peaks

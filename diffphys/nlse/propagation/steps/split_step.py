@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -127,19 +126,22 @@ def advance(
             kinetic, sideways = kept_motions[k] if kept_motions else motions(now, k)
             psi, _ = along_y(backward(kinetic(spectrum), axes), sideways)
             flows = kept_flows[k] if kept_flows else _local_flows(now, w * dt, space)
-            psi = _local_flow(now, psi, w * dt, flows, space)
+            before, psi = psi, _local_flow(now, psi, w * dt, flows, space)
+            if plan.is_watched and k == 0:
+                peaks = peaks.with_kick(fourier.squared_norm(terms, psi - before) / w**2, block.step_at(t))
             psi, tail_y = along_y(
                 fourier.with_noise(now, psi, t, block) if k == len(weights) // 2 else psi, sideways
             )
             spectrum = forward(psi, axes) if merges else kinetic(forward(psi, axes))
         if plan.check_each_step:
             faces = face_densities(density(terms.balanced(psi)), grid, plan.mesh)
-            peaks = jax.tree.map(jnp.maximum, peaks, Peaks(tail(spectrum, axes) + tail_y, faces))
+            peaks = peaks.raised(tail(spectrum, axes) + tail_y, faces)
         return components.parts(spectrum, space), peaks
 
     spectrum = forward(psi, axes)
     spectrum = motion(fixed, -weights[0] / 2)(spectrum) if merges else spectrum
-    parts, peaks = repeat(step, (components.parts(spectrum, space), Peaks.none(grid)), block, plan)
+    peaks = Peaks.none(grid, plan.size * plan.is_watched)
+    parts, peaks = repeat(step, (components.parts(spectrum, space), peaks), block, plan)
     spectrum = jnp.concatenate(parts)
     end = backward(motion(fixed, weights[0] / 2)(spectrum) if merges else spectrum, axes)
     if psi.dtype != np.complex64 or terms.absorption is not None or not terms.keeps_norm:
