@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import diffphys as dp
 from diffphys import nlse
-from diffphys.nlse.propagation import adaptive
+from diffphys.nlse.propagation.adaptive import pilot
 
 LIGHT = 299792.458
 BETAS = [
@@ -205,7 +205,7 @@ def test_steps_found_beforehand_repeat_the_run():
 
 
 def test_an_interrupted_run_resumes_and_is_saved_and_drawn(tmp_path, monkeypatch):
-    problem, calls, fly = (fibre(), WINDOW, 2 * PULSE, [0.0, 0.1, 0.2]), [], adaptive._fly
+    problem, calls, fly = (fibre(), WINDOW, 2 * PULSE, [0.0, 0.1, 0.2]), [], pilot._fly
     whole = nlse.RK4IP()(*problem)
 
     def interrupted(*arguments):
@@ -214,8 +214,8 @@ def test_an_interrupted_run_resumes_and_is_saved_and_drawn(tmp_path, monkeypatch
             raise KeyboardInterrupt
         return fly(*arguments)
 
-    monkeypatch.setattr(adaptive, "next_stride", lambda *_: 5)
-    monkeypatch.setattr(adaptive, "_fly", interrupted)
+    monkeypatch.setattr(pilot, "next_stride", lambda *_: 5)
+    monkeypatch.setattr(pilot, "_fly", interrupted)
     with pytest.raises(KeyboardInterrupt):
         nlse.RK4IP()(*problem, checkpoint=tmp_path / "state.nc")
     run = nlse.RK4IP()(*problem, checkpoint=tmp_path / "state.nc")
@@ -261,6 +261,10 @@ def test_shot_noise_has_one_photon_in_each_mode_and_no_coherence():
         (lambda: nlse.SplitStep()(fibre(), WINDOW, PULSE, 1), "Only RK4IP takes a Fibre"),
         (lambda: nlse.RK4IP()(fibre(), nlse.Grid([(-2, 2)], [256]), PULSE, 1), "periodic window"),
         (lambda: nlse.coherence(WINDOW, PULSE, 1550), "two or more shots"),
+        (lambda: nlse.RK4IP(0.01, local_rtol=1e-6), "without dt and rtol"),
+        (lambda: nlse.RK4IP(rtol=1e-3, local_rtol=1e-6), "without dt and rtol"),
+        (lambda: nlse.RK4IP(local_rtol=0), "local_rtol must be"),
+        (lambda: nlse.accurate_dt(nlse.RK4IP(local_rtol=1e-6), fibre(), WINDOW, PULSE, 1), "no local_rtol"),
     ],
 )
 def test_bad_input_is_named(call, cause):

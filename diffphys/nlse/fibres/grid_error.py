@@ -21,7 +21,7 @@ from ...core.io.checkpoints import Checkpoint
 from ..discrete import Terms, prepare
 from ..grid import Grid
 from ..pairs import Field, density
-from ..propagation.adaptive import Goal, Sample
+from ..propagation.adaptive.pilot import Goal, Sample
 from ..propagation.control import sketch
 from ..propagation.diagnostics import Checks, Fault
 from ..propagation.estimates import distance

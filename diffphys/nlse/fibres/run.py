@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _FAILURES = {
     Fault.COLLAPSE: "At z = {t:.6g} m the spectrum is too wide for the grid: too much of the energy is in "
     "the outer fifth of its frequencies. Use at least {points} points in this window, and smooth any edge of "
-    "the input over a few of them.",
+    "the input over a few of them. The long steps of a given dt or a loose local_rtol can also be the cause.",
     Fault.COARSE_GRID: "By z = {t:.6g} m the pulse has little in common with that on a finer grid. Use at "
     "least {points} points in this window. If noise drives it, only averages converge: give a number as dt.",
     Fault.INACCURATE: "The error of the steps is above rtol by z = {t:.6g} m. With a given dt, take that of "

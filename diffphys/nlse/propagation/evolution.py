@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -80,7 +80,7 @@ def _locate(interval: Interval, index: Array, size: int) -> tuple[Block, Array]:
     return block, jnp.where(-block.before % spacing < block.count, 0, 2).astype(np.int32)
 
 
-def _checked(
+def checked(
     terms: Terms,
     state: State,
     end: tuple[Array, Peaks],
@@ -98,20 +98,27 @@ def _checked(
     )
 
 
+def local_error(terms: Terms, psi: Field, block: Block, is_wanted: Any, method: Method) -> Float[Array, ""]:
+    """The distance of a block's first step from two halves if it is wanted, and else −1."""
+    terms, psi = lax.stop_gradient((terms, psi))
+
+    def sample(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        end, _ = method.steps(terms, psi, _pass_of(block, k), method.plan(2))
+        return end, distance(terms, end, carry[0])
+
+    return lax.fori_loop(
+        jnp.where(is_wanted, 0, 2).astype(np.int32), np.int32(2), sample, (psi, -jnp.ones(()))
+    )[1]
+
+
 def _reversible_block(
     terms: Terms, state: State, interval: Interval, index: Array, method: Method, size: int
 ) -> State:
     block, first = _locate(interval, index, size)
     terms, psi = on_mesh(terms, state.psi, method.grid, method.mesh)
-    fixed = lax.stop_gradient((terms, psi))
-
-    def sample(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        end, _ = method.steps(*fixed, _pass_of(block, k), method.plan(2))
-        return end, distance(fixed[0], end, carry[0])
-
-    _, local = lax.fori_loop(first, np.int32(2), sample, (fixed[1], -jnp.ones(())))
+    local = local_error(terms, psi, block, first == 0, method)
     end = method.steps(terms, psi, block, method.plan(size, reversible=True))
-    return _checked(terms, state, end, local, block, method, size)
+    return checked(terms, state, end, local, block, method, size)
 
 
 @functools.partial(jax.jit, static_argnames="method")
@@ -140,7 +147,7 @@ def advance(terms: Terms, state: State, interval: Interval, first: Any, last: An
             return state, distance(terms, end[0], previous)
 
         def taken() -> tuple[State, Array]:
-            return _checked(terms, state, end, local, block, method, plan.size), local
+            return checked(terms, state, end, local, block, method, plan.size), local
 
         if plan.platform == "cpu" or psi.size > LARGE:
             after, difference = lax.cond(k == 2, taken, sampled)
@@ -163,26 +170,49 @@ def run_eager(
     checkpoint: Checkpoint,
 ) -> tuple[State, Any]:
     """Stepped from Python, so that Ctrl-C, checkpoints and a progress bar work and a failed run stops."""
-    (state, first, saved, seen), stride = resume(checkpoint, state, intervals.end, observe), 1
-    total, done = int(intervals.total[0]), int(intervals.steps[: len(saved)].sum()) + first * method.block
+    resumed, stride = resume(checkpoint, state, intervals.end, observe), 1
+    total = int(intervals.total[0])
+    done = int(intervals.steps[: len(resumed.saved)].sum()) + resumed.block * method.block
+
+    def cross(state: State, interval: Interval, first: int) -> Iterator[tuple[State, int]]:
+        nonlocal stride
+        blocks, steps = int(interval.blocks(method.block).sum()), int(interval.steps.sum())
+        while first < blocks and not np.asarray(state.checks.fault):
+            last, began = min(blocks, first + stride), time.perf_counter()
+            state = jax.block_until_ready(advance(terms, state, interval, first, last, method))
+            bar.update(steps * last // blocks - steps * first // blocks)
+            first, stride = last, agreed(method.mesh, max(1, next_stride(last - first, began)))
+            yield state, first
+
     with progress_bar(progress, total=total, initial=min(done, total)) as bar:
-        for interval in list(map(Interval._make, zip(*intervals, strict=True)))[len(saved) :]:
-            blocks, steps = int(interval.blocks(method.block).sum()), int(interval.steps.sum())
-            while first < blocks and not np.asarray(state.checks.fault):
-                last, began = min(blocks, first + stride), time.perf_counter()
-                state = jax.block_until_ready(advance(terms, state, interval, first, last, method))
-                bar.update(steps * last // blocks - steps * first // blocks)
-                first, stride = last, agreed(method.mesh, max(1, next_stride(last - first, began)))
-                keep(checkpoint, Progress(state, first, saved, seen))
-            saved.append(observe(interval.end, state.psi) if observe else state.psi)
-            first, seen = 0, state.psi if observe and checkpoint.path else None
-            first_shapes, shapes = (jax.tree.map(np.shape, saved[k]) for k in (0, -1))
-            if jax.tree.flatten(shapes) != jax.tree.flatten(first_shapes):
-                raise InputError(
-                    f"observe must return the same shapes at every time, but gave {first_shapes} at first "
-                    f"and {shapes} at t = {interval.end:g}. Return a count or a padded array, or save states."
-                )
-            keep(checkpoint, Progress(state, first, saved, seen))
+        return save_each(resumed, intervals, cross, observe, checkpoint)
+
+
+def save_each(
+    resumed: Progress,
+    intervals: Interval,
+    cross: Callable[[Any, Interval, int], Iterator[tuple[Any, int]]],
+    observe: Callable[..., Any] | None,
+    checkpoint: Checkpoint,
+) -> tuple[Any, Any]:
+    """The last state, and what was saved at the end of each interval.
+
+    Args:
+        cross: Takes a state through an interval from some block on, and yields both where a run can resume.
+    """
+    state, first, saved, seen = resumed
+    for interval in list(map(Interval._make, zip(*intervals, strict=True)))[len(saved) :]:
+        for state, block in cross(state, interval, first):  # noqa: B020
+            keep(checkpoint, Progress(state, block, saved, seen))
+        saved.append(observe(interval.end, state.psi) if observe else state.psi)
+        first, seen = 0, state.psi if observe and checkpoint.path else None
+        first_shapes, shapes = (jax.tree.map(np.shape, saved[k]) for k in (0, -1))
+        if jax.tree.flatten(shapes) != jax.tree.flatten(first_shapes):
+            raise InputError(
+                f"observe must return the same shapes at every time, but gave {first_shapes} at first "
+                f"and {shapes} at t = {interval.end:g}. Return a count or a padded array, or save states."
+            )
+        keep(checkpoint, Progress(state, first, saved, seen))
     return state, jax.tree.map(lambda *values: _stack(values), *saved)
 
 

@@ -17,12 +17,14 @@ from ..drift import largest_drift
 from ..fibres import grid_error
 from ..fibres.fibre import Fibre
 from ..fibres.run import explain as explain_for_fibre
-from .adaptive import Goal, Sample, pilot_eager, refine
+from .adaptive.pilot import Goal, Sample, pilot_eager
+from .adaptive.refinement import refine
+from .adaptive.replay import run_adaptive
+from .adaptive.single_pass import pass_eager
 from .control import GAIN, Trial, fail_above, search, sketch
 from .diagnostics import Fault, check_initial_tail, warn_of_boundaries
 from .estimates import distance
 from .evolution import State, init, run_eager, run_if, run_traced, traced_observer
-from .replay import run_adaptive
 from .run import FAILURES, Run, explain
 from .schedule import Interval, Pieces, TimeStep
 from .stability import ADVISED_RTOL, require_concrete
@@ -38,6 +40,7 @@ class Job(NamedTuple):
         rtol: The error above which the run fails. Zero if the caller has stated none.
         start: The time of `psi`. Jumps, pieces and steps count from there.
         fibre: That from which `terms` come, if any.
+        local_rtol: That of a single adaptive pass, if the caller has asked for one.
         pilot: The result of the run that has chosen adaptive steps.
     """
 
@@ -52,6 +55,7 @@ class Job(NamedTuple):
     rtol: float
     start: float = 0.0
     fibre: Fibre | None = None
+    local_rtol: float | None = None
     pilot: Sample | None = None
 
     @property
@@ -64,6 +68,8 @@ class Job(NamedTuple):
 
     @property
     def goal(self) -> Goal:
+        if self.local_rtol:
+            return Goal.of_one_pass(self.duration, self.local_rtol, self.fibre is not None)
         return Goal.of(self.duration, self.rtol, self.fibre is not None)
 
     def run(self, observe: Callable[..., Any] | None, progress: bool, checkpoint: Checkpoint) -> Run:
@@ -74,7 +80,13 @@ class Job(NamedTuple):
             state, saved, error, coarse, its_steps = run_adaptive(
                 terms, start, self.intervals, self.goal, observer, self.method
             )
-            state, steps = fail_above(state, error, self.rtol, self.duration), {"dt": None, "steps": None}
+            state = state if error is None else fail_above(state, error, self.rtol, self.duration)
+            steps = {"dt": None, "steps": None}
+        elif self.local_rtol:
+            settings = self.intervals, self.goal, self.method, observe, progress, checkpoint
+            end, saved = pass_eager(terms, start, *settings)
+            state, error, coarse, its_steps = end.state, None, None, self.intervals
+            steps = {"dt": float(end.longest), "steps": int(end.steps)}
         else:
             job = self._with_pilot(terms, start, progress, checkpoint)
             level, state, saved, error, coarse = job._evolve(terms, start, observe, progress, checkpoint)

@@ -37,8 +37,8 @@ FAILURES = {
         Status.UNRESOLVED,
         "The grid does not resolve the state at t = {t:.6g}: too much of its norm is in the shortest waves. "
         "Use more points, and smooth any edge of psi0 over a few of them. If the solution blows up in a true "
-        "collapse, stop earlier or lower the norm. Split steps above nlse.stable_dt can also be the cause: "
-        "if they are long on purpose, raise max_tail.",
+        "collapse, stop earlier or lower the norm. Steps above nlse.stable_dt, or those of a loose "
+        "local_rtol, can also be the cause: if they are long on purpose, raise max_tail.",
     ),
     Fault.BLOW_UP: (
         Status.UNSTABLE,

@@ -197,6 +197,8 @@ class RK4IP(AbstractPropagator):
             That works under every transformation. Else the longest step, or the steps of `accurate_dt`.
         rtol: The relative error of ψ that the steps may cause, with the defaults of `RK4`. For a `Fibre`
             with `dt=None` it is 5e-3, or 2e-2 in float32. The error of its grid is then measured too.
+        local_rtol: In place of `dt` and `rtol`: the error of each step, such as 1e-6, in a single adaptive
+            run. That takes a third of the time, and the errors of the result are only estimated.
         max_tail: The share of the norm that may gather above 0.8 of the highest wavenumber.
         dtype: float64 or float32, for states in complex128 or complex64.
         backend: "auto" or "xla". There is no kernel.
@@ -204,11 +206,14 @@ class RK4IP(AbstractPropagator):
         mesh: Devices over which to spread a grid of two or three axes: a `jax.sharding.Mesh`, or a list.
     """
 
+    local_rtol: float | None = eqx.field(static=True, default=None)
+
     def __init__(
         self,
         dt: float | None = None,
         *,
         rtol: float | None = None,
+        local_rtol: float | None = None,
         max_tail: float = UNRESOLVED,
         dtype: DTypeLike = "float64",
         backend: str = "auto",
@@ -216,6 +221,9 @@ class RK4IP(AbstractPropagator):
         mesh: MeshLike = None,
     ) -> None:
         self.scheme, self.order, self.throw = "rk4ip", 4, throw
+        if local_rtol is not None and not (dt is None and rtol is None):
+            raise InputError("local_rtol chooses the steps of a single run: give it without dt and rtol.")
+        self.local_rtol = None if local_rtol is None else require_between("local_rtol", local_rtol, 0, 1e-2)
         self._set(dt, rtol, max_tail, dtype, backend, mesh)
 
 
@@ -249,6 +257,8 @@ def accurate_dt(
     """
     if not isinstance(solver, AbstractPropagator) or solver.dt is not None:
         raise InputError(f"solver must be a propagator such as nlse.SplitStep(), without dt, not {solver!r}.")
+    if isinstance(solver, RK4IP) and solver.local_rtol:
+        raise InputError("accurate_dt finds the steps that meet rtol: give the solver no local_rtol.")
     with _eagerly(True):
         return _plan_job(
             solver, equation, grid, psi0, times, start, jumps, keeps_states=False
@@ -286,7 +296,9 @@ def _plan_job(
     _require_suitable(solver, terms, grid)
     require_room(grid, solver.mesh, scheme == "fourier")
     dt, pieces, rtol = solver.dt, solver.pieces, solver.rtol or 0.0
-    if dt is None:
+    if local_rtol := solver.local_rtol if isinstance(solver, RK4IP) else None:
+        dt, pieces = plan_outline(terms, psi, grid, jumps, elapsed[-1], min(100 * local_rtol, 1))
+    elif dt is None:
         rtol = rtol or default_rtol[solver.dtype.name]
         if is_rk4ip:
             dt, pieces = plan_outline(terms, psi, grid, jumps, elapsed[-1], min(rtol, 1))
@@ -301,7 +313,7 @@ def _plan_job(
     if method.is_splitting and solver.dt:
         method = method._replace(watched_from=_watched_from(terms, equation.a, grid, dt, rtol))
     intervals = schedule(elapsed, jumps, checked_step(dt), pieces)._replace(end=times)
-    return Job(solver, method, terms, psi, jumps, dt, pieces, intervals, rtol, start, fibre)
+    return Job(solver, method, terms, psi, jumps, dt, pieces, intervals, rtol, start, fibre, local_rtol)
 
 
 def _require_suitable(solver: AbstractPropagator, terms: Terms, grid: Grid) -> None:

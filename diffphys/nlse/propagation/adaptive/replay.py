@@ -15,18 +15,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from ...core import any_member, nan_where
-from ...core.tracing.transposes import with_transpose
-from ..discrete import Terms
-from ..functions import Traced
-from ..pairs import Field
-from .adaptive import Goal, Sample, judge, pilot_traced
-from .control import sketch
-from .estimates import first_estimate
-from .evolution import State, advance
-from .schedule import Interval
-from .steps.method import BLOCK, Method
-from .steps.slabs import on_mesh
+from ....core import any_member, nan_where
+from ....core.tracing.transposes import with_transpose
+from ...discrete import Terms
+from ...functions import Traced
+from ...pairs import Field
+from ..control import sketch
+from ..estimates import first_estimate
+from ..evolution import State, advance
+from ..schedule import Interval
+from ..steps.method import BLOCK, Method
+from ..steps.slabs import on_mesh
+from .pilot import Goal, Sample, pilot_traced
+from .refinement import judge
+from .single_pass import pass_traced
 
 STRETCH = 8  # steps that are differentiated together
 _FAN = 32  # of each of the two loops over blocks from which second derivatives come
@@ -40,8 +42,11 @@ def run_adaptive(
     goal: Goal,
     observe: Traced | None,
     method: Method,
-) -> tuple[State, Any, Array, Sample, Interval]:
-    """The last state, what was saved, the error, and the run with which it was compared, with its steps."""
+) -> tuple[State, Any, Array | None, Sample | None, Interval]:
+    """The last state, what was saved, the error, and the run with which it was compared, with its steps.
+
+    A single pass has measured no error and has no such run.
+    """
     end, saved, (error, _, coarse, steps) = _search(terms, start, outline, goal, observe, method=method)
     return end, saved, error, coarse, steps
 
@@ -49,7 +54,10 @@ def run_adaptive(
 @eqx.filter_custom_jvp
 def _search(
     terms: Terms, start: State, outline: Interval, goal: Goal, observe: Traced | None, *, method: Method
-) -> tuple[State, Any, tuple[Array, Interval, Sample, Interval]]:
+) -> tuple[State, Any, tuple[Array | None, Interval, Sample | None, Interval]]:
+    if goal.level is None:
+        end, saved, steps = pass_traced(terms, start, outline, goal, method, observe)
+        return end, saved, (None, steps, None, steps)
     intervals, pilot = pilot_traced(terms, start, outline, goal, method)
 
     def one(state: State, interval: Interval) -> tuple[State, Any]:
