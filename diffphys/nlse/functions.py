@@ -83,7 +83,7 @@ class Traced(eqx.Module):
         return jax.tree.unflatten(self.code.outputs, outputs)
 
     def numbers(self, shape: tuple[int, ...]) -> jax.Array:
-        """Zero, and the real numbers in the function, apart from fields of this shape and long tables."""
+        """Zero, and the finite numbers in the function, apart from fields of this shape and long tables."""
 
         def wanted(x: Any) -> bool:
             is_field = np.size(x) > 1 and all(
@@ -96,7 +96,8 @@ class Traced(eqx.Module):
             )
 
         found = filter(wanted, [0.0, *self.constants, *jaxprs.embedded_numbers(self.code.jaxpr)])
-        return jnp.concatenate([jnp.ravel(jnp.asarray(x, float)) for x in found])
+        numbers = jnp.concatenate([jnp.ravel(jnp.asarray(x, float)) for x in found])
+        return jnp.where(jnp.isfinite(numbers), numbers, 0)
 
     def reads(self, argument: int) -> bool:
         """Whether any output depends on the argument in this position."""

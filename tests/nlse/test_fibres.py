@@ -131,6 +131,26 @@ def test_a_taper_with_gain_and_a_splice_keeps_a_soliton():
     assert np.abs(run.final / np.exp(0.5 + 1j * length) - soliton).max() / soliton.max() < run.error < 1e-3
 
 
+@pytest.mark.parametrize("is_adaptive", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_taper_has_an_error_and_a_derivative(is_adaptive):
+    """The code of its dispersion holds a NaN, which is no place of a pulse. The soliton turns by ∫β₂ dz."""
+    soliton = 1000**0.5 / np.cosh(T / 0.1)
+
+    def taper(slope):
+        return nlse.Fibre(
+            lambda z: [-0.02 * (1 + slope * z)], lambda z: 0.002 * (1 + slope * z), 1550, 0, 0, False
+        )
+
+    if is_adaptive:
+        turn = jax.grad(
+            lambda slope: jnp.angle(nlse.RK4IP()(taper(slope), WINDOW, soliton, [1.0]).final[128])
+        )
+        assert_allclose(turn(-0.3), 0.5, rtol=1e-4)
+    else:
+        run = nlse.RK4IP(0.01)(taper(-0.3), WINDOW, soliton, [1.0])
+        assert np.abs(run.final / np.exp(0.85j) - soliton).max() / soliton.max() < run.error < 1e-3
+
+
 @pytest.mark.parametrize("kind", ["beta", "index", "beta2", "d_ps_per_nm_km"])
 def test_tables_give_the_dispersion_from_which_they_were_made(kind):
     nm = np.random.default_rng(0).permutation(np.linspace(1250, 2000, 40))
