@@ -147,6 +147,44 @@ def test_spinors_of_fixed_magnetization():
     assert "magnetic potential" in repr(state)
 
 
+RING = box([10], [16])
+
+
+def uniform_spinor(c2, p, q):
+    """With c₀n = 1.5 and c₂n = `c2`."""
+    return nlse.Equation(0.5, -30 * np.ones((3, 3)), terms=[nlse.SpinExchange(20 * c2, p, q)])
+
+
+@pytest.mark.slow
+def test_the_modes_of_a_spinor_with_one_occupied_component():
+    free, q = (np.pi / 10) ** 2 / 2, 0.1
+    gap, magnon = (np.sqrt((e + q) * (e + q + 0.4)) for e in (0, free))
+    for c2, p, magnetization, multiplier, mu, frequencies in (
+        (0.2, 0.0, 0.0, 0.0, 1.5, [gap, gap, magnon, magnon]),
+        (0.2, 5.0, 0.0, -5.0, 1.5, [gap, gap, magnon, magnon]),
+        (0.2, 0.0, 1.0, 0.2, 1.6, [0, free, free, q]),
+        (-0.2, 0.3, -1.0, -0.4, 1.3, [0, free, free, 4 * free]),
+    ):
+        state = nlse.ground_state(equation := uniform_spinor(c2, p, q), RING, magnetization=magnetization)
+        assert_allclose([state.magnetic_potential, state.chemical_potential], [multiplier, mu], atol=1e-8)
+        assert_allclose(nlse.bogoliubov(equation, RING, state, 4).frequencies, frequencies, atol=1e-8)
+
+    def lowest(q):
+        state = nlse.ground_state(equation := uniform_spinor(0.2, 0.0, q), RING, magnetization=0.0)
+        return nlse.bogoliubov(equation, RING, state, 4).frequencies[0]
+
+    assert_allclose(jax.grad(lowest)(q), (q + 0.2) / gap, rtol=1e-6)
+
+
+def test_the_magnetic_potential_of_a_polarised_gas_is_the_slope_of_its_energy():
+    """An atom in m = −1 is attracted by 2c₂n, and so is narrower than the cloud."""
+    state = nlse.ground_state(spinor(241, 7.5, q=0.5), LINE, magnetization=1.0)
+    n, k = np.abs(np.asarray(state.psi[0])) ** 2, 2 * np.pi * np.fft.fftfreq(128, 0.25)
+    kinetic = np.fft.ifft(k[:, None] ** 2 / 2 * np.fft.fft(np.eye(128), axis=0), axis=0)
+    up, down = (np.linalg.eigvalsh(kinetic + np.diag(X**2 / 2 + g * n))[0] for g in (248.5, 233.5))
+    assert_allclose(state.magnetic_potential, (up - down) / 2, rtol=1e-7)
+
+
 @pytest.mark.slow
 def test_derivatives_at_fixed_magnetization():
     def values(point):
@@ -162,6 +200,13 @@ def test_derivatives_at_fixed_magnetization():
     assert_allclose(slopes[0], [1.5 - level, mu, multiplier], rtol=1e-7)
     differences = (both(point + 1e-4 * direction)[0] - both(point - 1e-4 * direction)[0]) / 2e-4
     assert_allclose(slopes @ direction, differences, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_ferromagnet_in_no_field_has_free_magnons():
+    equation, free = uniform_spinor(-0.2, 0.0, 0.0), (np.pi / 10) ** 2 / 2
+    modes = nlse.bogoliubov(equation, RING, nlse.ground_state(equation, RING), 4)
+    assert_allclose(modes.frequencies, [0, free, free, 4 * free], atol=1e-8)
 
 
 def test_spin_mixing():

@@ -68,17 +68,26 @@ class EnergyFunctional(eqx.Module):
 
     Attributes:
         magnetization: Per norm, if it is fixed too. The three components are then one group.
+        apex_potential: The `multiplier` of a state that `is_at_apex`, which does not determine it.
     """
 
     terms: Terms  # on the whole grid
     norms: Float[Array, " groups"]
     magnetization: Float[Array, ""] | None
+    apex_potential: Float[Array, ""] | None
     grid: Grid = eqx.field(static=True)
     components: int = eqx.field(static=True)
 
-    def __init__(self, terms: Terms, norms: Array, grid: Grid, magnetization: Array | None = None) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        norms: Array,
+        grid: Grid,
+        magnetization: Array | None = None,
+        apex_potential: Array | None = None,
+    ) -> None:
         self.norms, self.grid, self.components = norms, grid, len(terms.s) if terms.s.ndim else 1
-        self.terms = terms.at(0.0, grid)
+        self.terms, self.apex_potential = terms.at(0.0, grid), apex_potential
         self.magnetization = None if magnetization is None else magnetization / norms[0]
 
     @property
@@ -266,7 +275,12 @@ class EnergyFunctional(eqx.Module):
     def multiplier(self, u: Vector, h_u: Vector) -> Float[Array, ""]:
         """λ in Hψ = (μ + λm)ψ."""
         normal = self.spins * u
-        return (normal * tangent(u, h_u)).sum() / ((normal**2).sum() + 1e-100)
+        value = (normal * tangent(u, h_u)).sum() / ((normal**2).sum() + 1e-100)
+        return (
+            value
+            if self.apex_potential is None
+            else jnp.where(self.is_at_apex(u), self.apex_potential, value)
+        )
 
     def gradient(self, u: Vector, h_u: Vector) -> Vector:
         """Hu less the forces of the constraints."""

@@ -26,6 +26,7 @@ from ..equation import Equation
 from ..grid import Grid, one_time
 from ..observables import integrate
 from ..pairs import density
+from .apex import apex_potential
 from .circulation import vortices_lost
 from .energy import EnergyFunctional, Vector, dot, times_i
 from .implicit import with_derivatives
@@ -71,6 +72,7 @@ class GroundState(AbstractResult):
         vortex_lost: Whether the state lacks a vortex of its guess, or under rotation all of them.
         magnetization: As it was given, or None.
         magnetic_potential: With a magnetization, λ = ∂E/∂M. Component m then turns as exp(−i(μ + λm)t).
+            With all atoms in m = 0, E(M) has a corner, and λ is −p: the linear Zeeman shift is taken out.
     """
 
     psi: Complex[Array, "*field"] = quantity(axes="*grid")
@@ -393,7 +395,8 @@ def result_of(
     (h_u, energy, scale, _), psi = functional.evaluate(u), functional.to_psi(u)
     mu, multiplier, scale = dot(u, h_u).reshape(norm.shape), None, lax.stop_gradient(scale)
     if functional.magnetization is not None:
-        multiplier = functional.multiplier(u, h_u)
+        at_apex = apex_potential(functional, u, is_minimum=kind is GroundState)
+        multiplier = jnp.where(fixed.is_at_apex(found), at_apex, functional.multiplier(u, h_u))
         mu -= multiplier * functional.magnetization
     failures = {
         Status.INVALID_INPUT: ~(_has_minimum(fixed, found, scale) & (norm > 0).all() & jnp.isfinite(energy)),

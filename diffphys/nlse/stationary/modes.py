@@ -48,6 +48,7 @@ Basis = Complex[Array, "vectors 2 groups members *points"]
 
 SPARE = 4  # vectors beyond those asked for, so that a cluster of frequencies is not cut
 SHIFT = 1e-9  # of the energy scale, added to A so that a broken symmetry leaves it positive
+ZERO = 1e-6  # of the energy scale: a frequency below it is that of a symmetry
 TOLERANCE = 1e-6  # on the vectors; the frequencies get its square
 MAX_ITERATIONS = 2000
 MOST_ROOM = 64  # for negative directions of A, and twice as much for modes beyond those asked for
@@ -152,7 +153,7 @@ def bogoliubov(
     unknowns = math.prod(grid.shape[axis] - 2 * (axis in grid.walled_axes) for axis in grid.axes)
     unknowns *= math.prod(shape[: -grid.ndim])
     count = require_count("count", count, 1, max(1, min(200, unknowns // 3 - SPARE)))
-    arguments = terms, state.psi, state.norm, state.magnetization, grid, count
+    arguments = terms, state.psi, state.norm, (state.magnetization, state.magnetic_potential), grid, count
     job, needed = f"Finding {count} modes of shape {shape}", 2 * 16 * count * math.prod(shape)  # u and v
     remedy = "lower count, or use fewer points"
     is_excited, directions = isinstance(state, StationaryState), max(8, count // 2)
@@ -227,11 +228,16 @@ def _lowest(functional: EnergyFunctional, u: Vector, *, count: int) -> _Iterate:
 
     def iterate(last: _Iterate) -> _Iterate:
         x, a_x = last.x, shifted_hessian(last.x)
-        energies = _diagonal(functional, x, a_x)
-        errors = _symplectic(x) - _times(_diagonal(functional, x, _symplectic(x)) / energies, a_x)
+        inverses = _diagonal(functional, x, _symplectic(x)) / _diagonal(functional, x, a_x)
+        errors = _symplectic(x) - _times(inverses, a_x)
         corrections = _on_each(precondition, errors)
         weight = _diagonal(functional, _symplectic(x), _on_each(precondition, _symplectic(x)))
-        residual = jnp.sqrt(jnp.abs(_diagonal(functional, errors, corrections) / weight))[:count].max()
+        relative = jnp.sqrt(jnp.abs(_diagonal(functional, errors, corrections) / weight))
+        # The spin of a ferromagnet turns at no frequency, so the error of that mode is relative to `scale`.
+        residual = jnp.where(
+            jnp.abs(inverses) * scale * ZERO > 1, relative / jnp.abs(inverses * scale), relative
+        )
+        residual = residual[:count].max()
 
         basis = _on_each(functional.projector(u), jnp.concatenate([x, corrections, last.previous]))
         basis = _times(lax.rsqrt(_diagonal(functional, basis, basis) + np.finfo(float).tiny), basis)
@@ -269,7 +275,7 @@ def _refuse(primals: Any, tangents: Any) -> Any:
 def _bogoliubov(
     terms: Terms, psi: Array, norm: Array, spin: Any, grid: Grid, count: int
 ) -> tuple[Modes, None]:
-    functional = EnergyFunctional(terms, jnp.atleast_1d(norm), grid, spin)
+    functional = EnergyFunctional(terms, jnp.atleast_1d(norm), grid, *spin)
     u = functional.from_psi(psi)
     end = _lowest(functional, u, count=count)
     x = _on_each(functional.projector(u), end.x[:count])
@@ -284,7 +290,7 @@ def _of_any_state(
     terms: Terms, psi: Array, norm: Array, spin: Any, grid: Grid, count: int, room: indefinite.Room
 ) -> tuple[Modes, Array]:
     """The modes, and whether there was too little `room`."""
-    functional = EnergyFunctional(terms, jnp.atleast_1d(norm), grid, spin)
+    functional = EnergyFunctional(terms, jnp.atleast_1d(norm), grid, *spin)
     u = functional.from_psi(psi)
     end = _spectrum(functional, u, count=count, room=room)
     x, y = (_on_each(functional.projector(u), z) for z in (end.right, end.left))
