@@ -99,6 +99,43 @@ class Traced(eqx.Module):
         numbers = jnp.concatenate([jnp.ravel(jnp.asarray(x, float)) for x in found])
         return jnp.where(jnp.isfinite(numbers), numbers, 0)
 
+    def known_parts(self, t: Any) -> list[Any]:
+        """The values that depend on the time, as far as they need no tracer and no other argument."""
+        timed, parts = {id(t)}, []
+
+        def step(equation: jaxprs.Equation, operands: list[Any]) -> list[Any]:
+            if any(x is None for x in operands):
+                parts.extend(x for x in operands if id(x) in timed)
+                return [None] * len(equation.outvars)
+            results = jaxprs.evaluate(equation, operands)
+            timed.update(map(id, results if any(id(x) in timed for x in operands) else ()))
+            return results
+
+        known = [None if is_traced(x) else x for x in self.constants]
+        others = [None] * (len(jaxprs.inputs(self.code.jaxpr)) - len(known) - 1)
+        outputs = jaxprs.walk(self.code.jaxpr, [*known, t, *others], step)
+        return parts + [x for x in outputs if id(x) in timed]
+
+    def has_traced_period(self) -> bool:
+        """Whether it rounds, or takes a remainder of, a value that depends on both the time and a tracer."""
+        found = []
+
+        def rounds(equation: jaxprs.Equation) -> bool:
+            inner = (
+                x for trace in jaxprs.inner_traces(equation) for x in getattr(trace, "jaxpr", trace).eqns
+            )
+            return equation.primitive.name in ("rem", "floor", "ceil", "round") or any(map(rounds, inner))
+
+        def step(equation: jaxprs.Equation, operands: list[set[str]]) -> list[set[str]]:
+            sources = set().union(*operands)
+            found.append(len(sources) == 2 and rounds(equation))
+            return [sources] * len(equation.outvars)
+
+        marks = [{"tracer"} if is_traced(x) else set() for x in self.constants] + [{"time"}]
+        marks += [set()] * (len(jaxprs.inputs(self.code.jaxpr)) - len(marks))
+        jaxprs.walk(self.code.jaxpr, marks, step, literal=lambda _: set())
+        return any(found)
+
     def reads(self, argument: int) -> bool:
         """Whether any output depends on the argument in this position."""
         marks = [i == len(self.constants) + argument for i in range(len(jaxprs.inputs(self.code.jaxpr)))]

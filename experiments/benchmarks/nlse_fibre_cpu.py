@@ -52,23 +52,21 @@ def by_gnlse():
 
 
 def speeds():
-    _, first = timed(nlse.RK4IP(), *PROBLEM)
+    """The time of a later call is the median of three."""
+    solvers = {"`RK4IP()`": nlse.RK4IP(), "`local_rtol=8e-7`": nlse.RK4IP(local_rtol=8e-7)}
+    first = {name: timed(solver, *PROBLEM)[1] for name, solver in solvers.items()}
     steps = nlse.accurate_dt(nlse.RK4IP(rtol=2e-2), *PROBLEM)
     exact = nlse.RK4IP(steps / 4, rtol=np.inf)(*PROBLEM).final
-    solvers = {
-        "`RK4IP()`": nlse.RK4IP(),
-        "`rtol=2e-2`": nlse.RK4IP(rtol=2e-2),
-        "its steps, from `accurate_dt`": nlse.RK4IP(steps, rtol=np.inf),
-        "0.75 times as long": nlse.RK4IP(0.75 * steps, rtol=np.inf),
-        "1.3 times as long": nlse.RK4IP(1.3 * steps, rtol=np.inf),
-    }
-    print_header("Supercontinuum", "Seconds", "Error of the spectrum", "Error of A", "Stated for the steps")
-    print_row("`RK4IP()`, first call", first, "", "", "")
+    solvers["`rtol=2e-2`"] = nlse.RK4IP(rtol=2e-2)
+    solvers["its steps, from `accurate_dt`"] = nlse.RK4IP(steps, rtol=np.inf)
+    solvers["0.75 times as long"] = nlse.RK4IP(0.75 * steps, rtol=np.inf)
+    errors = "Error of the spectrum", "Error of A", "Stated for the steps"
+    print_header("Supercontinuum", "First call, s", "Later, s", *errors)
     for name, solver in solvers.items():
-        run, elapsed = timed(solver, *PROBLEM)
-        error = np.abs(run.final - exact).max() / np.abs(exact).max()
-        stated = run.error - run.grid_error
-        print_row(name, elapsed, spectrum_error(run.final, exact), float(error), float(stated))
+        (run, *_), times = zip(*(timed(solver, *PROBLEM) for _ in range(3)), strict=True)
+        error, stated = np.abs(run.final - exact).max() / np.abs(exact).max(), run.error - run.grid_error
+        errors = spectrum_error(run.final, exact), float(error), float(stated)
+        print_row(name, first.get(name, ""), float(np.median(times)), *errors)
     return exact, steps
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 
 import diffphys as dp
 from diffphys import nlse
@@ -215,6 +216,47 @@ def test_adaptive_steps_under_every_transformation():
         differences = [(observed(point + d) - observed(point - d)) / 2e-6 for d in 1e-6 * np.eye(3)]
         assert_allclose([value, *gradient], [observed(point), *differences], rtol=1e-6)
     assert_allclose(jax.jit(jax.jacfwd(observed))(points[0]), gradients[0], rtol=1e-9)
+
+
+def kerr_by_scipy(beta2, gamma, pulse, length):
+    """In the interaction picture, whose beats an adaptive rule of order 8 follows."""
+    turn = 0.5j * beta2 * OMEGA**2
+
+    def rate(z, spectrum):
+        field = np.fft.ifft(spectrum * np.exp(turn * z))
+        return np.fft.fft(1j * gamma * abs(field) ** 2 * field) * np.exp(-turn * z)
+
+    end = solve_ivp(rate, (0, length), np.fft.fft(pulse), "DOP853", [length], rtol=1e-7, atol=1e-7).y[:, 0]
+    return np.fft.ifft(end * np.exp(turn * length))
+
+
+def test_two_lines_that_beat_faster_than_the_first_steps():
+    rng = np.random.default_rng(0)
+    for power, length in [(0.1, 4e3), *zip(rng.uniform(0.02, 0.2, 3), rng.uniform(1e3, 3e3, 3), strict=True)]:
+        lines = 2 * power**0.5 * np.cos(np.pi * T) + 0j
+        run = nlse.RK4IP()(nlse.Fibre([0.02], 1.3e-3, 1550, 0, 0, False), WINDOW, lines, [length])
+        error = np.abs(run.final - kerr_by_scipy(0.02, 1.3e-3, lines, length)).max() / np.abs(lines).max()
+        assert error < min(1e-3, run.error), (power, length)
+
+
+@pytest.mark.parametrize("settings", [{}, {"local_rtol": 1e-6}])
+def test_a_noisy_wave_grows_no_false_sidebands(settings):
+    """With normal dispersion it is stable, so far from the carrier the noise keeps its power."""
+    wave = 30 + np.asarray(nlse.shot_noise(WINDOW, 1550, jax.random.key(0)))
+    run = nlse.RK4IP(**settings)(nlse.Fibre([0.02], 1.3e-3, 1550, 0, 0, False), WINDOW, wave, [5.0])
+    before, after = (np.abs(np.fft.fft(a))[np.abs(OMEGA) > 60] for a in (wave, run.final))
+    assert (after / before).max() < 1.2
+
+
+@pytest.mark.slow
+def test_a_chain_of_amplifiers_is_found_when_their_gain_is_traced():
+    def energy(gain, period=8.0):
+        physics = nlse.Fibre([-2e-4], 1e-5, 1550, lambda z: 2 - gain * (abs(z % period - 4) < 5e-4), 0, False)
+        return nlse.norm(WINDOW, nlse.RK4IP()(physics, WINDOW, PULSE, [25.0], start=5.0).final)
+
+    assert_allclose(jax.jit(energy)(1.6e4), nlse.norm(WINDOW, PULSE) * 10**-0.8, rtol=1e-5)
+    with pytest.raises(dp.InputError, match="period that is traced"):
+        jax.jit(energy)(1.6e4, 8.0)
 
 
 def test_steps_found_beforehand_repeat_the_run():

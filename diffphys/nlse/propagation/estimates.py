@@ -43,7 +43,8 @@ class Estimate(NamedTuple):
     Attributes:
         local: The last local error that was sampled.
         step: The length of its step.
-        summed: The sum of the local errors.
+        sampled: The sum of such errors over the steps.
+        summed: With those of the events that the samples have missed.
         phase: ∫V dt less the steps' sum for it, at the points of `subsampled`.
         missed: The largest root mean square of `phase` over the state.
         kicks: The last of `Peaks.kicks`, or NaN.
@@ -52,6 +53,7 @@ class Estimate(NamedTuple):
 
     local: Float[Array, ""]
     step: Float[Array, ""]
+    sampled: Float[Array, ""]
     summed: Float[Array, ""]
     phase: Real
     missed: Float[Array, ""]
@@ -109,7 +111,7 @@ def first_estimate(terms: Terms, psi: Field, intervals: Interval | None, grid: G
     zero = jnp.zeros(())
     terms, psi = lax.stop_gradient((terms, psi))
     phase = jnp.zeros(subsampled(terms.drive(0.0, psi, grid), grid).shape if terms.time_dependent else ())
-    estimate = Estimate(zero, zero + 1, zero, phase, zero, jnp.full(4, np.nan), zero)
+    estimate = Estimate(zero, zero + 1, zero, zero, phase, zero, jnp.full(4, np.nan), zero)
     if intervals is None:
         return estimate
     centres, start, dt = (
@@ -172,8 +174,8 @@ def next_estimate(
     order, grid = method.order, method.grid
     step = jnp.where(local < 0, estimate.step, block.dt)
     local = jnp.where(local < 0, estimate.local, local / (1 - 0.5**order))
-    # A much longer step than the sampled one follows a pulse, of which it says little.
-    error = block.count * local * jnp.minimum(2, block.dt / step) ** (order + 1)
+    error = block.count * local * (block.dt / step) ** (order + 1)
+    estimate = estimate._replace(sampled=estimate.sampled + error)
     if peaks.kicks is not None:
         estimate, watched = _from_kicks(estimate, peaks.kicks, terms, psi, block, method)
         error = jnp.maximum(error, watched)

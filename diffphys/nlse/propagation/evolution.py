@@ -73,11 +73,12 @@ def _pass_of(block: Block, k: Array) -> Block:
     return Block(block.start, block.dt / (1 + k % 2), count, before)
 
 
-def _locate(interval: Interval, index: Array, size: int) -> tuple[Block, Array]:
+def _locate(interval: Interval, index: Array, size: int, estimate: Estimate) -> tuple[Block, Array]:
     """A block, and its first pass: 0 if the local error is sampled there, and else 2."""
     block = interval.block(index, size)
     spacing = jnp.minimum(KERNEL_SAMPLED if size == KERNEL_BLOCK else SAMPLED, interval.total // 2 + 1)
-    return block, jnp.where(-block.before % spacing < block.count, 0, 2).astype(np.int32)
+    is_due = (-block.before % spacing < block.count) | (block.dt > 2.1 * estimate.step)
+    return block, jnp.where(is_due, 0, 2).astype(np.int32)
 
 
 def checked(
@@ -114,7 +115,7 @@ def local_error(terms: Terms, psi: Field, block: Block, is_wanted: Any, method: 
 def _reversible_block(
     terms: Terms, state: State, interval: Interval, index: Array, method: Method, size: int
 ) -> State:
-    block, first = _locate(interval, index, size)
+    block, first = _locate(interval, index, size, state.estimate)
     terms, psi = on_mesh(terms, state.psi, method.grid, method.mesh)
     local = local_error(terms, psi, block, first == 0, method)
     end = method.steps(terms, psi, block, method.plan(size, reversible=True))
@@ -139,7 +140,7 @@ def advance(terms: Terms, state: State, interval: Interval, first: Any, last: An
 
     def one(carry: Any) -> Any:
         index, k, state, previous, local = carry
-        block, first = _locate(interval, index, plan.size)
+        block, first = _locate(interval, index, plan.size, state.estimate)
         k, local = jnp.maximum(k, first), jnp.where(first == 2, -1.0, local)
         end = method.steps(terms, state.psi, _pass_of(block, k), plan)
 

@@ -13,13 +13,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...core import is_traced
+from ...core import InputError, is_traced
 from ..discrete import Terms
+from ..functions import Traced
 from ..grid import Grid
 from ..pairs import Field
+from ..terms.traced import as_signal, traces_in
 from .estimates import subsampled
 from .schedule import Pieces
 from .stability import first_step, largest_difference
@@ -178,15 +181,41 @@ def _find_cells(
     return cells, edges
 
 
+def _stand_in(terms: Terms, t_max: float) -> Terms:
+    """A concrete potential that jumps and pulses when traced terms do, unless a traced number says when.
+
+    The sizes of their known parts say nothing, so each is scaled to matter.
+    """
+    traces = [trace for trace in traces_in(terms) if trace.reads(0)]
+
+    def signals(t: Array) -> Float[Array, " parts"]:
+        parts = [as_signal(jnp.ravel(x)).astype(float) for trace in traces for x in trace.known_parts(t)]
+        sums = [x @ (1.5 + jnp.cos(jnp.arange(x.size, dtype=float) ** 2 * 2**0.5)) / x.size for x in parts]
+        return jnp.nan_to_num(jnp.stack([0 * t, *sums]), posinf=0, neginf=0)
+
+    start = 0.0 if terms.origin is None else float(terms.origin)
+    sizes = np.abs(lax.map(signals, start + t_max * (np.arange(61) + 0.5) / 61)).max(0)
+    weights = 1e3 / t_max * (1.5 + np.cos(np.arange(len(sizes)) ** 2)) / np.where(sizes > 1e-9, sizes, 1)
+    potential = Traced.of_time(lambda t: signals(t) @ weights, _stand_in)
+    return Terms(jnp.zeros(()), jnp.zeros(()), potential, origin=terms.origin)
+
+
 def plan_outline(
     terms: Terms, psi: Field, grid: Grid, jumps: Times, t_max: float, rtol: float
 ) -> tuple[float, Pieces]:
-    """As `plan_steps`, for a method that adapts its steps below these. Traced terms cannot be sampled."""
+    """As `plan_steps`, for a method that adapts its steps below these."""
     dt, (terms, psi) = (
         (t_max or 1.0) / FEWEST_STEPS,
-        jax.lax.stop_gradient((terms, psi)) if terms.time_dependent else (terms, psi),
+        lax.stop_gradient((terms, psi)) if terms.time_dependent else (terms, psi),
     )
-    if not (terms.time_dependent and t_max) or is_traced(terms):
+    if terms.time_dependent and t_max and is_traced(terms):
+        if not jumps.size and any(trace.has_traced_period() for trace in traces_in(terms)):
+            raise InputError(
+                "A coefficient repeats with a period that is traced, so adaptive steps could pass over its "
+                "pulses. Make the period a plain number, or name the ends of the pulses in jumps=."
+            )
+        terms = _stand_in(terms, t_max)
+    if not (terms.time_dependent and t_max):
         return dt, ()
     if is_traced(psi):
         psi = jnp.asarray(np.exp(1j * np.arange(psi.size) ** 2.0).reshape(psi.shape))

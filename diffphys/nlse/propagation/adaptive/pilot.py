@@ -19,12 +19,13 @@ from ....core.io.checkpoints import Checkpoint
 from ....core.strides import next_stride
 from ....core.text import progress_bar
 from ...discrete import Terms
-from ...pairs import Field
+from ...grid import Grid
+from ...pairs import Field, density
 from ..control import MOST_STEPS, sketch
 from ..diagnostics import Checks, Fault
 from ..evolution import State
 from ..schedule import Interval
-from ..steps.fourier import squared_norm
+from ..steps.fourier import even_symbol, squared_norm
 from ..steps.method import Method
 from ..steps.rk4ip import Stepper
 from ..steps.slabs import on_mesh
@@ -159,6 +160,19 @@ def _allowed(pilot: Pilot, goal: Goal) -> Float[Array, ""]:
     return goal.duration * 0.5 ** (pilot.rung / RUNGS)
 
 
+def _rung_without_sidebands(terms: Terms, grid: Grid, gain: Array, checks: Checks, goal: Goal) -> Array:
+    """That of steps in which no wave turns by π, if the background could amplify noise until it matters.
+
+    Longer steps match the phase of some pairs of waves, which then grow as in a modulation instability.
+    `gain` is the logarithm of the most that they could, over the whole run, at the present mean density.
+    """
+    seed = jnp.maximum(checks.initial.tail / checks.initial.norm, np.finfo(terms.s.dtype).eps ** 2)
+    matters = (gain > 1) & (jnp.log(seed) / 2 + gain > jnp.log(100 * goal.local))
+    parts = 1 if goal.level is None else goal.level
+    steps = goal.duration * jnp.abs(even_symbol(terms, grid)).max() / (0.9 * np.pi * parts)
+    return jnp.where(matters, jnp.ceil(RUNGS * jnp.log2(steps)), -np.inf)
+
+
 def trial(
     stepper: Stepper, pilot: Pilot, k1: Field, leg: Leg, checks: Checks, goal: Goal, halves: Any = None
 ) -> tuple[Pilot, Field, Step]:
@@ -188,6 +202,9 @@ def trial(
     rung = jnp.select(
         [excess > 0.5, excess < -1.6], [jnp.maximum(pilot.rung + 1, shorter), longer], pilot.rung
     )
+    peak = density(terms.balanced(psi)).max() * cell * np.prod(grid.points)
+    gain = duration * jnp.sqrt(power(k5) * norm) / peak
+    rung = jnp.maximum(rung, _rung_without_sidebands(terms.at(t, grid), grid, gain, checks, goal))
     has_failed = (excess <= 1.6) & (tail > 100 * most)
     has_failed |= ((excess > 1.6) & (rung > LAST_RUNG)) | (2 * pilot.trials > MOST_STEPS)
     is_taken = (excess <= 1.6) | has_failed

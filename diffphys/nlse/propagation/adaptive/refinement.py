@@ -23,6 +23,18 @@ from .pilot import Goal, Sample
 FINEST = 32  # the most parts of a step: their local errors are then those of rounding
 
 
+def _of_beats(end: State, steps: Any, error: Array) -> Array:
+    """The error from waves that beat faster than the steps, as in four-wave mixing far from phase matching.
+
+    It hardly falls with the step, and two runs can share it. The n local errors then add up to about √n of
+    one, or to n if the steps resonate with a beat: this takes n^¾. It counts only if √n of them are not
+    small beside the measured `error`, since otherwise they are those of a smooth run.
+    """
+    steps = jnp.maximum(steps, 1.0)
+    local = jnp.maximum(0, end.estimate.sampled / steps - 10 * np.finfo(end.psi.dtype).eps)
+    return local * steps**0.75 * jnp.minimum(1, local * steps**0.5 / (error + 1e-300)) ** 2
+
+
 @jax.jit
 def judge(
     terms: Terms, coarse: Sample, fine: Sample, end: State, steps: Any, goal: Goal
@@ -39,7 +51,9 @@ def judge(
     if fine.psi.dtype == np.complex64:  # rounding grows with the number of steps
         gain = jnp.minimum(gain, jnp.maximum(1, apart / (10 * np.finfo(np.float32).eps * steps * fine.level)))
     error = jnp.maximum(jnp.where(apart > 0.5, apart, apart / gain), end.estimate.missed)
-    level = jnp.minimum(FINEST, jnp.ceil(fine.level * jnp.clip((2 * error / goal.rtol) ** 0.25, 1.5, 4)))
+    beats = _of_beats(end, steps * fine.level, error)
+    error, finest = jnp.maximum(error, beats), jnp.where(beats > goal.rtol, MOST_STEPS, FINEST)
+    level = jnp.minimum(finest, jnp.ceil(fine.level * jnp.clip((2 * error / goal.rtol) ** 0.25, 1.5, 4)))
     fault = end.checks.fault
     goes_on = (error > goal.rtol) & (fault == Fault.NONE) & (level >= 1.25 * fine.level)
     # Long steps can themselves feed the spectral tail, by resonance. So a failure gets a second run.

@@ -82,6 +82,14 @@ def whole_symbol(terms: Terms, grid: Grid) -> Array:
     return diagonal if matrix is None else matrix + _identity(len(matrix), grid) * diagonal
 
 
+def even_symbol(terms: Terms, grid: Grid) -> Real:
+    """The even part of L, from its value at k = 0. A background mixes k with −k, so only it resonates."""
+    symbol, axes = terms.symbol(grid)[0].real, tuple(grid.axes)
+    if not terms.symbols:
+        return symbol
+    return (symbol + jnp.roll(jnp.flip(symbol, axes), 1, axes)) / 2 - symbol[..., *[slice(1)] * grid.ndim]
+
+
 def _identity(size: int, grid: Grid) -> Array:
     return jnp.eye(size).reshape(size, size, *(1,) * grid.ndim)
 

@@ -154,14 +154,9 @@ def advance(
 def resonant_share(terms: Terms, power: Real, densities: Real, dt: Any, grid: Grid) -> Float[Array, ""]:
     """The share of the norm in waves that turn by π or more in a step, where the splitting can feed them.
 
-    The mean field adds to the turn of a wave on a background. It mixes k with −k, so only the even part of a
-    spectral term counts, from its value at k = 0.
+    The mean field adds to the turn of a wave on a background.
     """
-    symbol, axes = terms.symbol(grid)[0].real, tuple(grid.axes)
-    if terms.symbols:
-        symbol = (symbol + jnp.roll(jnp.flip(symbol, axes), 1, axes)) / 2 - symbol[
-            ..., *[slice(1)] * grid.ndim
-        ]
+    symbol = fourier.even_symbol(terms, grid)
     turn = dt * jnp.abs(symbol) + jnp.minimum(np.pi / 2, 2 * dt * jnp.abs(terms.stiffness(densities)).mean())
     total = jnp.maximum(power.sum(dtype=float), np.finfo(float).tiny)
     return jnp.where(turn > np.pi, power, 0).sum(dtype=float) / total
