@@ -57,9 +57,9 @@ def speeds():
     first = {name: timed(solver, *PROBLEM)[1] for name, solver in solvers.items()}
     steps = nlse.accurate_dt(nlse.RK4IP(rtol=2e-2), *PROBLEM)
     exact = nlse.RK4IP(steps / 4, rtol=np.inf)(*PROBLEM).final
+    solvers["`local_rtol=1e-7`"] = nlse.RK4IP(local_rtol=1e-7)
     solvers["`rtol=2e-2`"] = nlse.RK4IP(rtol=2e-2)
     solvers["its steps, from `accurate_dt`"] = nlse.RK4IP(steps, rtol=np.inf)
-    solvers["0.75 times as long"] = nlse.RK4IP(0.75 * steps, rtol=np.inf)
     errors = "Error of the spectrum", "Error of A", "Stated for the steps"
     print_header("Supercontinuum", "First call, s", "Later, s", *errors)
     for name, solver in solvers.items():

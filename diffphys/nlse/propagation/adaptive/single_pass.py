@@ -92,7 +92,7 @@ def _equal_steps(terms: Terms, run: Pass, outline: Interval, goal: Goal, method:
     first = _Flown(pilot, k1, Peaks.none(method.grid, BLOCK), jnp.int32(0), jnp.asarray(True))
     end, _, peaks, count, _ = lax.while_loop(is_open, fly, first)
     block = Block(pilot.t, (end.t - pilot.t) / count, count, run.steps)
-    is_sampled = (-run.steps % SAMPLED < count) | (jnp.abs(jnp.log2(block.dt / run.estimate.step)) > 0.6)
+    is_sampled = (-run.steps % SAMPLED < count) | (jnp.abs(jnp.log2(block.dt / run.estimate.step)) > 1.1)
     local = local_error(terms, run.psi, block, is_sampled, method)
     psi, checks, estimate = checked(
         terms, run.state, (stepper.backward(end.spectrum), peaks), local, block, method, BLOCK
