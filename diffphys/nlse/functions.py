@@ -121,10 +121,8 @@ class Traced(eqx.Module):
         found = []
 
         def rounds(equation: jaxprs.Equation) -> bool:
-            inner = (
-                x for trace in jaxprs.inner_traces(equation) for x in getattr(trace, "jaxpr", trace).eqns
-            )
-            return equation.primitive.name in ("rem", "floor", "ceil", "round") or any(map(rounds, inner))
+            names = (x.primitive.name for x in jaxprs.operations([equation]))
+            return any(name in ("rem", "floor", "ceil", "round") for name in names)
 
         def step(equation: jaxprs.Equation, operands: list[set[str]]) -> list[set[str]]:
             sources = set().union(*operands)

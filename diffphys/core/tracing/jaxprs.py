@@ -104,16 +104,17 @@ def inner_traces(equation: Equation) -> list[Any]:
     return list(filter(is_trace, jax.tree.leaves(equation.params)))
 
 
+def operations(equations: Sequence[Equation]) -> Iterator[Equation]:
+    """These operations, and all those of the traces inside them."""
+    for equation in equations:
+        yield equation
+        for inner in inner_traces(equation):
+            yield from operations(inner.eqns)
+
+
 def has_more_operations(trace: Any, count: int) -> bool:
     """Whether the trace, with those inside it, has more than `count` operations."""
-
-    def operations(trace: Any) -> Iterator[Equation]:
-        for equation in trace.eqns:
-            yield equation
-            for inner in inner_traces(equation):
-                yield from operations(inner)
-
-    return next(itertools.islice(operations(trace), count, None), None) is not None
+    return next(itertools.islice(operations(trace.eqns), count, None), None) is not None
 
 
 def embedded_numbers(trace: Any) -> Iterator[Any]:
