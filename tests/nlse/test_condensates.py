@@ -1,5 +1,7 @@
 """Dipoles, fluctuations, loss, spin, noise and time of flight, against closed forms and codes in NumPy."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
@@ -12,7 +14,7 @@ import diffphys as dp
 from diffphys import nlse
 from diffphys.nlse.condensates.frame import expanding, follow
 from diffphys.nlse.discrete import prepare
-from diffphys.nlse.propagation.steps import components, split_step
+from diffphys.nlse.propagation.steps import components, rk4ip, split_step
 from diffphys.nlse.propagation.steps.loops import Block, Plan
 
 
@@ -223,20 +225,19 @@ def test_the_spin_flow_is_the_same_in_the_form_for_a_gpu():
     assert_allclose(*(collisions.flow(psi, 0.0, 0.1, space) for space in spaces), atol=1e-12)
 
 
-def test_split_steps_are_the_same_with_the_components_apart(monkeypatch):
-    """As a GPU keeps those of a large state."""
+@pytest.mark.parametrize("advance", [functools.partial(split_step.advance, order=2), rk4ip.advance])
+def test_steps_are_the_same_in_the_form_for_a_gpu(monkeypatch, advance):
+    """It keeps the components of a large state apart, and masks rows that are long enough."""
     monkeypatch.setattr(components, "LARGE", 0)
-    grid, rng = box([3, 3], [8, 6]), np.random.default_rng(0)
-    psi, spin = rng.normal(size=(3, 8, 6, 2)) @ [1, 1j], nlse.SpinExchange(-0.7, 0.2, 0.3)
-    equation = nlse.Equation(0.5, -np.eye(3) - 1, rng.random((8, 6)), rotation=0.2, terms=spin)
+    grid, rng = box([3, 9], [8, 24]), np.random.default_rng(0)
+    psi, spin = rng.normal(size=(3, 8, 24, 2)) @ [1, 1j], nlse.SpinExchange(-0.7, 0.2, 0.3)
+    equation = nlse.Equation(0.5, -np.eye(3) - 1, rng.random((8, 24)), rotation=0.2, terms=spin)
 
     def steps(platform):
         space, plan = nlse.Space(grid, 3, platform=platform), Plan(platform, 3, check_each_step=True)
         terms, block = prepare(equation, grid, platform=platform), Block(0.0, jnp.asarray(0.02), 3)
         assert components.are_apart(space) == (platform == "gpu")
-        return jax.tree.leaves(
-            jax.jit(lambda psi: split_step.advance(terms, psi, block, plan, space, 2))(psi)
-        )
+        return jax.tree.leaves(jax.jit(lambda psi: advance(terms, psi, block, plan, space))(psi))
 
     for apart, together in zip(steps("gpu"), steps("cpu"), strict=True):
         assert_allclose(apart, together, rtol=1e-12)

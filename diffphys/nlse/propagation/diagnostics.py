@@ -122,6 +122,14 @@ class Checks(NamedTuple):
         return jnp.where(jnp.isfinite(self.limits.faces), self.faces, 0).max()
 
 
+def opaque(values: Any) -> Any:
+    """Without derivatives, and not as constants.
+
+    If a user's `jit` closes over a state, XLA would check it while it compiles, which takes many seconds.
+    """
+    return lax.optimization_barrier(lax.stop_gradient(values))
+
+
 def _measure(terms: Terms, psi: Field, dt: Array, method: Method) -> Measures:
     grid, scheme, mesh = method.grid, method.scheme, method.mesh
     true_densities, psi = density(psi), terms.balanced(psi)
@@ -153,7 +161,7 @@ def first_checks(
 ) -> Checks:
     """At the start. `limit` is the largest stable step, and `rtol` the error that the caller has accepted."""
     grid, scheme, mesh = method.grid, method.scheme, method.mesh
-    terms, psi = lax.stop_gradient(on_mesh(terms.at(0.0, grid), psi, grid, mesh))
+    terms, psi = opaque(on_mesh(terms.at(0.0, grid), psi, grid, mesh))
     now = _measure(terms, psi, dt, method)
     psi = terms.balanced(psi)
     norm, peak, noise = jnp.maximum(now.norm, _TINY), jnp.maximum(now.peak, _TINY), 4 * now.tail
@@ -203,7 +211,7 @@ def first_checks(
 @functools.partial(jax.jit, static_argnames="grid")
 def check_initial_tail(checks: Checks, terms: Terms, psi: Field, grid: Grid) -> Checks:
     """Fails a tail that is not noise. It is compiled apart, since most concrete states have no tail."""
-    unresolved = (checks.tail > checks.limits.tail) & is_structure(terms.balanced(psi), grid)
+    unresolved = (checks.tail > checks.limits.tail) & is_structure(opaque(terms.balanced(psi)), grid)
     return checks._replace(
         fault=jnp.where(unresolved & (checks.fault == 0), Fault.COLLAPSE.value, checks.fault)
     )

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,23 +12,25 @@ from ...discrete import Terms
 from ...pairs import Field, density, scaled
 from ...terms.space import Space
 from . import fourier
+from .coalescing import coalescer
 from .fourier import Peaks, Propagator
 from .loops import Block, Plan, repeat, stage_times
 from .slabs import face_densities
 
 
-class Stepper(NamedTuple):
+class Stepper:
     """Steps of the spectrum. Its slope in the interaction picture is −i times `action`."""
 
-    terms: Terms
-    space: Space
-    plan: Plan
+    def __init__(self, terms: Terms, space: Space, plan: Plan) -> None:
+        self.terms, self.space, self.plan, self.coalesced = terms, space, plan, coalescer(plan)
 
     def forward(self, psi: Field) -> Field:
-        return fourier.forward(psi, tuple(self.space.grid.axes), self.space.grid, self.plan)
+        return fourier.forward(self.coalesced(psi), tuple(self.space.grid.axes), self.space.grid, self.plan)
 
     def backward(self, spectrum: Field) -> Field:
-        return fourier.backward(spectrum, tuple(self.space.grid.axes), self.space.grid, self.plan)
+        return fourier.backward(
+            self.coalesced(spectrum), tuple(self.space.grid.axes), self.space.grid, self.plan
+        )
 
     def tail(self, spectrum: Field) -> jax.Array:
         axes = self.space.grid.axes

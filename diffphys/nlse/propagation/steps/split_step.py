@@ -16,6 +16,7 @@ from ...pairs import Field, Real, density
 from ...terms.rotation import Rotation
 from ...terms.space import Space
 from . import components, fourier
+from .coalescing import coalescer
 from .fourier import Peaks, Propagator
 from .loops import Block, Plan, repeat
 from .slabs import face_densities
@@ -60,12 +61,16 @@ def _local_flows(terms: Terms, dt: Any, space: Space) -> list[Flow | float]:
     return [*halves, *middle, *halves[::-1]]
 
 
-def _local_flow(terms: Terms, psi: Field, dt: Any, flows: list[Flow | float], space: Space) -> Field:
+def _local_flow(
+    terms: Terms, psi: Field, dt: Any, flows: list[Flow | float], space: Space, coalesced: Flow
+) -> Field:
     """The phase keeps the density and is exact."""
 
     def turn(share: float, psi: Field) -> Field:
         angle = share * dt.astype(space.dtype) * terms.frequency(components.each(density, space, psi))
-        return components.each(lambda psi, angle: psi * phase(angle, space.platform), space, psi, angle)
+        return components.each(
+            lambda psi, angle: psi * phase(coalesced(angle), space.platform), space, psi, angle
+        )
 
     for flow in flows:
         psi = flow(psi) if callable(flow) else turn(flow, psi)
@@ -81,15 +86,17 @@ def advance(
 
     In a rotating frame, motion along y does not commute with that along x and is a further split.
     """
-    weights, dt, grid = COMPOSITIONS[order], block.dt, space.grid
+    weights, dt, grid, coalesced = COMPOSITIONS[order], block.dt, space.grid, coalescer(plan)
     apart = () if terms.rotation is None else (grid.axes[1],)
     axes = tuple(axis for axis in grid.axes if axis not in apart)
 
     def forward(psi: Field, axes: tuple[int, ...]) -> Field:
-        return components.each(lambda part: fourier.forward(part, axes, grid, plan), space, psi)
+        return components.each(lambda part: fourier.forward(coalesced(part), axes, grid, plan), space, psi)
 
     def backward(spectrum: Field, axes: tuple[int, ...]) -> Field:
-        return components.each(lambda part: fourier.backward(part, axes, grid, plan), space, spectrum)
+        return components.each(
+            lambda part: fourier.backward(coalesced(part), axes, grid, plan), space, spectrum
+        )
 
     is_lossy = any(jnp.iscomplexobj(x) and x.ndim < grid.ndim + 2 for x in terms.at(0.0, grid).symbols)
     merges = not (terms.linear_part_moves or is_lossy)
@@ -126,7 +133,7 @@ def advance(
             kinetic, sideways = kept_motions[k] if kept_motions else motions(now, k)
             psi, _ = along_y(backward(kinetic(spectrum), axes), sideways)
             flows = kept_flows[k] if kept_flows else _local_flows(now, w * dt, space)
-            before, psi = psi, _local_flow(now, psi, w * dt, flows, space)
+            before, psi = psi, _local_flow(now, psi, w * dt, flows, space, coalesced)
             if plan.is_watched and k == 0:
                 peaks = peaks.with_kick(fourier.squared_norm(terms, psi - before) / w**2, block.step_at(t))
             psi, tail_y = along_y(
