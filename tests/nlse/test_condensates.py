@@ -226,7 +226,7 @@ def test_the_spin_flow_is_the_same_in_the_form_for_a_gpu():
 
 
 @pytest.mark.parametrize("advance", [functools.partial(split_step.advance, order=2), rk4ip.advance])
-def test_steps_are_the_same_in_the_form_for_a_gpu(monkeypatch, advance):
+def test_steps_and_gradients_are_the_same_in_the_form_for_a_gpu(monkeypatch, advance):
     """It keeps the components of a large state apart, and masks rows that are long enough."""
     monkeypatch.setattr(components, "LARGE", 0)
     grid, rng = box([3, 9], [8, 24]), np.random.default_rng(0)
@@ -234,10 +234,18 @@ def test_steps_are_the_same_in_the_form_for_a_gpu(monkeypatch, advance):
     equation = nlse.Equation(0.5, -np.eye(3) - 1, rng.random((8, 24)), rotation=0.2, terms=spin)
 
     def steps(platform):
-        space, plan = nlse.Space(grid, 3, platform=platform), Plan(platform, 3, check_each_step=True)
+        space, plan = (
+            nlse.Space(grid, 3, platform=platform),
+            Plan(platform, 3, reversible=True, check_each_step=True),
+        )
         terms, block = prepare(equation, grid, platform=platform), Block(0.0, jnp.asarray(0.02), 3)
         assert components.are_apart(space) == (platform == "gpu")
-        return jax.tree.leaves(jax.jit(lambda psi: advance(terms, psi, block, plan, space))(psi))
+
+        def loss(psi):
+            end, peaks = advance(terms, psi, block, plan, space)
+            return (end.real**3).sum(), (end, peaks)
+
+        return jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(psi))
 
     for apart, together in zip(steps("gpu"), steps("cpu"), strict=True):
         assert_allclose(apart, together, rtol=1e-12)

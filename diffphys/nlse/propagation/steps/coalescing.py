@@ -25,12 +25,23 @@ def coalescer(plan: Plan) -> Callable[[Array], Array]:
     """The identity, to be applied once in each kernel of a step."""
     if plan.platform == "cpu" or plan.mesh is not None:
         return lambda field: field
-    offsets = itertools.count()  # a mask that two kernels share would be computed apart from both
-    return lambda field: _masked(field, np.int32(next(offsets))) if field.shape[-1] >= 2 * PIECES else field
+    offsets = itertools.count(step=2)  # a mask that two kernels share would be computed apart from both
+    return lambda field: _coalesced(field, next(offsets)) if field.shape[-1] >= 2 * PIECES else field
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _coalesced(field: Array, offset: int) -> Array:
+    return _masked(field, offset)
+
+
+@_coalesced.defjvp
+def _coalesced_jvp(offset: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The kernels of a gradient need masks of their own."""
+    return _coalesced(*primals, offset), _masked(*tangents, offset + 1)
 
 
 @functools.partial(jax.jit, inline=True)
-def _masked(field: Array, offset: np.int32) -> Array:
+def _masked(field: Array, offset: int) -> Array:
     *others, points = field.shape
     lengths = map(len, np.array_split(range(points), PIECES))
     pieces = [lax.broadcasted_iota(np.int32, (*others, n), len(others)) + offset for n in lengths]

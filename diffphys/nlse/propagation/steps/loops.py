@@ -62,9 +62,13 @@ def repeat(step: Callable[[Float[Array, ""], Carry], Carry], carry: Carry, block
     def counted(carry: Carry) -> Carry:
         return lax.fori_loop(0, block.count, numbered, carry)
 
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    # Reverse mode recomputes a step. Within the branch of its transpose, a GPU fuses the two.
+    checkpoint = jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    taken = numbered if plan.platform == "cpu" else checkpoint(numbered, prevent_cse=False)
+
+    @checkpoint
     def optional(carry: Carry, index: Array) -> tuple[Carry, None]:
-        return lax.cond(index < block.count, numbered, lambda _, carry: carry, index, carry), None
+        return lax.cond(index < block.count, taken, lambda _, carry: carry, index, carry), None
 
     if plan.reversible:
         return lax.scan(optional, carry, jnp.arange(plan.size))[0]

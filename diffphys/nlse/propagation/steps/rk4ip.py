@@ -122,7 +122,6 @@ def advance(terms: Terms, psi: Field, block: Block, plan: Plan, space: Space) ->
         return spectrum, peaks
 
     # Under `vmap` the members have their own numbers of steps, and a GPU would take both of its loops.
-    spectrum, peaks = repeat(
-        step, (stepper.forward(psi), Peaks.none(space.grid, plan.size)), block, plan._replace(platform="cpu")
-    )
+    looping = plan if plan.reversible else plan._replace(platform="cpu")
+    spectrum, peaks = repeat(step, (stepper.forward(psi), Peaks.none(space.grid, plan.size)), block, looping)
     return stepper.backward(spectrum), peaks
