@@ -76,17 +76,23 @@ def spectrum_error(field, exact):
     return float(np.linalg.norm(density - reference) / np.linalg.norm(reference))
 
 
-def spinor_runs(points, steps):
-    """Strang splitting of spin 1 on a square by diffphys and by pygpe, and their largest difference."""
-    import pygpe.spinone as gpe
-    from pygpe.spinone.evolution import cp
-
+def spinor_cloud(points):
+    """A trapped gas of spin 1 on a square, and the step for it."""
     grid = nlse.Grid([(-12, 12)] * 2, [points] * 2, "periodic")
     trap = sum(x**2 for x in grid.coordinates) / 2
     equation = nlse.Equation(0.5, -200 * np.ones((3, 3)), trap, terms=[nlse.SpinExchange(-20, 0.2, 0.3)])
     spinor = np.sqrt([0.2, 0.7, 0.1]) * np.exp([0, 0.5j, 0])
     psi0 = spinor[:, None, None] * np.exp(-trap / 4) / np.sqrt(4 * np.pi)
-    dt, start = float(nlse.stable_dt(equation, grid, psi0, "fourier")), jax.device_put(psi0)
+    return equation, grid, psi0, float(nlse.stable_dt(equation, grid, psi0, "fourier"))
+
+
+def spinor_runs(points, steps):
+    """Strang splitting of that gas by diffphys and by pygpe, and their largest difference."""
+    import pygpe.spinone as gpe
+    from pygpe.spinone.evolution import cp
+
+    equation, grid, psi0, dt = spinor_cloud(points)
+    trap, start = np.asarray(equation.potential), jax.device_put(psi0)
     settings = {"c0": 200, "c2": -20, "p": 0.2, "q": 0.3, "trap": cp.asarray(trap), "dt": dt}
     peer_grid, peer_start, ends = gpe.Grid(grid.shape, grid.spacing), cp.asarray(psi0), {}
 

@@ -10,12 +10,13 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 import cupy  # noqa: F401 (without it, pygpe would quietly run on the CPU)
 from measure import print_machine
-from nlse_condensates_cpu import ground_state, spinor
+from nlse_condensates_cpu import gradient, ground_state, spinor
 
 
 def main(droplet=128, square=1024):
     print_machine("pygpe")
     spinor(square)
+    gradient(square)
     ground_state((droplet,) * 3)
 
 
