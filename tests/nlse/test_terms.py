@@ -231,8 +231,11 @@ def test_a_term_of_ones_own_is_saved_and_resumed(tmp_path):
     evolve = functools.partial(nlse.SplitStep(0.01), checkpoint=tmp_path / "run.nc", start=1.0)
     run = evolve(equation(2.0), RING, GAUSSIAN, [1.5])
     assert_allclose(evolve(loaded, RING, GAUSSIAN, [1.5]).final, run.final, rtol=0, atol=0)
-    for other in ({"equation": equation(2.1)}, {"equation": loaded, "start": 1.1}):
-        with pytest.raises(dp.InputError, match="another problem"):
+    for part, other in {
+        "equation": {"equation": equation(2.1)},
+        "times": {"equation": loaded, "start": 1.1},
+    }.items():
+        with pytest.raises(dp.InputError, match=rf"differs in the {part}\."):
             evolve(grid=RING, psi0=GAUSSIAN, times=[1.5], **other)
 
 

@@ -31,9 +31,7 @@ class Progress(NamedTuple):
     seen: Array | None
 
 
-def problem(
-    terms: Terms, grid: Grid, psi: Array, times: np.ndarray, solver: Any, *choices: Any
-) -> dict[str, Any]:
+def problem(terms: Terms, grid: Grid, psi: Array, times: Any, solver: Any, *choices: Any) -> dict[str, Any]:
     """All that decides the states. `choices` are those that the solver has made for this run.
 
     The settings of the checks are left to `_thresholds`, so that the files of version 0.1.0 still match.
@@ -42,7 +40,8 @@ def problem(
     terms = terms.astype(solver.dtype)
     described = [_described(x) for x in terms[:6]]  # the rest follows from these and the initial state
     if (extra := terms.extra) is not None:
-        described.append([_described(x) for x in jax.tree.leaves(extra, lambda x: isinstance(x, Traced))])
+        parts = extra.symbols, extra.local, extra.non_local, extra.general
+        described.append([_described(x) for x in jax.tree.leaves(parts, lambda x: isinstance(x, Traced))])
     return {
         "equation": described,
         "grid": _without(settings(grid), "boundary_chosen"),

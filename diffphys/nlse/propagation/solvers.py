@@ -109,8 +109,8 @@ class AbstractPropagator(eqx.Module):
         choices = job.dt, job.method.backend.name
         if job.pieces or job.jumps.size or self.dt is None:
             choices += job.pieces, job.jumps, job.rtol
-        choices += (job.start,) * bool(job.start)
-        described = functools.partial(problem, job.terms, grid, job.psi, job.intervals.end, self, *choices)
+        timing = (job.start, job.intervals.end) if job.start else job.intervals.end
+        described = functools.partial(problem, job.terms, grid, job.psi, timing, self, *choices)
         with (
             _eagerly(self.dt is None and checkpoint is None and not job.is_adaptive),
             checkpointing(checkpoint, described) as opened,
