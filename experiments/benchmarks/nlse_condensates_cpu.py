@@ -1,6 +1,11 @@
-"""Spinors and droplets on a CPU: python experiments/benchmarks/nlse_condensates_cpu.py"""
+"""Spinors and droplets on one CPU core: python experiments/benchmarks/nlse_condensates_cpu.py"""
 
 import functools
+import os
+
+if __name__ == "__main__":  # the benchmark for a GPU imports this one
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # before any library starts its threads
+    os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
 from measure import first_and_warm, print_header, print_machine, print_row
