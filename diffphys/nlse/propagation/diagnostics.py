@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from ...core import first_failure
@@ -122,12 +123,14 @@ class Checks(NamedTuple):
         return jnp.where(jnp.isfinite(self.limits.faces), self.faces, 0).max()
 
 
-def opaque(values: Any) -> Any:
+def opaque(values: Any, mesh: Mesh | None) -> Any:
     """Without derivatives, and not as constants.
 
     If a user's `jit` closes over a state, XLA would check it while it compiles, which takes many seconds.
+    A mesh gets no barrier, since with one a run over several processes can hang.
     """
-    return lax.optimization_barrier(lax.stop_gradient(values))
+    values = lax.stop_gradient(values)
+    return lax.optimization_barrier(values) if mesh is None else values
 
 
 def _measure(terms: Terms, psi: Field, dt: Array, method: Method) -> Measures:
@@ -161,7 +164,7 @@ def first_checks(
 ) -> Checks:
     """At the start. `limit` is the largest stable step, and `rtol` the error that the caller has accepted."""
     grid, scheme, mesh = method.grid, method.scheme, method.mesh
-    terms, psi = opaque(on_mesh(terms.at(0.0, grid), psi, grid, mesh))
+    terms, psi = opaque(on_mesh(terms.at(0.0, grid), psi, grid, mesh), mesh)
     now = _measure(terms, psi, dt, method)
     psi = terms.balanced(psi)
     norm, peak, noise = jnp.maximum(now.norm, _TINY), jnp.maximum(now.peak, _TINY), 4 * now.tail
@@ -208,10 +211,10 @@ def first_checks(
     return Checks(first_failure(faults), zero, now, limits, closed, roughness, zero, zero, *worst)
 
 
-@functools.partial(jax.jit, static_argnames="grid")
-def check_initial_tail(checks: Checks, terms: Terms, psi: Field, grid: Grid) -> Checks:
+@functools.partial(jax.jit, static_argnames=("grid", "mesh"))
+def check_initial_tail(checks: Checks, terms: Terms, psi: Field, grid: Grid, mesh: Mesh | None) -> Checks:
     """Fails a tail that is not noise. It is compiled apart, since most concrete states have no tail."""
-    unresolved = (checks.tail > checks.limits.tail) & is_structure(opaque(terms.balanced(psi)), grid)
+    unresolved = (checks.tail > checks.limits.tail) & is_structure(opaque(terms.balanced(psi), mesh), grid)
     return checks._replace(
         fault=jnp.where(unresolved & (checks.fault == 0), Fault.COLLAPSE.value, checks.fault)
     )

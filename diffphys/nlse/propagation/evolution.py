@@ -61,7 +61,7 @@ def init(
     dt, t_max, max_tail, rtol, max_drift = settings
     grid, mesh = method.grid, method.mesh
     terms, psi = on_mesh(terms, psi, grid, mesh)
-    limit = largest_step(*opaque((terms, psi)), t_max, grid, method.scheme)
+    limit = largest_step(*opaque((terms, psi), mesh), t_max, grid, method.scheme)
     terms, psi = terms.with_balance(psi).astype(dtype), psi.astype(np.result_type(dtype, np.complex64))
     checks = first_checks(terms, psi, dt, limit, max_tail, rtol, max_drift, method)
     return terms, State(psi, checks, first_estimate(terms, psi, intervals, grid, mesh is not None)), limit

@@ -176,7 +176,7 @@ class Job(NamedTuple):
             )
         if tail > solver.max_tail:
             state = state._replace(
-                checks=check_initial_tail(state.checks, terms, state.psi, self.method.grid)
+                checks=check_initial_tail(state.checks, terms, state.psi, self.method.grid, self.method.mesh)
             )
         return terms, state
 
