@@ -234,18 +234,16 @@ def test_steps_and_gradients_are_the_same_in_the_form_for_a_gpu(monkeypatch, adv
     equation = nlse.Equation(0.5, -np.eye(3) - 1, rng.random((8, 24)), rotation=0.2, terms=spin)
 
     def steps(platform):
-        space, plan = (
-            nlse.Space(grid, 3, platform=platform),
-            Plan(platform, 3, reversible=True, check_each_step=True),
-        )
+        space, plan = nlse.Space(grid, 3, platform=platform), Plan(platform, 3, check_each_step=True)
         terms, block = prepare(equation, grid, platform=platform), Block(0.0, jnp.asarray(0.02), 3)
         assert components.are_apart(space) == (platform == "gpu")
 
         def loss(psi):
-            end, peaks = advance(terms, psi, block, plan, space)
+            end, peaks = advance(terms, psi, block, plan._replace(reversible=True), space)
             return (end.real**3).sum(), (end, peaks)
 
-        return jax.tree.leaves(jax.jit(jax.grad(loss, has_aux=True))(psi))
+        plain = jax.jit(lambda psi: advance(terms, psi, block, plan, space))(psi)
+        return jax.tree.leaves((plain, jax.jit(jax.grad(loss, has_aux=True))(psi)))
 
     for apart, together in zip(steps("gpu"), steps("cpu"), strict=True):
         assert_allclose(apart, together, rtol=1e-12)

@@ -1,5 +1,6 @@
 """What makes a run the same problem, and how it goes on from a checkpoint."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ def problem(terms: Terms, grid: Grid, psi: Array, times: Any, solver: Any, *choi
     terms = terms.astype(solver.dtype)
     described = [_described(x) for x in terms[:6]]  # the rest follows from these and the initial state
     if (extra := terms.extra) is not None:
-        parts = extra.symbols, extra.local, extra.non_local, extra.general
+        parts = dataclasses.replace(extra, t=None)  # the start is among the times
         described.append([_described(x) for x in jax.tree.leaves(parts, lambda x: isinstance(x, Traced))])
     return {
         "equation": described,
